@@ -1,0 +1,1 @@
+//! Lowered IR to PTX or a native object, through LLVM.

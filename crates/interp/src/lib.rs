@@ -1,0 +1,1 @@
+//! Runs IR of any stage: the reference semantics and the GPU simulator.

@@ -1,0 +1,1 @@
+//! The tile IR: types, ops, builder, text form, verifier and layout algebra.

@@ -1,0 +1,1 @@
+//! Build, compile and launch tile kernels on NVIDIA GPUs and CPUs.

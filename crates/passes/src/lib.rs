@@ -1,0 +1,1 @@
+//! Analyses, optimisation, and lowering to thread IR and loop IR.

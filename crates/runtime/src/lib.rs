@@ -1,0 +1,1 @@
+//! Runs launch plans: the CUDA driver, CPU threads and the disk cache.
