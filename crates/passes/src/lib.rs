@@ -1,1 +1,3 @@
 //! Analyses, optimisation, and lowering to thread IR and loop IR.
+
+pub mod numerics;
