@@ -14,7 +14,9 @@ mod op;
 mod rewrite;
 mod shorthand;
 mod target;
+mod text;
 mod types;
+mod verify;
 
 pub use builder::Builder;
 pub use function::{Block, BlockData, Def, Function, Op, OpData, Param, Stage, Value, Values};
@@ -22,4 +24,6 @@ pub use location::{Diagnostic, Loc, Location};
 pub use op::*;
 pub use rewrite::{Rewrite, Rewriter, rewrite_ops};
 pub use target::{CpuTarget, GpuTarget};
+pub use text::parse;
 pub use types::{MAX_RANK, Scalar, Shape, Space, Type};
+pub use verify::{MAX_NESTING, MAX_TILE_ELEMENTS, check_op, check_type, verify};
