@@ -189,6 +189,18 @@ impl Function {
         self.ops.push(OpData { kind, operands: operands.into(), results: Values::new(), regions: SmallVec::new(), loc })
     }
 
+    /// Brings [`def`](Self::def) up to date after some of `op`'s results or region parameters were removed.
+    pub fn renumber(&mut self, op: Op) {
+        for (index, &result) in self.ops[op].results.iter().enumerate() {
+            self.values[result].def = Def::Result(op, index);
+        }
+        for &region in &self.ops[op].regions {
+            for (index, &param) in self.blocks[region].params.iter().enumerate() {
+                self.values[param].def = Def::Param(region, index);
+            }
+        }
+    }
+
     pub fn locations(&self) -> impl Iterator<Item = (Loc, &Location)> {
         self.locations.iter()
     }

@@ -8,6 +8,7 @@ pub mod eval;
 pub mod float;
 mod fold;
 mod function;
+mod interval;
 pub mod launch;
 mod location;
 mod op;
@@ -20,6 +21,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use function::{Block, BlockData, Def, Function, Op, OpData, Param, Stage, Value, Values};
+pub use interval::Interval;
 pub use location::{Diagnostic, Loc, Location};
 pub use op::*;
 pub use rewrite::{Rewrite, Rewriter, rewrite_ops};

@@ -1,0 +1,138 @@
+//! Finds what is worth knowing about a kernel's arguments, and compiles such knowledge in.
+
+use kernelc_ir::{BinaryOp, Function, OpKind, Rewrite, Rewriter, Shape, Value};
+use rustc_hash::FxHashSet;
+
+use crate::analysis::{Analysis, Step};
+use crate::blocks::expand_blocks;
+use crate::flow::Nesting;
+
+/// The widest access that a GPU thread makes.
+pub(crate) const VECTOR_BYTES: u32 = 16;
+
+/// The properties of one argument that can change the code. Variants are keyed on these alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Demand {
+    /// The largest power of two that is worth testing it for.
+    pub divisor: u32,
+    /// It is a stride, so whether it equals one matters.
+    pub one: bool,
+}
+
+/// What a variant may assume of one argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Known {
+    pub divisor: u32,
+    pub one: bool,
+}
+
+/// Follows every tile access back to the parameters that decide how wide it can be.
+pub fn demands(f: &Function) -> Vec<Demand> {
+    let f = &expand_blocks(f);
+    let (analysis, nesting) = (Analysis::of(f), Nesting::of(f));
+    let mut pending = Vec::new();
+    f.walk(f.body, &mut |op| {
+        let data = &f[op];
+        let (mask, value) = match data.kind {
+            OpKind::Load(_) => (data.operands[1], data.results[0]),
+            OpKind::Store(_) => (data.operands[2], data.operands[1]),
+            _ => return,
+        };
+        let (pointers, ty) = (data.operands[0], f.ty(value));
+        let axes_where = |test: &dyn Fn(Step) -> bool| {
+            axis_set((0..ty.shape.rank()).filter(|&axis| ty.shape[axis] > 1 && test(analysis.step(pointers, axis))))
+        };
+        let contiguous = axes_where(&|step| step == Step::Const(ty.elem.bytes().into()));
+        let axes = if contiguous != 0 { contiguous } else { axes_where(&|step| !matches!(step, Step::Const(_))) };
+        if axes != 0 {
+            pending.push(Need { value: pointers, divisor: VECTOR_BYTES, axes, one: false });
+            pending.push(Need { value: mask, divisor: VECTOR_BYTES / ty.elem.bytes(), axes, one: false });
+        }
+    });
+
+    let mut demands = vec![Demand { divisor: 1, one: false }; f.params.len()];
+    let mut seen = FxHashSet::default();
+    while let Some(need) = pending.pop() {
+        if f.elem(need.value).is_float() || !seen.insert(need) {
+            continue;
+        }
+        if let Some(index) = f.param_values().iter().position(|&param| param == need.value) {
+            demands[index].divisor = demands[index].divisor.max(need.divisor);
+            demands[index].one |= need.one && f.elem(need.value).is_int();
+        } else if let Some(channel) = nesting.channel_into(f, need.value) {
+            pending.extend(channel.sources.iter().map(|&value| Need { value, ..need }));
+        } else {
+            need.pass_to_operands(f, &analysis, &mut pending);
+        }
+    }
+    demands
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Need {
+    value: Value,
+    divisor: u32,
+    /// A bit for each axis along which the access could be a vector.
+    axes: u32,
+    /// The value multiplies a coordinate along one of those axes.
+    one: bool,
+}
+
+impl Need {
+    fn pass_to_operands(self, f: &Function, analysis: &Analysis, pending: &mut Vec<Need>) {
+        let Some(op) = f.producer(self.value) else { return };
+        let shape = f.shape(self.value);
+        let axes = || (0..shape.rank()).filter(move |axis| self.axes >> axis & 1 == 1);
+        let varies = |value| axes().any(|axis| analysis.step(value, axis) != Step::Const(0));
+        for (index, &value) in op.operands.iter().enumerate() {
+            let same = Need { value, ..self };
+            pending.push(match op.kind {
+                OpKind::Compare(_) if !varies(self.value) => continue,
+                OpKind::PtrAdd { scale } if index == 1 => {
+                    Need { divisor: (self.divisor / scale.max(1)).max(1), ..same }
+                }
+                OpKind::Binary(BinaryOp::Mul) => {
+                    let other = op.operands[1 - index];
+                    let divisor = (self.divisor / analysis.facts(other).divisor).max(1);
+                    Need { divisor, one: self.one || varies(other), ..same }
+                }
+                OpKind::Transpose { order } => Need { axes: axis_set(axes().map(|axis| order[axis] as usize)), ..same },
+                OpKind::Reshape => Need { axes: reshaped_axes(self.axes, shape, f.shape(value)), ..same },
+                OpKind::Splat | OpKind::Broadcast | OpKind::Slice { .. } | OpKind::Hint { .. } | OpKind::Cast(_) => {
+                    same
+                }
+                _ if op.kind.is_elementwise() => Need { one: false, ..same },
+                _ => continue,
+            });
+        }
+    }
+}
+
+fn axis_set(axes: impl Iterator<Item = usize>) -> u32 {
+    axes.fold(0, |set, axis| set | 1 << axis)
+}
+
+/// The axes of `from` that become the given axes of `to`; all of them unless only extents of one differ.
+fn reshaped_axes(axes: u32, to: Shape, from: Shape) -> u32 {
+    let long = |shape: Shape| (0..shape.rank()).filter(move |&axis| shape[axis] > 1);
+    if long(to).map(|axis| to[axis]).eq(long(from).map(|axis| from[axis])) {
+        axis_set(long(to).zip(long(from)).filter(|(new, _)| axes >> new & 1 == 1).map(|(_, old)| old))
+    } else {
+        axis_set(long(from))
+    }
+}
+
+/// Compiles `known` into a copy of `f` that has the same parameters.
+pub fn specialize(f: &Function, known: &[Known]) -> Function {
+    let mut rewriter = Rewriter::new(f);
+    for (&param, _) in f.param_values().iter().zip(known).filter(|(_, known)| known.one) {
+        let one = rewriter.builder.int(f.ty(param), 1);
+        rewriter.bind(&[param], &[one]);
+    }
+    rewriter.rewrite_body();
+    let mut specialized = rewriter.builder.finish();
+    for (param, known) in specialized.params.iter_mut().zip(known) {
+        param.divisor = param.divisor.max(known.divisor);
+    }
+    specialized
+}
