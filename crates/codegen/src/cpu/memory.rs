@@ -1,0 +1,128 @@
+//! Loads, stores and atomics. A lane that is masked off touches no memory.
+
+use kernelc_ir::{AtomicOp, MemoryOrder, OpData, OpKind, Scalar};
+
+use super::Cpu;
+use crate::llvm::{Int, Opcode, Place, Ty, Val};
+
+/// One access, apart from its data.
+#[derive(Clone, Copy)]
+struct Site {
+    pointer: Val,
+    mask: Val,
+    align: u32,
+    volatile: bool,
+}
+
+impl Site {
+    fn new(kind: &OpKind, pointer: Val, mask: Val, data: Ty) -> Option<Site> {
+        let (align, access) = match *kind {
+            OpKind::Load(access) | OpKind::Store(access) => (data.bits() / 8, access),
+            OpKind::VecLoad { align, access } | OpKind::VecStore { align, access } => (align, access),
+            _ => return None,
+        };
+        (data.bits() > 1 && align.is_power_of_two()).then_some(Site { pointer, mask, align, volatile: access.volatile })
+    }
+
+    fn scattered(self) -> bool {
+        self.pointer.ty().lanes().is_some()
+    }
+
+    /// Whether it is one plain access, which happens entirely or not at all.
+    fn is_whole(self) -> bool {
+        !self.scattered() && (self.mask.ty().lanes().is_none() || self.mask.is_all_ones())
+    }
+}
+
+impl Cpu<'_> {
+    fn lane_of(&self, site: Site, data: Ty, lane: u32) -> Site {
+        let (ll, bytes) = (self.ll, data.bits() / 8);
+        let pointer = if site.scattered() {
+            ll.extract(site.pointer, lane)
+        } else {
+            ll.offset(site.pointer, ll.i32(lane), bytes)
+        };
+        Site { pointer, mask: ll.extract(site.mask, lane), align: site.align.min(bytes), ..site }
+    }
+
+    pub(super) fn load(&self, op: &OpData, operands: &[Val]) -> Option<Val> {
+        let &[pointer, mask, other] = operands else { return None };
+        self.load_at(Site::new(&op.kind, pointer, mask, other.ty())?, other)
+    }
+
+    fn load_at(&self, site: Site, other: Val) -> Option<Val> {
+        let (ll, ty) = (self.ll, other.ty());
+        if site.is_whole() {
+            let load = || Some(ll.load(ty, site.pointer, site.align).volatile(site.volatile));
+            return ll.when(ll.extract(site.mask, 0), Some(other), load);
+        }
+        if site.volatile {
+            let lane = |lane| self.load_at(self.lane_of(site, ty, lane), ll.extract(other, lane));
+            return Some(ll.pack(&(0..ty.lanes()?).map(lane).collect::<Option<Vec<_>>>()?));
+        }
+        let name = if site.scattered() { "llvm.masked.gather" } else { "llvm.masked.load" };
+        let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[site.pointer, site.mask, other]);
+        ll.attribute(call, Place::Parameter(0), "align", site.align.into());
+        Some(call)
+    }
+
+    pub(super) fn store(&self, op: &OpData, operands: &[Val]) -> Option<()> {
+        let &[pointer, value, mask] = operands else { return None };
+        self.store_at(Site::new(&op.kind, pointer, mask, value.ty())?, value)
+    }
+
+    fn store_at(&self, site: Site, value: Val) -> Option<()> {
+        let (ll, ty) = (self.ll, value.ty());
+        if site.is_whole() {
+            ll.when(ll.extract(site.mask, 0), None, || {
+                Some(ll.store(site.pointer, value, site.align).volatile(site.volatile))
+            });
+        } else if site.volatile {
+            (0..ty.lanes()?)
+                .try_for_each(|lane| self.store_at(self.lane_of(site, ty, lane), ll.extract(value, lane)))?;
+        } else {
+            let name = if site.scattered() { "llvm.masked.scatter" } else { "llvm.masked.store" };
+            let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[value, site.pointer, site.mask]);
+            ll.attribute(call, Place::Parameter(1), "align", site.align.into());
+        }
+        Some(())
+    }
+
+    pub(super) fn atomic(&self, kind: &OpKind, operands: &[Val], elem: Scalar, result: Ty) -> Option<Val> {
+        let ll = self.ll;
+        let adds_floats = matches!(kind, OpKind::Atomic { op: AtomicOp::FAdd, .. });
+        if elem == Scalar::Bool || adds_floats && elem.is_fp8() {
+            return None;
+        }
+        self.lane_by_lane(operands, result, |operands| {
+            let (pointer, value, mask) = (operands[0], operands[1], *operands.last()?);
+            ll.when(mask, Some(value.ty().zero()), || match *kind {
+                OpKind::Atomic { order, .. } if adds_floats && elem.bits() == 16 => {
+                    Some(self.add_half(pointer, value, elem, order))
+                }
+                OpKind::Atomic { op, order, .. } if adds_floats => Some(ll.atomic(op, pointer, value, order, "")),
+                OpKind::Atomic { op, order, .. } => {
+                    Some(ll.reinterpret(ll.atomic(op, pointer, ll.to_bits(value), order, ""), value.ty()))
+                }
+                OpKind::CompareExchange { order, .. } => {
+                    Some(ll.compare_exchange(pointer, value, operands[2], order, ""))
+                }
+                _ => None,
+            })
+        })
+    }
+
+    fn add_half(&self, pointer: Val, value: Val, elem: Scalar, order: MemoryOrder) -> Val {
+        let ll = self.ll;
+        let (attempt, after) = (ll.label(), ll.label());
+        // A first guess that is wrong only reads the value.
+        let before = ll.jump(attempt);
+        ll.enter(attempt);
+        let expected = ll.phi(value.ty().zero(), before);
+        let sum = ll.op(Opcode::LLVMFAdd, self.widen(expected, elem), self.widen(value, elem));
+        let old = ll.compare_exchange(pointer, expected, self.narrow(sum, elem), order, "");
+        expected.add_incoming(old, ll.branch(ll.icmp(Int::LLVMIntEQ, old, expected), after, attempt));
+        ll.enter(after);
+        old
+    }
+}

@@ -1,0 +1,234 @@
+//! Loop IR to a native object.
+
+mod halves;
+mod host;
+mod libm;
+mod load;
+mod memory;
+mod vectors;
+
+use inkwell::OptimizationLevel;
+use inkwell::targets::FileType;
+use kernelc_ir::{CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type};
+use smallvec::smallvec;
+
+use crate::Options;
+use crate::arithmetic::Arithmetic;
+use crate::llvm::{self, Int, Llvm, Opcode, Place, Ty, Val};
+use crate::print::Line;
+use crate::translate::{self, Machine, Parts, Table, Translator};
+pub use host::host_cpu;
+pub use load::{CpuEntry, LoadedObject};
+
+/// The symbol of every object's [`CpuEntry`].
+const ENTRY: &str = "kernelc_entry";
+
+/// The IR arrives folded, hoisted and vectorised. These passes tidy what the translation adds.
+const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+/// Loop IR to the bytes of an object file, which refers to nothing but libc and libm.
+pub fn compile_cpu(function: &Function, target: &CpuTarget, options: &Options) -> Result<Vec<u8>, Diagnostic> {
+    with_module(function, target, options, |ll| ll.emit(FileType::Object))
+}
+
+/// The LLVM IR behind [`compile_cpu`].
+pub fn cpu_llvm_ir(function: &Function, target: &CpuTarget, options: &Options) -> Result<String, Diagnostic> {
+    with_module(function, target, options, |ll| Ok(ll.text()))
+}
+
+/// The assembly behind [`compile_cpu`].
+pub fn cpu_assembly(function: &Function, target: &CpuTarget, options: &Options) -> Result<String, Diagnostic> {
+    with_module(function, target, options, |ll| ll.assembly())
+}
+
+fn with_module<T>(
+    function: &Function,
+    target: &CpuTarget,
+    options: &Options,
+    finish: impl FnOnce(&Llvm) -> Result<T, String>,
+) -> Result<T, Diagnostic> {
+    let failure = |message: String| function.diagnostic(Loc::UNKNOWN, message);
+    if function.stage != Stage::Loop {
+        return Err(failure("only loop IR can be compiled for a CPU".into()));
+    }
+    let machine = llvm::target_machine(&target.triple, &target.cpu, &target.features, OptimizationLevel::Less)
+        .map_err(failure)?;
+    let ll = &Llvm::new(machine);
+    build_entry(ll, function, target, options)?;
+    ll.optimize(PASSES).and_then(|()| finish(ll)).map_err(failure)
+}
+
+/// The loop over programs, with the kernel as its body.
+fn build_entry<'a>(
+    ll: &'a Llvm,
+    function: &'a Function,
+    target: &'a CpuTarget,
+    options: &Options,
+) -> Result<(), Diagnostic> {
+    let (pointer, word) = (ll.pointer(0), ll.int(64));
+    let entry = ll.function(ENTRY, ll.int(32).function(&[pointer, pointer, word, word, pointer], false));
+    ll.attribute(entry, Place::Function, "nounwind", 0);
+    ll.attribute(entry, Place::Parameter(4), "noalias", 0);
+    ll.attribute(entry, Place::Parameter(4), "align", 64);
+    for name in ["prefer-vector-width", "min-legal-vector-width"] {
+        ll.string_attribute(entry, Place::Function, name, &(8 * target.vector_bytes).to_string());
+    }
+    ll.begin(entry);
+    let [slots, grid, first, end, scratch] = [0, 1, 2, 3, 4].map(|index| entry.parameter(index));
+    let (start, body, done) = (ll.label(), ll.label(), ll.label());
+    ll.branch(ll.icmp(Int::LLVMIntULT, first, end), start, done);
+
+    ll.enter(start);
+    let argument = |(&param, index)| {
+        let (elem, slot) = (function.elem(param), ll.offset(slots, ll.i32(index), 8));
+        smallvec![match elem {
+            Scalar::Bool => ll.resize(ll.load(word, slot, 8), 1, false),
+            // The low bits come first.
+            _ => ll.load(scalar_type(ll, elem), slot, 8),
+        }]
+    };
+    let arguments = function.param_values().iter().zip(0..).map(argument).collect();
+    let grid = [0, 1, 2].map(|axis| ll.load(ll.int(32), ll.offset(grid, ll.i32(axis), 4), 4));
+    let mut rest = first;
+    let first_program = grid.map(|extent| {
+        let extent = ll.resize(extent, 64, false);
+        let index = ll.op(Opcode::LLVMURem, rest, extent);
+        rest = ll.op(Opcode::LLVMUDiv, rest, extent);
+        ll.resize(index, 32, false)
+    });
+    let before = ll.jump(body);
+
+    ll.enter(body);
+    let (linear, program) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
+    let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false };
+    let machine = Cpu { ll, function, target, arithmetic, program, grid, scratch, asserts: 0 };
+    Translator { ll, function, machine, values: Table::default(), lines: None }.body(arguments)?;
+    let mut carry = ll.int(1).constant(1);
+    for (index, extent) in program.into_iter().zip(grid) {
+        let next = ll.op(Opcode::LLVMAdd, index, ll.resize(carry, 32, false));
+        carry = ll.icmp(Int::LLVMIntEQ, next, extent);
+        index.add_incoming(ll.select(carry, ll.i32(0), next), ll.here());
+    }
+    let next = ll.op_imm(Opcode::LLVMAdd, linear, 1);
+    linear.add_incoming(next, ll.branch(ll.icmp(Int::LLVMIntNE, next, end), body, done));
+
+    ll.enter(done);
+    ll.ret(Some(ll.i32(0)));
+    Ok(())
+}
+
+/// Floats narrower than 32 bits are held as integers, for which LLVM never calls a run-time library.
+fn scalar_type(ll: &Llvm, elem: Scalar) -> Ty {
+    match elem {
+        Scalar::F32 => ll.f32(),
+        Scalar::F64 => ll.f64(),
+        Scalar::Ptr(_) => ll.pointer(0),
+        _ => ll.int(elem.bits()),
+    }
+}
+
+struct Cpu<'a> {
+    ll: &'a Llvm,
+    function: &'a Function,
+    target: &'a CpuTarget,
+    arithmetic: Arithmetic<'a>,
+    program: [Val; 3],
+    grid: [Val; 3],
+    scratch: Val,
+    /// How many `Assert`s have been built.
+    asserts: u32,
+}
+
+impl Cpu<'_> {
+    fn ty(&self, ty: Type) -> Ty {
+        let elem = scalar_type(self.ll, ty.elem);
+        if ty.is_scalar() { elem } else { elem.vector(ty.shape.count() as u32) }
+    }
+
+    /// Computes a value of type `result` from one lane of each operand at a time.
+    fn lane_by_lane(
+        &self,
+        operands: &[Val],
+        result: Ty,
+        mut compute: impl FnMut(&[Val]) -> Option<Val>,
+    ) -> Option<Val> {
+        let Some(lanes) = result.lanes() else { return compute(operands) };
+        let lane = |lane| compute(&operands.iter().map(|&operand| self.ll.extract(operand, lane)).collect::<Parts>());
+        Some(self.ll.pack(&(0..lanes).map(lane).collect::<Option<Vec<_>>>()?))
+    }
+
+    fn assert(&mut self, condition: Val) {
+        let ll = self.ll;
+        let holds =
+            if condition.ty().lanes().is_some() { ll.apply("llvm.vector.reduce.and", &[condition]) } else { condition };
+        let (failed, after) = (ll.label(), ll.label());
+        self.asserts += 1;
+        ll.branch(holds, after, failed);
+        ll.enter(failed);
+        ll.ret(Some(ll.i32(self.asserts)));
+        ll.enter(after);
+    }
+
+    fn print(&self, op: &OpData, operands: &[Val]) -> Option<()> {
+        let OpKind::Print { ref prefix, hex, signed } = op.kind else { return None };
+        let ll = self.ll;
+        let elems: Vec<Scalar> = op.operands.iter().map(|&operand| self.function.elem(operand)).collect();
+        elems.iter().all(|&elem| Line::can_show(elem, hex)).then_some(())?;
+        // It writes each line whole and keeps no buffer.
+        let dprintf = ll.function("dprintf", ll.int(32).function(&[ll.int(32), ll.pointer(0)], true));
+        for lane in 0..operands.first().and_then(|first| first.ty().lanes()).unwrap_or(1) {
+            let scalars: Vec<_> =
+                operands.iter().zip(&elems).map(|(&value, &elem)| (ll.extract(value, lane), elem)).collect();
+            let line = Line::new(ll, self.program, prefix, hex, signed, &scalars);
+            ll.call(dprintf, &[&[ll.i32(1), ll.string(&line.format, 0)], &line.arguments[..]].concat());
+        }
+        Some(())
+    }
+
+    /// The ops without a result.
+    fn effect(&mut self, op: &OpData, operands: &[Val]) -> Option<()> {
+        match op.kind {
+            // A program is one thread.
+            OpKind::Barrier => {}
+            OpKind::Assert { .. } => self.assert(operands[0]),
+            OpKind::Print { .. } => self.print(op, operands)?,
+            _ => self.store(op, operands)?,
+        }
+        Some(())
+    }
+
+    fn value(&self, op: &OpData, operands: &[Val]) -> Option<Val> {
+        let ty = self.function.ty(op.results[0]);
+        let (to, result) = (ty.elem, self.ty(ty));
+        let from = op.operands.first().map_or(to, |&first| self.function.elem(first));
+        match (&op.kind, from, to) {
+            (&OpKind::Const(bits), ..) => Some(result.constant(bits)),
+            (&OpKind::ProgramId(axis), ..) => self.program.get(usize::from(axis)).copied(),
+            (&OpKind::NumPrograms(axis), ..) => self.grid.get(usize::from(axis)).copied(),
+            (OpKind::Scratch, ..) => Some(self.scratch),
+            (OpKind::Cast(CastOp::Float | CastOp::FloatTowardZero), Scalar::F16 | Scalar::BF16, Scalar::F32) => {
+                Some(self.widen(operands[0], from))
+            }
+            (OpKind::Cast(CastOp::Float), Scalar::F32, Scalar::F16 | Scalar::BF16) => {
+                Some(self.narrow(operands[0], to))
+            }
+            (OpKind::Load(_) | OpKind::VecLoad { .. }, ..) => self.load(op, operands),
+            (OpKind::Atomic { .. } | OpKind::CompareExchange { .. }, ..) => self.atomic(&op.kind, operands, to, result),
+            (kind, ..) if kind.is_elementwise() => self.arithmetic.elementwise(kind, operands, from, to, result),
+            (kind, ..) => self.rearrange(kind, operands, result),
+        }
+    }
+}
+
+impl Machine for Cpu<'_> {
+    fn op(&mut self, op: &OpData, values: &Table) -> Result<Vec<Parts>, String> {
+        let operands = values.singles(&op.operands);
+        let results = match op.kind {
+            OpKind::InlineAsm { .. } => return Err("inline PTX cannot run on a CPU".into()),
+            OpKind::Libdevice { ref name } => Some(vec![smallvec![self.call_libm(name, op, &operands)?]]),
+            _ if op.results.is_empty() => self.effect(op, &operands).map(|()| Vec::new()),
+            _ => self.value(op, &operands).map(|value| vec![smallvec![value]]),
+        };
+        results.ok_or_else(|| translate::unsupported(self.function, op, "a CPU"))
+    }
+}

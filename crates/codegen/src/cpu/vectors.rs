@@ -1,0 +1,38 @@
+//! The ops that move lanes.
+
+use kernelc_ir::OpKind;
+
+use super::Cpu;
+use crate::llvm::{Int, Opcode, Ty, Val};
+
+impl Cpu<'_> {
+    pub(super) fn rearrange(&self, kind: &OpKind, operands: &[Val], result: Ty) -> Option<Val> {
+        let (ll, lanes) = (self.ll, result.lanes().unwrap_or(1));
+        let moved = match (kind, operands) {
+            (OpKind::Iota, []) => Val::vector(&(0..lanes).map(|lane| ll.i32(lane)).collect::<Vec<_>>()),
+            (OpKind::Splat, &[value]) => ll.splat(value, lanes),
+            (OpKind::Pack, _) => ll.pack(operands),
+            (&OpKind::Extract(lane), &[value]) => ll.extract(value, lane),
+            (OpKind::Permute(picks), &[first, second]) => ll.shuffle(first, second, picks.iter().copied()),
+            (&OpKind::Slice { start, .. }, &[value]) => ll.shuffle(value, value, start..start + lanes),
+            (OpKind::Concat { .. }, &[first, second]) => {
+                let (left, right) = (first.ty().lanes()?, second.ty().lanes()?);
+                let width = left.max(right);
+                let padded = |value, lanes: u32| ll.shuffle(value, value, (0..width).map(|lane| lane.min(lanes - 1)));
+                ll.shuffle(padded(first, left), padded(second, right), (0..left).chain(width..width + right))
+            }
+            (OpKind::Gather { .. }, &[table, indices]) => {
+                let count = table.ty().lanes()?;
+                let inside = ll.icmp_imm(Int::LLVMIntULT, indices, count.into());
+                let indices = match count.is_power_of_two() {
+                    true => ll.op_imm(Opcode::LLVMAnd, indices, (count - 1).into()),
+                    false => ll.select(inside, indices, indices.ty().zero()),
+                };
+                let picked = self.lane_by_lane(&[indices], result, |index| Some(ll.extract_at(table, index[0])))?;
+                ll.select(inside, picked, result.zero())
+            }
+            _ => return None,
+        };
+        Some(if result.lanes().is_some() { moved } else { ll.extract(moved, 0) })
+    }
+}

@@ -1,0 +1,118 @@
+//! One LLVM module under construction, and its way to machine code.
+
+mod build;
+mod lines;
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::sync::Once;
+
+use inkwell::OptimizationLevel;
+use inkwell::builder::Builder;
+use inkwell::context::Context;
+use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::{LLVMDiagnosticSeverity, prelude::LLVMDiagnosticInfoRef};
+use inkwell::module::Module;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+
+pub(crate) use build::{Float, Int, Label, Opcode, Place, Ty, Val};
+pub(crate) use lines::Lines;
+
+/// Registers the back ends. It is cheap after the first call.
+pub(crate) fn initialize() {
+    static DONE: Once = Once::new();
+    DONE.call_once(|| {
+        let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
+        Target::initialize_nvptx(&config);
+        Target::initialize_x86(&config);
+    });
+}
+
+thread_local! {
+    /// What LLVM has reported on this thread. Without a handler it would print an error and exit.
+    static ERRORS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+extern "C" fn record_error(info: LLVMDiagnosticInfoRef, _: *mut c_void) {
+    // SAFETY: LLVM passes a live diagnostic, and the description is ours to free.
+    unsafe {
+        if LLVMGetDiagInfoSeverity(info) == LLVMDiagnosticSeverity::LLVMDSError {
+            let text = LLVMGetDiagInfoDescription(info);
+            ERRORS.with_borrow_mut(|errors| errors.push(std::ffi::CStr::from_ptr(text).to_string_lossy().into()));
+            LLVMDisposeMessage(text);
+        }
+    }
+}
+
+/// The errors that LLVM has reported since the last call, if any.
+pub(crate) fn reported_errors() -> Result<(), String> {
+    let errors = ERRORS.take();
+    if errors.is_empty() { Ok(()) } else { Err(errors.join("\n")) }
+}
+
+pub(crate) fn target_machine(
+    triple: &str,
+    cpu: &str,
+    features: &str,
+    level: OptimizationLevel,
+) -> Result<TargetMachine, String> {
+    initialize();
+    let unknown = || format!("there is no code generator for {triple}");
+    if [triple, cpu, features].iter().any(|name| name.contains('\0')) {
+        return Err(unknown());
+    }
+    let triple = TargetTriple::create(triple);
+    let target = Target::from_triple(&triple).map_err(|_| unknown())?;
+    target.create_target_machine(&triple, cpu, features, level, RelocMode::PIC, CodeModel::Default).ok_or_else(unknown)
+}
+
+/// A module, the machine that it is for, and a place in it to append instructions.
+pub(crate) struct Llvm {
+    pub module: Module<'static>,
+    builder: Builder<'static>,
+    machine: TargetMachine,
+    /// Last, so that it is dropped after what it owns.
+    pub context: Context,
+}
+
+impl Llvm {
+    pub fn new(machine: TargetMachine) -> Llvm {
+        ERRORS.take();
+        let context = Context::create();
+        // SAFETY: the handler uses no state but its thread's, and the context outlives the module and the builder.
+        let (module, builder) = unsafe {
+            LLVMContextSetDiagnosticHandler(context.raw(), Some(record_error), std::ptr::null_mut());
+            LLVMContextSetDiscardValueNames(context.raw(), 1);
+            let module = Module::new(LLVMModuleCreateWithNameInContext(c"kernel".as_ptr(), context.raw()));
+            (module, Builder::new(LLVMCreateBuilderInContext(context.raw())))
+        };
+        module.set_triple(&machine.get_triple());
+        module.set_data_layout(&machine.get_target_data().get_data_layout());
+        Llvm { module, builder, machine, context }
+    }
+
+    /// Verifies the module, then runs a pipeline in the syntax of `opt -passes`.
+    pub fn optimize(&self, passes: &str) -> Result<(), String> {
+        self.module
+            .verify()
+            .map_err(|error| format!("internal error: invalid LLVM IR: {}", error.to_string_lossy()))?;
+        let outcome = self.module.run_passes(passes, &self.machine, PassBuilderOptions::create());
+        outcome.map_err(|error| error.to_string_lossy().into_owned())?;
+        reported_errors()
+    }
+
+    pub fn emit(&self, kind: FileType) -> Result<Vec<u8>, String> {
+        let buffer = self.machine.write_to_memory_buffer(&self.module, kind);
+        reported_errors()?;
+        Ok(buffer.map_err(|error| error.to_string_lossy().into_owned())?.as_slice().to_vec())
+    }
+
+    pub fn assembly(&self) -> Result<String, String> {
+        Ok(String::from_utf8_lossy(&self.emit(FileType::Assembly)?).trim_end_matches('\0').to_owned())
+    }
+
+    pub fn text(&self) -> String {
+        self.module.print_to_string().to_string_lossy().into_owned()
+    }
+}
