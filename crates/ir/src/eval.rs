@@ -4,10 +4,12 @@
 use crate::float::{self, Format};
 use crate::{BinaryOp, CastOp, CompareOp, Scalar};
 
+#[inline]
 pub fn binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
     if op.is_float() { float_binary(op, ty, lhs, rhs) } else { int_binary(op, ty, lhs, rhs) & ty.mask() }
 }
 
+#[inline]
 fn int_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
     use BinaryOp::*;
     let (width, left, right) = (u64::from(ty.bits()), ty.signed(lhs), ty.signed(rhs));
@@ -41,6 +43,7 @@ fn int_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
 }
 
 /// Computing in f64 and rounding again is exact for these ops, because f64 has over twice the digits of the others.
+#[inline]
 fn float_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
     use BinaryOp::*;
     let (left, right) = (float::decode(ty, lhs), float::decode(ty, rhs));
@@ -63,6 +66,7 @@ fn float_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
 }
 
 /// `ty` is the operands' type.
+#[inline]
 pub fn compare(op: CompareOp, ty: Scalar, lhs: u64, rhs: u64) -> bool {
     let float = |bits| float::decode(ty, bits);
     match op {
@@ -79,6 +83,7 @@ pub fn compare(op: CompareOp, ty: Scalar, lhs: u64, rhs: u64) -> bool {
     }
 }
 
+#[inline]
 pub fn cast(op: CastOp, from: Scalar, to: Scalar, bits: u64) -> u64 {
     let converted = match op {
         CastOp::Trunc | CastOp::Zext | CastOp::Bitcast | CastOp::PtrToInt | CastOp::IntToPtr => bits,
@@ -96,6 +101,7 @@ pub fn cast(op: CastOp, from: Scalar, to: Scalar, bits: u64) -> u64 {
     converted & to.mask()
 }
 
+#[inline]
 fn int_to_float(ty: Scalar, mut magnitude: u64, negative: bool) -> u64 {
     if ty != Scalar::F64 && magnitude >> 53 != 0 {
         // Folding the low bits into a sticky one makes the step through f64 exact, so that only the last one rounds.

@@ -25,6 +25,7 @@ pub struct Format {
 
 impl Format {
     /// Panics unless `ty` is a float type.
+    #[inline]
     pub fn of(ty: Scalar) -> Format {
         let (exponent_bits, mantissa_bits, bias, specials) = match ty {
             Scalar::F8E4M3 => (4, 3, 7, Specials::AllOnesNan),
@@ -41,11 +42,13 @@ impl Format {
         Format { exponent_bits, mantissa_bits, bias, specials }
     }
 
+    #[inline]
     pub fn sign_bit(self) -> u64 {
         1 << (self.exponent_bits + self.mantissa_bits)
     }
 
     /// The bits of the largest finite value.
+    #[inline]
     pub fn largest(self) -> u64 {
         match self.specials {
             Specials::Ieee => self.sign_bit() - (1 << self.mantissa_bits) - 1,
@@ -55,12 +58,14 @@ impl Format {
     }
 
     /// The bits that NaN converts to. A format without NaN gives its largest value.
+    #[inline]
     pub fn nan(self) -> u64 {
         if self.specials == Specials::NegativeZeroNan { self.sign_bit() } else { self.sign_bit() - 1 }
     }
 }
 
 /// The value of these bits.
+#[inline]
 pub fn decode(ty: Scalar, bits: u64) -> f64 {
     let format = match ty {
         Scalar::F64 => return f64::from_bits(bits),
@@ -81,6 +86,7 @@ pub fn decode(ty: Scalar, bits: u64) -> f64 {
 }
 
 /// The bits of the nearest value, ties to even. The 8-bit types saturate.
+#[inline]
 pub fn encode(ty: Scalar, value: f64) -> u64 {
     match ty {
         Scalar::F64 => value.to_bits(),
@@ -90,10 +96,12 @@ pub fn encode(ty: Scalar, value: f64) -> u64 {
 }
 
 /// The bits of the nearest value that is no larger in magnitude.
+#[inline]
 pub fn encode_toward_zero(ty: Scalar, value: f64) -> u64 {
     if ty == Scalar::F64 { value.to_bits() } else { round(ty, value, f64::trunc, ty.is_fp8() || value.is_finite()) }
 }
 
+#[inline]
 fn round(ty: Scalar, value: f64, to_integer: fn(f64) -> f64, saturate: bool) -> u64 {
     let format = Format::of(ty);
     if value.is_nan() {
@@ -109,6 +117,7 @@ fn round(ty: Scalar, value: f64, to_integer: fn(f64) -> f64, saturate: bool) -> 
     magnitude | if has_sign { format.sign_bit() } else { 0 }
 }
 
+#[inline]
 fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }

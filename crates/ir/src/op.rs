@@ -462,6 +462,7 @@ impl GpuOp {
 }
 
 impl BinaryOp {
+    #[inline]
     pub fn is_float(self) -> bool {
         use BinaryOp::*;
         matches!(self, FAdd | FSub | FMul | FDiv | FDivApprox | FRem | FMin | FMax | FMinNan | FMaxNan | CopySign)
@@ -475,12 +476,14 @@ impl BinaryOp {
 }
 
 impl UnaryOp {
+    #[inline]
     pub fn is_float(self) -> bool {
         !matches!(self, UnaryOp::Abs | UnaryOp::LeadingZeros | UnaryOp::Popcount | UnaryOp::ReverseBits)
     }
 }
 
 impl CompareOp {
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, CompareOp::FEq | CompareOp::FNe | CompareOp::FLt | CompareOp::FLe)
     }

@@ -81,6 +81,7 @@ impl Scalar {
         [Scalar::Bool, Scalar::I8, Scalar::I16, Scalar::I32, Scalar::I64].into_iter().find(|int| int.bits() == bits)
     }
 
+    #[inline]
     pub fn bits(self) -> u32 {
         use Scalar::*;
         match self {
@@ -92,33 +93,40 @@ impl Scalar {
         }
     }
 
+    #[inline]
     pub fn bytes(self) -> u32 {
         self.bits().div_ceil(8)
     }
 
     /// True for [`Bool`](Self::Bool) too.
+    #[inline]
     pub fn is_int(self) -> bool {
         matches!(self, Scalar::Bool | Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64)
     }
 
+    #[inline]
     pub fn is_ptr(self) -> bool {
         matches!(self, Scalar::Ptr(_))
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         !self.is_int() && !self.is_ptr()
     }
 
+    #[inline]
     pub fn is_fp8(self) -> bool {
         self.is_float() && self.bits() == 8
     }
 
     /// The bits that a value of this type occupies in a `u64`.
+    #[inline]
     pub fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits())
     }
 
     /// Reads `bits` as a signed integer of this width.
+    #[inline]
     pub fn signed(self, bits: u64) -> i64 {
         let spare = 64 - self.bits();
         ((bits << spare) as i64) >> spare
@@ -242,6 +250,7 @@ impl Type {
         Type { shape, ..self }
     }
 
+    #[inline]
     pub fn bytes(&self) -> u64 {
         self.shape.count().saturating_mul(self.elem.bytes().into())
     }

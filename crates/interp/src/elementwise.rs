@@ -1,0 +1,146 @@
+//! Elementwise ops as loops over registers. The meaning comes from `kernelc_ir::eval`; the common cases get a loop of
+//! their own, in which it is inlined.
+
+use kernelc_ir::float::{self, Format, Specials};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, UnaryOp, eval};
+
+use crate::code::{Compute, Operand, Slot};
+use crate::libdevice;
+
+/// Returns `$body` from the function, with the constant `$name` equal to `$value`, if that is one of the cases.
+macro_rules! specialize {
+    ($value:expr, $name:ident: $ty:ident = $($case:ident)|+ => $body:expr) => {
+        match $value {
+            $($ty::$case => {
+                const $name: $ty = $ty::$case;
+                $body
+            })+
+            _ => {}
+        }
+    };
+}
+
+pub fn compile(kind: &OpKind, operands: &[Operand], result: Operand) -> Result<Compute, String> {
+    let (to, slot) = (result.slot, |index: usize| operands[index].slot);
+    let elem = |index: usize| operands[index].ty.elem;
+    Ok(match *kind {
+        OpKind::Unary(op) => unary(op, elem(0), to, slot(0)),
+        OpKind::Binary(op) => binary(op, elem(0), to, slot(0), slot(1)),
+        OpKind::Compare(op) => compare(op, elem(0), to, slot(0), slot(1)),
+        OpKind::Cast(op) => cast(op, elem(0), result.ty.elem, to, slot(0)),
+        OpKind::Select => map3(to, slot(0), slot(1), slot(2), |test, yes, no| if test != 0 { yes } else { no }),
+        OpKind::Fma => fma(elem(0), to, slot(0), slot(1), slot(2)),
+        OpKind::PtrAdd { scale } => {
+            let advance = move |base: u64, offset: u64| base.wrapping_add(offset.wrapping_mul(scale.into()));
+            match elem(1) {
+                Scalar::I32 => map2(to, slot(0), slot(1), move |base, offset| advance(base, offset as i32 as u64)),
+                _ => map2(to, slot(0), slot(1), advance),
+            }
+        }
+        OpKind::Libdevice { ref name } => libdevice::compile(name, operands, result)?,
+        _ => unreachable!("{kind:?} is not elementwise"),
+    })
+}
+
+pub fn map1(to: Slot, a: Slot, f: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Compute {
+    Box::new(move |registers| to.of(registers).iter().zip(a.of(registers)).for_each(|(to, a)| to.set(f(a.get()))))
+}
+
+pub fn map2(to: Slot, a: Slot, b: Slot, f: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
+    Box::new(move |registers| {
+        for ((to, a), b) in to.of(registers).iter().zip(a.of(registers)).zip(b.of(registers)) {
+            to.set(f(a.get(), b.get()));
+        }
+    })
+}
+
+fn map3(to: Slot, a: Slot, b: Slot, c: Slot, f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
+    Box::new(move |registers| {
+        for (((to, a), b), c) in to.of(registers).iter().zip(a.of(registers)).zip(b.of(registers)).zip(c.of(registers))
+        {
+            to.set(f(a.get(), b.get(), c.get()));
+        }
+    })
+}
+
+fn binary(op: BinaryOp, ty: Scalar, to: Slot, a: Slot, b: Slot) -> Compute {
+    match op {
+        BinaryOp::And => return map2(to, a, b, |a, b| a & b),
+        BinaryOp::Or => return map2(to, a, b, |a, b| a | b),
+        BinaryOp::Xor => return map2(to, a, b, |a, b| a ^ b),
+        _ => {}
+    }
+    specialize!(ty, TY: Scalar = I32 | I64 => {
+        specialize!(op, OP: BinaryOp = Add | Sub | Mul | Shl | ShrS | ShrU | MinS | MaxS => {
+            return map2(to, a, b, |a, b| eval::binary(OP, TY, a, b))
+        })
+    });
+    specialize!(ty, TY: Scalar = F32 => {
+        specialize!(op, OP: BinaryOp = FAdd | FSub | FMul | FDiv | FDivApprox | FMin | FMax => {
+            return map2(to, a, b, |a, b| eval::binary(OP, TY, a, b))
+        })
+    });
+    map2(to, a, b, move |a, b| eval::binary(op, ty, a, b))
+}
+
+fn compare(op: CompareOp, ty: Scalar, to: Slot, a: Slot, b: Slot) -> Compute {
+    specialize!(op, OP: CompareOp = Eq | Ne | LtU | LeU | LtS | LeS => {
+        return map2(to, a, b, move |a, b| eval::compare(OP, ty, a, b).into())
+    });
+    map2(to, a, b, move |a, b| eval::compare(op, ty, a, b).into())
+}
+
+fn cast(op: CastOp, from: Scalar, ty: Scalar, to: Slot, a: Slot) -> Compute {
+    use Scalar::{BF16, F16, F32};
+    specialize!(op, OP: CastOp = Trunc | Zext | Sext | Bitcast | PtrToInt => {
+        return map1(to, a, move |a| eval::cast(OP, from, ty, a))
+    });
+    match (op, from, ty) {
+        (CastOp::Float, F16, F32) => map1(to, a, |a| eval::cast(CastOp::Float, F16, F32, a)),
+        (CastOp::Float, BF16, F32) => map1(to, a, |a| eval::cast(CastOp::Float, BF16, F32, a)),
+        (CastOp::Float, F32, F16) => map1(to, a, |a| eval::cast(CastOp::Float, F32, F16, a)),
+        (CastOp::Float, F32, BF16) => map1(to, a, |a| eval::cast(CastOp::Float, F32, BF16, a)),
+        _ => map1(to, a, move |a| eval::cast(op, from, ty, a)),
+    }
+}
+
+fn fma(ty: Scalar, to: Slot, a: Slot, b: Slot, c: Slot) -> Compute {
+    if ty == Scalar::F32 {
+        let single = |bits: u64| f32::from_bits(bits as u32);
+        return map3(to, a, b, c, move |a, b, c| single(a).mul_add(single(b), single(c)).to_bits().into());
+    }
+    let value = move |bits| float::decode(ty, bits);
+    map3(to, a, b, c, move |a, b, c| float::encode(ty, value(a).mul_add(value(b), value(c))))
+}
+
+/// The inexact functions are computed in f64, so they are at least as accurate as on any target.
+fn unary(op: UnaryOp, ty: Scalar, to: Slot, a: Slot) -> Compute {
+    let spare = 64 - ty.bits();
+    // Where the pattern of -0 is NaN, the sign bit cannot simply be changed.
+    let sign = ty.is_float().then(|| Format::of(ty)).filter(|format| format.specials != Specials::NegativeZeroNan);
+    let function: fn(f64) -> f64 = match (op, sign.map(Format::sign_bit)) {
+        (UnaryOp::Abs, _) => return map1(to, a, move |a| ty.signed(a).unsigned_abs() & ty.mask()),
+        (UnaryOp::LeadingZeros, _) => return map1(to, a, move |a| (a.leading_zeros() - spare).into()),
+        (UnaryOp::Popcount, _) => return map1(to, a, |a| a.count_ones().into()),
+        (UnaryOp::ReverseBits, _) => return map1(to, a, move |a| a.reverse_bits() >> spare),
+        (UnaryOp::FNeg, Some(sign)) => return map1(to, a, move |a| a ^ sign),
+        (UnaryOp::FAbs, Some(sign)) => return map1(to, a, move |a| a & !sign),
+        (UnaryOp::FNeg, None) => |x| -x,
+        (UnaryOp::FAbs, None) => f64::abs,
+        (UnaryOp::Floor, _) => f64::floor,
+        (UnaryOp::Ceil, _) => f64::ceil,
+        (UnaryOp::RoundZero, _) => f64::trunc,
+        (UnaryOp::RoundEven, _) => f64::round_ties_even,
+        (UnaryOp::Sqrt | UnaryOp::SqrtApprox, _) => f64::sqrt,
+        (UnaryOp::Rsqrt, _) => |x| 1.0 / x.sqrt(),
+        (UnaryOp::Exp, _) => f64::exp,
+        (UnaryOp::Exp2, _) => f64::exp2,
+        (UnaryOp::Log, _) => f64::ln,
+        (UnaryOp::Log2, _) => f64::log2,
+        (UnaryOp::Sin, _) => f64::sin,
+        (UnaryOp::Cos, _) => f64::cos,
+        (UnaryOp::Tanh, _) => f64::tanh,
+        (UnaryOp::Erf, _) => libm::erf,
+    };
+    map1(to, a, move |a| float::encode(ty, function(float::decode(ty, a))))
+}

@@ -1,0 +1,232 @@
+//! The machine for tile IR and loop IR, in which a program is one thread.
+
+use kernelc_ir::{Diagnostic, Loc, OpKind, Scalar};
+
+use crate::Launch;
+use crate::code::{Call, Code, Pause, Registers, Strand, copy};
+use crate::memory::{self, Global, check_alignment, from_bytes, to_bytes};
+use crate::report::{self, at_element};
+use crate::shapes::split_at_axis;
+
+const SCRATCH_ALIGNMENT: usize = 64;
+
+pub fn run(launch: Launch, global: Global) -> Result<(), Diagnostic> {
+    let (code, size) = (&launch.executable.code, launch.executable.scratch_bytes);
+    let mut buffer = vec![0; size + SCRATCH_ALIGNMENT];
+    let skipped = buffer.as_ptr().align_offset(SCRATCH_ALIGNMENT);
+    let scratch = &mut buffer[skipped..][..size];
+    let mut machine = Machine { launch, global, scratch, program: [0; 3], iterations: launch.options.max_iterations };
+    let registers = code.new_registers();
+    code.inputs.iter().zip(launch.arguments).for_each(|(slot, &bits)| slot.fill(&registers, bits));
+    for program in launch.programs() {
+        machine.program = program;
+        memory::poison(machine.scratch);
+        machine.execute(code, &registers)?;
+    }
+    Ok(())
+}
+
+struct Machine<'a> {
+    launch: Launch<'a>,
+    global: Global<'a>,
+    /// Shared pointers are its real addresses.
+    scratch: &'a mut [u8],
+    program: [u32; 3],
+    iterations: Option<u64>,
+}
+
+impl Machine<'_> {
+    fn execute(&mut self, code: &Code, registers: &Registers) -> Result<(), Diagnostic> {
+        let mut strand = Strand::new(code);
+        loop {
+            match strand.advance(code, registers) {
+                Pause::Done => return Ok(()),
+                Pause::Repeat { loc, .. } => {
+                    report::spend_iteration(&mut self.iterations).map_err(|message| self.error(loc, message))?;
+                }
+                Pause::Call(call) => {
+                    match &call.region {
+                        Some(region) => self.combine(call, region, registers)?,
+                        None => self.call(call, registers).map_err(|message| self.error(call.loc, message))?,
+                    }
+                    strand.finish_call();
+                }
+            }
+        }
+    }
+
+    fn error(&self, loc: Loc, message: String) -> Diagnostic {
+        self.launch.executable.function.diagnostic(loc, format!("{message}, in {}", report::program_name(self.program)))
+    }
+
+    fn call(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
+        let give = |bits: u64| call.results[0].slot.fill(registers, bits);
+        match call.kind {
+            OpKind::ProgramId(axis) => give(self.program[usize::from(axis)].into()),
+            OpKind::NumPrograms(axis) => give(self.launch.grid[usize::from(axis)].into()),
+            OpKind::Scratch => give(self.scratch.as_ptr() as u64),
+            OpKind::Alloc { bytes } => {
+                memory::poison(&mut self.scratch[call.offset..][..bytes as usize]);
+                give(self.scratch.as_ptr() as u64 + call.offset as u64);
+            }
+            OpKind::Barrier | OpKind::Assume => {}
+            OpKind::Assert { ref message } => report::assert(call, message, registers, 1, 1)?,
+            OpKind::Print { .. } => report::print(call, self.program, registers, 1, 1),
+            OpKind::Load(_) | OpKind::VecLoad { .. } => self.load(call, registers)?,
+            OpKind::Store(_) | OpKind::VecStore { .. } => self.store(call, registers)?,
+            OpKind::Atomic { .. } | OpKind::CompareExchange { .. } => self.atomic(call, registers)?,
+            OpKind::BlockLoad { .. } | OpKind::BlockStore { .. } => self.block_access(call, registers)?,
+            _ => unreachable!("the verifier admits no {:?} here", call.kind),
+        }
+        Ok(())
+    }
+
+    /// The bytes of one element, through the pointers that are the first operand of `call`.
+    #[inline]
+    fn element(&mut self, call: &Call, address: u64, len: usize) -> Result<&mut [u8], String> {
+        if !matches!(call.kind, OpKind::VecLoad { .. } | OpKind::VecStore { .. }) {
+            check_alignment(address, len)?;
+        }
+        let (base, size) = (self.scratch.as_ptr() as u64, self.scratch.len());
+        if matches!(call.operands[0].ty.elem, Scalar::SHARED_PTR) || address.wrapping_sub(base) < size as u64 {
+            return Ok(&mut self.scratch[memory::scratch_offset(base, size, address, len)?..][..len]);
+        }
+        self.global.write(address, len)
+    }
+
+    /// Visits the position and bytes of each element of `value` whose mask, the operand at `mask`, is true.
+    #[inline]
+    fn access(
+        &mut self,
+        call: &Call,
+        registers: &Registers,
+        value: usize,
+        mask: usize,
+        mut visit: impl FnMut(usize, &mut [u8]),
+    ) -> Result<(), String> {
+        let (pointers, mask, value) = (call.operand(0, registers), call.operand(mask, registers), call.operands[value]);
+        let len = value.ty.elem.bytes() as usize;
+        if let OpKind::VecLoad { align, .. } | OpKind::VecStore { align, .. } = call.kind
+            && mask.iter().any(|lane| lane.get() != 0)
+        {
+            check_alignment(pointers[0].get(), align as usize)?;
+        }
+        for position in (0..value.slot.len).filter(|&position| mask.get(position).unwrap_or(&mask[0]).get() != 0) {
+            let consecutive = || pointers[0].get().wrapping_add((position * len) as u64);
+            let address = pointers.get(position).map_or_else(consecutive, |pointer| pointer.get());
+            let bytes = self.element(call, address, len);
+            visit(position, bytes.map_err(|message| at_element(message, value.ty.shape, position))?);
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
+        let result = call.result(0, registers);
+        copy(result, call.operand(2, registers));
+        self.access(call, registers, 2, 1, |position, bytes| result[position].set(from_bytes(bytes)))
+    }
+
+    fn store(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
+        let values = call.operand(1, registers);
+        self.access(call, registers, 1, 2, |position, bytes| to_bytes(bytes, values[position].get()))
+    }
+
+    fn atomic(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
+        let result = call.results[0];
+        result.slot.fill(registers, 0);
+        self.access(call, registers, 1, call.operands.len() - 1, |position, bytes| {
+            let operand = |index: usize| call.operand(index, registers)[position].get();
+            result.slot.of(registers)[position].set(memory::update(&call.kind, result.ty.elem, bytes, operand));
+        })
+    }
+
+    fn block_access(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
+        let (tile, clipped) = match call.kind {
+            OpKind::BlockLoad { clipped, .. } => {
+                call.results[0].slot.fill(registers, call.operands[1].slot.first(registers));
+                (call.results[0], clipped)
+            }
+            OpKind::BlockStore { clipped, .. } => (call.operands[1], clipped),
+            _ => unreachable!("only block accesses come here"),
+        };
+        let (shape, elem) = (tile.ty.shape, tile.ty.elem);
+        let len = elem.bytes() as usize;
+        let number = |list: usize, axis: usize| {
+            let operand = call.operands[2 + list * shape.rank() + axis];
+            operand.ty.elem.signed(operand.slot.first(registers))
+        };
+        let mut addresses = vec![Some(call.operands[0].slot.first(registers))];
+        for (axis, &count) in shape.iter().enumerate() {
+            let (extent, stride, origin) = (number(0, axis), number(1, axis).wrapping_mul(len as i64), number(2, axis));
+            let step = |address: Option<u64>, index: u32| {
+                let coordinate = origin.wrapping_add(index.into());
+                let inside = clipped >> axis & 1 == 0 || (0..extent).contains(&coordinate);
+                Some(address.filter(|_| inside)?.wrapping_add_signed(coordinate.wrapping_mul(stride)))
+            };
+            addresses = addresses.iter().flat_map(|&start| (0..count).map(move |index| step(start, index))).collect();
+        }
+        for (position, (address, register)) in addresses.into_iter().zip(tile.slot.of(registers)).enumerate() {
+            let Some(address) = address else { continue };
+            let bytes = self.element(call, address, len).map_err(|message| at_element(message, shape, position))?;
+            match call.kind {
+                OpKind::BlockStore { combine: Some(op), .. } => {
+                    to_bytes(bytes, memory::combine(op, elem, from_bytes(bytes), register.get()));
+                }
+                OpKind::BlockStore { .. } => to_bytes(bytes, register.get()),
+                _ => register.set(from_bytes(bytes)),
+            }
+        }
+        Ok(())
+    }
+
+    /// A reduction, as a balanced tree over neighbours, or a scan, from one end to the other.
+    fn combine(&mut self, call: &Call, region: &Code, registers: &Registers) -> Result<(), Diagnostic> {
+        let count = call.results.len();
+        let inner_registers = region.new_registers();
+        for (input, captured) in region.inputs[2 * count..].iter().zip(&call.operands[count..]) {
+            input.of(&inner_registers).chunks(captured.slot.len).for_each(|to| copy(to, captured.slot.of(registers)));
+        }
+        let tiles: Vec<_> = (0..count).map(|index| call.operand(index, registers).to_vec()).collect();
+        // Each pair of positions is combined, into the first of them or the second.
+        let mut combine_pairs = |pairs: &[[usize; 2]], into: usize| {
+            for batch in pairs.chunks(region.lanes) {
+                for (index, input) in region.inputs[..2 * count].iter().enumerate() {
+                    let (tile, side) = (&tiles[index % count], index / count);
+                    input.of(&inner_registers).iter().zip(batch).for_each(|(to, pair)| to.set(tile[pair[side]].get()));
+                }
+                self.execute(region, &inner_registers)?;
+                for (tile, output) in tiles.iter().zip(&region.outputs) {
+                    batch
+                        .iter()
+                        .zip(output.of(&inner_registers))
+                        .for_each(|(pair, from)| tile[pair[into]].set(from.get()));
+                }
+            }
+            Ok(())
+        };
+        let (OpKind::Reduce { axis } | OpKind::Scan { axis, .. }) = call.kind else { unreachable!("it has a region") };
+        let (outer, extent, inner) = split_at_axis(call.operands[0].ty.shape, axis);
+        let starts: Vec<usize> = (0..outer * inner).map(|line| line / inner * extent * inner + line % inner).collect();
+        let across =
+            |first: usize, second: usize| starts.iter().map(move |at| [at + first * inner, at + second * inner]);
+        let mut pairs = Vec::new();
+        if let OpKind::Scan { reverse, .. } = call.kind {
+            for step in 1..extent {
+                pairs.clear();
+                pairs.extend(if reverse { across(extent - step, extent - step - 1) } else { across(step - 1, step) });
+                combine_pairs(&pairs, 1)?;
+            }
+            tiles.iter().enumerate().for_each(|(index, tile)| copy(call.result(index, registers), tile));
+            return Ok(());
+        }
+        for gap in (0..).map(|level| 1 << level).take_while(|&gap| gap < extent) {
+            pairs.clear();
+            (0..extent - gap).step_by(2 * gap).for_each(|first| pairs.extend(across(first, first + gap)));
+            combine_pairs(&pairs, 0)?;
+        }
+        for (index, tile) in tiles.iter().enumerate() {
+            call.result(index, registers).iter().zip(&starts).for_each(|(to, &start)| to.set(tile[start].get()));
+        }
+        Ok(())
+    }
+}

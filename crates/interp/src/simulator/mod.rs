@@ -1,0 +1,200 @@
+//! The GPU simulator, which runs thread IR.
+//!
+//! The 32 lanes of a warp run in lockstep under a mask. A warp runs until it must wait, then the next one does. That
+//! one order says little about the others that hardware may take, so shared memory is checked by happens-before.
+
+mod access;
+mod clock;
+mod races;
+mod shared;
+mod sync;
+mod traffic;
+
+use kernelc_ir::{Diagnostic, GpuOp, Loc, OpKind, ShuffleMode};
+
+use crate::code::{Call, Pause, Registers, Strand};
+use crate::compile::WARP;
+use crate::memory::Global;
+use crate::{Launch, Statistics, report};
+use clock::WarpClock;
+use shared::Shared;
+use sync::NamedBarrier;
+
+pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, Diagnostic> {
+    let code = &launch.executable.code;
+    let files: Vec<_> = (0..threads as usize / WARP).map(|_| code.new_registers()).collect();
+    for registers in &files {
+        code.inputs.iter().zip(launch.arguments).for_each(|(slot, &bits)| slot.fill(registers, bits));
+    }
+    let mut simulator = Simulator {
+        launch,
+        global,
+        shared: Shared::new(&launch.executable.function),
+        files: files.iter().map(Vec::as_slice).collect(),
+        warps: Vec::new(),
+        barriers: Default::default(),
+        program: [0; 3],
+        iterations: launch.options.max_iterations,
+        statistics: Statistics::default(),
+    };
+    launch.programs().try_for_each(|program| simulator.run_block(program))?;
+    Ok(simulator.statistics)
+}
+
+struct Simulator<'a> {
+    launch: Launch<'a>,
+    global: Global<'a>,
+    shared: Shared<'a>,
+    /// Each warp's registers.
+    files: Vec<&'a Registers>,
+    warps: Vec<Warp<'a>>,
+    barriers: [NamedBarrier<'a>; 16],
+    program: [u32; 3],
+    iterations: Option<u64>,
+    statistics: Statistics,
+}
+
+struct Warp<'a> {
+    strand: Strand,
+    clock: WarpClock,
+    state: State<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum State<'a> {
+    Running,
+    /// It has arrived at this op, and another warp will move it on.
+    Parked(&'a Call),
+    Exited,
+}
+
+/// One warp's execution of one op.
+#[derive(Clone, Copy)]
+struct Issue<'a> {
+    call: &'a Call,
+    warp: usize,
+    active: u32,
+    registers: &'a Registers,
+}
+
+impl<'a> Issue<'a> {
+    #[inline]
+    fn operand(self, index: usize) -> &'a Registers {
+        self.call.operand(index, self.registers)
+    }
+
+    #[inline]
+    fn result(self, index: usize) -> &'a Registers {
+        self.call.result(index, self.registers)
+    }
+
+    /// The active lanes in which the last operand is true.
+    #[inline]
+    fn enabled(self) -> u32 {
+        self.active & self.call.operands[self.call.operands.len() - 1].slot.true_lanes(self.registers)
+    }
+
+    fn require_whole_warp(self) -> Result<(), String> {
+        match self.active {
+            u32::MAX => Ok(()),
+            lanes => {
+                Err(format!("`{}` needs a whole warp, but only lanes {lanes:#010x} reach it", self.call.kind.name()))
+            }
+        }
+    }
+}
+
+impl<'a> Simulator<'a> {
+    fn run_block(&mut self, program: [u32; 3]) -> Result<(), Diagnostic> {
+        let (code, count) = (&self.launch.executable.code, self.files.len());
+        let warp =
+            |index| Warp { strand: Strand::new(code), clock: WarpClock::new(index, count), state: State::Running };
+        self.warps = (0..count).map(warp).collect();
+        self.program = program;
+        self.barriers = Default::default();
+        self.shared.reset();
+        while self.warps.iter().any(|warp| matches!(warp.state, State::Running)) {
+            (0..count).try_for_each(|warp| self.run_warp(warp))?;
+        }
+        self.check_all_exited()
+    }
+
+    fn run_warp(&mut self, warp: usize) -> Result<(), Diagnostic> {
+        let (code, registers) = (&self.launch.executable.code, self.files[warp]);
+        while let State::Running = self.warps[warp].state {
+            match self.warps[warp].strand.advance(code, registers) {
+                Pause::Done => self.warps[warp].state = State::Exited,
+                Pause::Repeat { loc, may_spin } => {
+                    report::spend_iteration(&mut self.iterations).map_err(|message| self.error(loc, warp, message))?;
+                    if may_spin {
+                        break;
+                    }
+                }
+                Pause::Call(call) => {
+                    let issue = Issue { call, warp, active: self.warps[warp].strand.active, registers };
+                    self.warps[warp].strand.finish_call();
+                    self.call(issue).map_err(|message| self.error(call.loc, warp, message))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_all_exited(&self) -> Result<(), Diagnostic> {
+        let parked = |(index, warp): (usize, &Warp<'a>)| match warp.state {
+            State::Parked(call) => Some((index, call)),
+            _ => None,
+        };
+        let Some((first, call)) = self.warps.iter().enumerate().find_map(parked) else { return Ok(()) };
+        let describe = |(index, warp): (usize, &Warp)| match warp.state {
+            State::Parked(call) => format!("warp {index} waits at {}", self.shared.describe(call)),
+            _ => format!("warp {index} has exited"),
+        };
+        let states: Vec<String> = self.warps.iter().enumerate().map(describe).collect();
+        Err(self.error(call.loc, first, format!("deadlock ({})", states.join("; "))))
+    }
+
+    fn error(&self, loc: Loc, warp: usize, message: String) -> Diagnostic {
+        let program = report::program_name(self.program);
+        self.launch.executable.function.diagnostic(loc, format!("{message}, in warp {warp} of {program}"))
+    }
+
+    fn call(&mut self, issue: Issue<'a>) -> Result<(), String> {
+        let Issue { call, registers, active, .. } = issue;
+        let give = |bits: u64| call.results[0].slot.fill(registers, bits);
+        match call.kind {
+            OpKind::ProgramId(axis) => give(self.program[usize::from(axis)].into()),
+            OpKind::NumPrograms(axis) => give(self.launch.grid[usize::from(axis)].into()),
+            OpKind::Scratch => give(shared::BASE),
+            OpKind::Assume => {}
+            OpKind::Assert { ref message } => report::assert(call, message, registers, WARP, active)?,
+            OpKind::Print { .. } => report::print(call, self.program, registers, WARP, active),
+            OpKind::VecLoad { align, .. } => self.load(issue, align as usize)?,
+            OpKind::VecStore { align, .. } => self.store(issue, align as usize)?,
+            OpKind::Atomic { .. } | OpKind::CompareExchange { .. } => self.atomic(issue)?,
+            OpKind::Barrier => self.block_barrier(issue)?,
+            OpKind::Gpu(op) => self.primitive(op, issue)?,
+            _ => unreachable!("the verifier admits no {:?} here", call.kind),
+        }
+        Ok(())
+    }
+
+    fn primitive(&mut self, op: GpuOp, issue: Issue<'a>) -> Result<(), String> {
+        match op {
+            GpuOp::ThreadId => issue.result(0).iter().zip(issue.warp * WARP..).for_each(|(to, id)| to.set(id as u64)),
+            GpuOp::Shuffle(mode) => {
+                issue.require_whole_warp()?;
+                self.statistics.shuffles += 1;
+                let (values, operands) = (issue.operand(0), issue.operand(1));
+                for (lane, (to, operand)) in issue.result(0).iter().zip(operands).enumerate() {
+                    let source = match mode {
+                        ShuffleMode::Xor => lane ^ operand.get() as usize,
+                        ShuffleMode::Index => operand.get() as usize,
+                    };
+                    to.set(values[source % WARP].get());
+                }
+            }
+        }
+        Ok(())
+    }
+}
