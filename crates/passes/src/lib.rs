@@ -2,6 +2,7 @@
 
 pub mod analysis;
 mod blocks;
+pub mod cpu;
 mod dead_code;
 mod error;
 mod flow;

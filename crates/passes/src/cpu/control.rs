@@ -1,0 +1,151 @@
+//! Loops and branches: the program's own, whose tiles travel in buffers, and those that the lowering adds.
+
+use kernelc_ir::{Block, LoopHints, OpData, OpKind, Value, Values};
+
+use super::buffer::Buffer;
+use super::lowering::{Home, Lowering};
+use super::nest::{Nest, Staged};
+use super::term::Term;
+
+/// For each value that passes through a loop or branch, its buffer, or `None` if it is a scalar.
+type Slots = Vec<Option<Buffer>>;
+
+impl Lowering<'_> {
+    /// A `For`, or nothing or its body alone if the count is the constant 0 or 1.
+    pub fn repeat(
+        &mut self,
+        count: Value,
+        initial: &[Value],
+        body: &mut dyn FnMut(&mut Self, Value, &[Value]) -> Values,
+    ) -> Values {
+        match self.b.constant(count) {
+            Some(0) => return initial.into(),
+            Some(1) => {
+                let zero = self.b.int(self.b.ty(count), 0);
+                return body(self, zero, initial);
+            }
+            _ => {}
+        }
+        let operands: Values = [count].iter().chain(initial).copied().collect();
+        let types = self.b.types(&operands);
+        let params = self.b.open_region(&types, true);
+        let next = body(self, params[0], &params[1..]);
+        let region = self.b.close_region(&next);
+        self.b.emit(OpKind::For(LoopHints::default()), &operands, &types[1..], &[region])
+    }
+
+    /// Runs `body` for each index below `count`.
+    pub fn count_to(&mut self, count: u32, body: &mut dyn FnMut(&mut Self, Value)) {
+        let count = self.index(count);
+        self.repeat(count, &[], &mut |this, index, _| {
+            body(this, index);
+            Values::new()
+        });
+    }
+
+    /// An `If` whose arms `arm` builds, told which one it is building; only one if the condition is a constant.
+    pub fn branch(&mut self, condition: Value, arm: &mut dyn FnMut(&mut Self, bool) -> Values) -> Values {
+        if let Some(taken) = self.b.constant(condition) {
+            return arm(self, taken == 1);
+        }
+        let regions = [true, false].map(|taken| {
+            self.b.open_region(&[], false);
+            let yields = arm(self, taken);
+            self.b.close_region(&yields)
+        });
+        self.b.emit(OpKind::If, &[condition], &self.b.types(&self.b[regions[0]].yields), &regions)
+    }
+
+    pub fn for_loop(&mut self, op: &OpData) {
+        let (count, body) = (self.scalar(op.operands[0]), op.regions[0]);
+        let params = &self.f[body].params;
+        let slots = self.slots(&op.results);
+        let initial = self.pass(&op.operands[1..], &slots);
+        let last = self.repeat(count, &initial, &mut |this, index, carried| {
+            this.homes[params[0]] = Home::Scalar(index);
+            this.receive(&params[1..], &slots, carried);
+            this.run(body, &slots)
+        });
+        self.receive(&op.results, &slots, &last);
+    }
+
+    pub fn while_loop(&mut self, op: &OpData) {
+        let slots = self.slots(&op.results);
+        let initial = self.pass(&op.operands, &slots);
+        let types = self.b.types(&initial);
+        let regions = [(op.regions[0], &vec![None]), (op.regions[1], &slots)].map(|(region, yielded)| {
+            let carried = self.b.open_region(&types, true);
+            self.receive(&self.f[region].params, &slots, &carried);
+            let yields = self.run(region, yielded);
+            self.b.close_region(&yields)
+        });
+        let last = self.b.emit(OpKind::While, &initial, &types, &regions);
+        self.receive(&op.results, &slots, &last);
+    }
+
+    pub fn if_else(&mut self, op: &OpData) {
+        let (condition, slots) = (self.scalar(op.operands[0]), self.slots(&op.results));
+        let results = self.branch(condition, &mut |this, taken| this.run(op.regions[usize::from(!taken)], &slots));
+        self.receive(&op.results, &slots, &results);
+    }
+
+    fn slots(&mut self, values: &[Value]) -> Slots {
+        let tiles = values.iter().map(|&value| Some(self.f.ty(value)).filter(|ty| !ty.is_scalar()));
+        tiles.map(|ty| ty.map(|ty| self.new_buffer(ty, Nest::default_axis(ty.shape)))).collect()
+    }
+
+    fn run(&mut self, region: Block, slots: &Slots) -> Values {
+        self.block(region);
+        self.pass(&self.f[region].yields, slots)
+    }
+
+    fn receive(&mut self, values: &[Value], slots: &Slots, scalars: &[Value]) {
+        let mut scalars = scalars.iter();
+        for (&value, slot) in values.iter().zip(slots) {
+            self.homes[value] = match *slot {
+                Some(buffer) => Home::Buffer(buffer),
+                None => Home::Scalar(*scalars.next().expect("one for each slot without a buffer")),
+            };
+        }
+    }
+
+    /// Puts the tiles among `values` in their slots as if all at once, and returns the scalars.
+    fn pass(&mut self, values: &[Value], slots: &Slots) -> Values {
+        let (mut scalars, mut pending) = (Values::new(), Vec::new());
+        for (&value, slot) in values.iter().zip(slots) {
+            let Some(slot) = *slot else {
+                scalars.push(self.scalar(value));
+                continue;
+            };
+            let term = Term::whole(self.f, value);
+            let leaves = self.leaves(&[term], &Staged::default());
+            let reads: Vec<Buffer> = leaves.into_iter().filter_map(|leaf| self.in_buffer(leaf, slot.shape)).collect();
+            if !self.in_buffer(term, slot.shape).is_some_and(|source| source.coincides(&slot)) {
+                pending.push((slot, term, reads));
+            }
+        }
+        let mut set_aside = Vec::new();
+        while !pending.is_empty() {
+            let can_overwrite = |index: &usize| {
+                let slot = pending[*index].0;
+                pending.iter().enumerate().all(|(other, (_, _, reads))| {
+                    reads.iter().all(|read| read.base != slot.base || other == *index && read.coincides(&slot))
+                })
+            };
+            let free = (0..pending.len()).find(can_overwrite);
+            let (slot, term, _) = pending.remove(free.unwrap_or(0));
+            match free {
+                Some(_) => self.fill(slot, term),
+                None => set_aside.push((slot, self.copy_of(term, slot.shape, Nest::default_axis(slot.shape)))),
+            }
+        }
+        for (slot, copy) in set_aside {
+            let nest = self.nest(slot.shape, Nest::default_axis(slot.shape), &[]);
+            self.each_vector(&nest, &mut |this, point| {
+                let value = copy.read(&mut this.b, &point.place);
+                slot.write(&mut this.b, &point.place, value);
+            });
+        }
+        scalars
+    }
+}

@@ -1,0 +1,253 @@
+//! The walk over the program, and the ops that fill a buffer.
+
+use cranelift_entity::SecondaryMap;
+use kernelc_ir::{Access, Block, Builder, CompareOp, CpuTarget, Function, Op, OpData, OpKind, Scalar, Shape, Stage};
+use kernelc_ir::{Type, Value, Values};
+
+use super::buffer::Buffer;
+use super::nest::{Nest, Staged};
+use super::plan::{Plan, can_be_lazy};
+use super::strides::Strides;
+use super::term::Term;
+
+/// What a value of the tile program has become.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Home {
+    /// It is computed wherever it is needed.
+    #[default]
+    Lazy,
+    Scalar(Value),
+    Buffer(Buffer),
+}
+
+pub(super) struct Lowering<'f> {
+    pub f: &'f Function,
+    pub target: &'f CpuTarget,
+    pub strides: &'f Strides,
+    pub plan: &'f Plan,
+    pub b: Builder,
+    pub homes: SecondaryMap<Value, Home>,
+}
+
+/// Loop IR in which each buffer is still an `Alloc`.
+pub(super) fn lower(f: &Function, target: &CpuTarget) -> Function {
+    let strides = &Strides::of(f);
+    let (plan, b) = (&Plan::of(f, strides), Builder::like(f, Stage::Loop));
+    let mut lowering = Lowering { f, target, strides, plan, b, homes: SecondaryMap::new() };
+    let params = Values::from(lowering.b.param_values());
+    lowering.bind_scalars(f.param_values(), &params);
+    lowering.block(f.body);
+    lowering.b.finish()
+}
+
+impl Lowering<'_> {
+    pub fn scalar(&self, value: Value) -> Value {
+        match self.homes[value] {
+            Home::Scalar(scalar) => scalar,
+            _ => unreachable!("a scalar is lowered before its uses"),
+        }
+    }
+
+    pub fn bind_scalars(&mut self, values: &[Value], scalars: &[Value]) {
+        values.iter().zip(scalars).for_each(|(&value, &scalar)| self.homes[value] = Home::Scalar(scalar));
+    }
+
+    /// A loop index or count.
+    pub fn index(&mut self, value: u32) -> Value {
+        self.b.int(Scalar::I64, value.into())
+    }
+
+    /// The lanes of a vector along an axis of `extent` elements, whatever their type.
+    pub fn lanes(&self, extent: u32) -> u32 {
+        (self.target.vector_bytes / 4).min(extent.next_power_of_two())
+    }
+
+    pub fn new_buffer(&mut self, ty: Type, axis: usize) -> Buffer {
+        let lanes = self.lanes(ty.shape[axis]);
+        Buffer::with_rows(&mut self.b, ty, axis, lanes)
+    }
+
+    pub fn block(&mut self, block: Block) {
+        let ops = &self.f[block].ops;
+        let mut done = Vec::new();
+        for (position, &op) in ops.iter().enumerate() {
+            self.b.set_loc(self.f[op].loc);
+            if can_be_lazy(self.f, &self.f[op]) {
+                self.homes[self.f[op].results[0]] = Home::Lazy;
+                if self.plan.is_stored(self.f[op].results[0]) {
+                    done.extend(self.keep(op, &ops[position + 1..]));
+                }
+            } else if !done.contains(&op) {
+                self.op(op);
+            }
+        }
+    }
+
+    fn op(&mut self, op: Op) {
+        let (f, data) = (self.f, &self.f[op]);
+        let on_tiles = data.operands.iter().any(|&operand| !f.ty(operand).is_scalar());
+        match data.kind {
+            // One thread runs the whole program.
+            OpKind::Barrier | OpKind::Assume => {}
+            OpKind::Hint { .. } => self.homes[data.results[0]] = self.homes[data.operands[0]],
+            OpKind::For(_) => self.for_loop(data),
+            OpKind::While => self.while_loop(data),
+            OpKind::If => self.if_else(data),
+            _ if !on_tiles => {
+                let operands: Values = data.operands.iter().map(|&operand| self.scalar(operand)).collect();
+                if let (OpKind::Reshape, &[scalar]) = (&data.kind, &operands[..]) {
+                    return self.bind_scalars(&data.results, &[scalar]);
+                }
+                let results = self.b.emit(data.kind.clone(), &operands, &f.types(&data.results), &[]);
+                self.bind_scalars(&data.results, &results);
+            }
+            OpKind::Store(_) => self.store(data),
+            OpKind::Reduce { .. } => self.reduce(data, None),
+            OpKind::Scan { .. } => self.scan(data),
+            OpKind::Dot { .. } => self.dot(op),
+            OpKind::Reshape => self.reshape(data),
+            OpKind::Concat { axis } => self.concat(data, axis.into()),
+            OpKind::Gather { axis } => self.gather(data, axis.into()),
+            _ => self.one_by_one(data),
+        }
+    }
+
+    /// Stores the result of a lazy op. Returns the op among `later` that was done in the same pass, if any.
+    fn keep(&mut self, op: Op, later: &[Op]) -> Option<Op> {
+        let value = self.f[op].results[0];
+        let (mut term, shape) = (Term::whole(self.f, value), self.f.shape(value));
+        if let OpKind::Hint { .. } = self.f[op].kind {
+            term = term.operand(self.f, 0);
+        }
+        let axis = if self.plan.wants_row_major(value) { shape.rank() - 1 } else { self.best_axis(shape, &[term]) };
+        let buffer = self.buffer_for(op, term, self.f.ty(value), axis);
+        let reduction = self.reduction_of(value, later);
+        match reduction {
+            Some(reduction) => self.reduce(&self.f[reduction], Some((buffer, axis))),
+            None => self.fill(buffer, term),
+        }
+        self.homes[value] = Home::Buffer(buffer);
+        reduction
+    }
+
+    /// Where `op` can put `term`: over a tile that it reads for the last time, element by element, or somewhere new.
+    pub fn buffer_for(&mut self, op: Op, term: Term, ty: Type, axis: usize) -> Buffer {
+        let leaves = self.leaves(&[term], &Staged::default());
+        let reads: Vec<Buffer> = leaves.iter().filter_map(|&leaf| self.in_buffer(leaf, ty.shape)).collect();
+        let reusable = leaves.iter().find_map(|leaf| {
+            let Home::Buffer(buffer) = self.homes[leaf.value] else { return None };
+            let fits = self.f.ty(leaf.value) == ty && buffer.padded && buffer.row_axis() == Some(axis);
+            let in_step = reads.iter().all(|read| read.base != buffer.base || read.coincides(&buffer));
+            (fits && in_step && self.plan.dies_at(leaf.value, op)).then_some(buffer)
+        });
+        reusable.unwrap_or_else(|| self.new_buffer(ty, axis))
+    }
+
+    /// The buffer that holds `term`, indexed by the axes of a nest of this shape.
+    pub fn in_buffer(&self, term: Term, nest: Shape) -> Option<Buffer> {
+        match self.homes[term.value] {
+            Home::Buffer(buffer) => Some(buffer.viewed(term, nest)),
+            _ => None,
+        }
+    }
+
+    /// `term` in a new buffer with rows along `axis`.
+    pub fn copy_of(&mut self, term: Term, shape: Shape, axis: usize) -> Buffer {
+        let buffer = self.new_buffer(Type { elem: self.f.elem(term.value), shape }, axis);
+        self.fill(buffer, term);
+        buffer
+    }
+
+    /// `term` in a buffer of any layout, copied only if it is lazy.
+    pub fn in_memory(&mut self, term: Term, shape: Shape) -> Buffer {
+        self.in_buffer(term, shape).unwrap_or_else(|| {
+            let footprint = term.footprint(shape);
+            Buffer { shape, ..self.copy_of(term, footprint, self.best_axis(footprint, &[term])) }
+        })
+    }
+
+    /// Writes every element of `term`, which may read `buffer` only where it is about to write.
+    pub fn fill(&mut self, buffer: Buffer, term: Term) {
+        if self.in_buffer(term, buffer.shape).is_some_and(|source| source.coincides(&buffer)) {
+            return;
+        }
+        let is_worth_vectors = |&axis: &usize| buffer.padded || buffer.shape[axis] >= Nest::SHORTEST_ROW;
+        let axis = buffer.row_axis().filter(is_worth_vectors).unwrap_or_else(|| self.best_axis(buffer.shape, &[term]));
+        if !self.fill_by_transposing(buffer, term, axis) {
+            let nest = self.nest(buffer.shape, axis, &[term]);
+            self.each_vector(&nest, &mut |this, point| {
+                let value = this.evaluate(term, point);
+                buffer.write(&mut this.b, &point.place, value);
+            });
+        }
+    }
+
+    fn reshape(&mut self, op: &OpData) {
+        let (source, result) = (op.operands[0], op.results[0]);
+        let (term, ty) = (Term::whole(self.f, source), self.f.ty(source));
+        self.homes[result] = if self.f.ty(result).is_scalar() {
+            let nest = self.scalar_nest(ty.shape, 0, &[term]);
+            let mut origin = self.origin(&nest);
+            Home::Scalar(self.evaluate(term, &mut origin))
+        } else {
+            let buffer = Buffer::dense(&mut self.b, ty);
+            self.fill(buffer, term);
+            Home::Buffer(buffer.reshaped(self.f.shape(result)))
+        };
+    }
+
+    fn concat(&mut self, op: &OpData, axis: usize) {
+        let terms: Vec<Term> = op.operands.iter().map(|&operand| Term::whole(self.f, operand)).collect();
+        let row_axis = self.best_axis(self.f.shape(op.operands[0]), &terms[..1]);
+        let (buffer, mut start) = (self.new_buffer(self.f.ty(op.results[0]), row_axis), 0);
+        for (&operand, term) in op.operands.iter().zip(terms) {
+            let extent = self.f.shape(operand)[axis];
+            self.fill(buffer.part(axis, start, extent), term);
+            start += extent;
+        }
+        self.homes[op.results[0]] = Home::Buffer(buffer);
+    }
+
+    fn gather(&mut self, op: &OpData, axis: usize) {
+        let (table, ty) = (op.operands[0], self.f.ty(op.results[0]));
+        let mut table = self.in_memory(Term::whole(self.f, table), self.f.shape(table));
+        let stride = std::mem::take(&mut table.strides[axis]);
+        let indices = Term::whole(self.f, op.operands[1]);
+        let row_axis = self.best_axis(ty.shape, &[indices]);
+        let (result, nest) = (self.new_buffer(ty, row_axis), self.nest(ty.shape, row_axis, &[indices]));
+        self.each_vector(&nest, &mut |this, point| {
+            let picked = this.evaluate(indices, point);
+            let (b, place) = (&mut this.b, &point.place);
+            let picked = place.widen(b, picked);
+            let in_range = b.compare_imm(CompareOp::LtU, picked, table.shape[axis].into());
+            let mask = place.in_tile(b).map_or(in_range, |in_tile| b.and(in_range, in_tile));
+            let (lanes, first) = (place.lane_numbers(b), table.address(b, &place.index, place.axis));
+            let along = b.binary_imm(kernelc_ir::BinaryOp::Mul, lanes, table.strides[place.axis].into());
+            let across = b.binary_imm(kernelc_ir::BinaryOp::Mul, picked, stride.into());
+            let (first, offsets) = (place.widen(b, first), b.add(along, across));
+            let pointers = b.ptr_add(first, offsets, ty.elem.bytes());
+            let zero = b.bits(Type::vector(table.cell(), place.lanes), 0);
+            let cells = b.op(OpKind::Load(Access::default()), &[pointers, mask, zero], b.ty(zero));
+            let value = table.decode(b, cells);
+            result.write(b, place, value);
+        });
+        self.homes[op.results[0]] = Home::Buffer(result);
+    }
+
+    /// Runs an atomic, a print or an assertion on each element in row-major order.
+    fn one_by_one(&mut self, op: &OpData) {
+        let shape = self.f.shape(op.operands[0]);
+        let axis = shape.rank() - 1;
+        let terms: Vec<Term> = op.operands.iter().map(|&operand| Term::whole(self.f, operand)).collect();
+        let results: Vec<Buffer> = op.results.iter().map(|&result| self.new_buffer(self.f.ty(result), axis)).collect();
+        let types: Vec<Type> = results.iter().map(|buffer| buffer.elem.into()).collect();
+        let nest = self.scalar_nest(shape, axis, &terms);
+        self.each_vector(&nest, &mut |this, point| {
+            let operands: Values = terms.iter().map(|&term| this.evaluate(term, point)).collect();
+            for (buffer, value) in results.iter().zip(this.b.emit(op.kind.clone(), &operands, &types, &[])) {
+                buffer.write(&mut this.b, &point.place, value);
+            }
+        });
+        op.results.iter().zip(results).for_each(|(&result, buffer)| self.homes[result] = Home::Buffer(buffer));
+    }
+}

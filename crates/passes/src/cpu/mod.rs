@@ -1,0 +1,38 @@
+//! The CPU back end: tile IR to loops over native vectors.
+//!
+//! Most tiles are never stored. [`plan`] picks those that are, and the rest are *lazy*: each op that needs elements (a
+//! store, a reduction, filling a buffer) becomes one loop [`nest`] that computes them on the spot, a vector at a time.
+
+mod access;
+mod buffer;
+mod control;
+mod dot;
+mod evaluate;
+mod limits;
+mod lowering;
+mod nest;
+mod plan;
+mod prepare;
+mod reduce;
+mod scratch;
+mod strides;
+mod term;
+mod transpose;
+
+use kernelc_ir::{CpuTarget, Function, OpKind};
+
+use crate::{LowerError, eliminate_dead_code, expand_blocks, numerics};
+
+/// Lowers optimised tile IR to loop IR.
+pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerError> {
+    let ops = source.ops_within(source.body);
+    if let Some(&op) = ops.iter().find(|&&op| matches!(source[op].kind, OpKind::InlineAsm { .. })) {
+        let message = "inline assembly is written for a GPU and cannot run on the CPU";
+        return Err(LowerError::Unsupported(source.diagnostic(source[op].loc, message)));
+    }
+    let mut tiles = numerics::for_cpu(&prepare::widen_dots(&expand_blocks(source)), target);
+    eliminate_dead_code(&mut tiles);
+    let mut loops = lowering::lower(&tiles, target);
+    eliminate_dead_code(&mut loops);
+    scratch::assign(&loops)
+}
