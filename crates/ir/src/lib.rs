@@ -8,6 +8,7 @@ pub mod eval;
 pub mod float;
 mod fold;
 mod function;
+mod gpu_op;
 mod interval;
 pub mod launch;
 mod location;
@@ -21,6 +22,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use function::{Block, BlockData, Def, Function, Op, OpData, Param, Stage, Value, Values};
+pub use gpu_op::{GpuOp, MatrixTypes, ShuffleMode, entry_registers};
 pub use interval::Interval;
 pub use location::{Diagnostic, Loc, Location};
 pub use op::*;

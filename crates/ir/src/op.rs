@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Shape;
+use crate::{GpuOp, Shape};
 
 /// Derives what every attribute of an op needs. The serde names are the words of the text form.
 macro_rules! attributes {
@@ -15,6 +15,7 @@ macro_rules! attributes {
         $item
     )*};
 }
+pub(crate) use attributes;
 
 /// What an op does. Operands are listed in order, in parentheses.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -399,21 +400,6 @@ attributes! {
         #[serde(skip_serializing_if = "is_default")]
         pub unroll: Option<u32>,
     }
-
-    /// The primitives of thread IR.
-    pub enum GpuOp {
-        /// The i32 index of this thread in its block.
-        ThreadId,
-        /// (i32 value, i32 lane operand): reads another lane's value. All 32 lanes take part.
-        Shuffle(ShuffleMode),
-    }
-
-    pub enum ShuffleMode {
-        /// From this lane's number XOR the operand.
-        Xor,
-        /// From the lane with the operand's number, modulo 32.
-        Index,
-    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -449,15 +435,6 @@ impl OpKind {
     pub fn is_elementwise(&self) -> bool {
         use OpKind::*;
         matches!(self, Unary(_) | Binary(_) | Compare(_) | Cast(_) | Select | Fma | PtrAdd { .. } | Libdevice { .. })
-    }
-}
-
-impl GpuOp {
-    pub fn effect(&self) -> Effect {
-        match self {
-            GpuOp::ThreadId => Effect::Pure,
-            GpuOp::Shuffle(_) => Effect::Read,
-        }
     }
 }
 

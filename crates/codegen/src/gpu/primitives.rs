@@ -19,6 +19,7 @@ impl Gpu<'_> {
                 let (value, lane) = (values.single(op.operands[0]), values.single(op.operands[1]));
                 ll.intrinsic(name, &[], &[ll.i32(u32::MAX), value, lane, ll.i32(31)])
             }
+            _ => return None,
         };
         Some(vec![smallvec![result]])
     }

@@ -194,6 +194,7 @@ impl<'a> Simulator<'a> {
                     to.set(values[source % WARP].get());
                 }
             }
+            _ => return Err(format!("the simulator has no model of `{}`", issue.call.kind.name())),
         }
         Ok(())
     }
