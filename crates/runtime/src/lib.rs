@@ -1,1 +1,10 @@
-//! Runs launch plans: the CUDA driver, CPU threads and the disk cache.
+//! Runs launch plans: the CUDA driver, CPU threads and the disk cache. Nothing here compiles.
+
+pub mod cache;
+pub mod cpu;
+pub mod cuda;
+mod libraries;
+mod plan;
+
+pub use libraries::build_id;
+pub use plan::{Assertion, Plan};
