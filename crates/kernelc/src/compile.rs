@@ -1,0 +1,189 @@
+//! The pipeline from tile IR to machine code, and the disk cache in front of it.
+
+use std::sync::{Arc, OnceLock};
+
+use kernelc_codegen::{self as codegen, Assembler};
+use kernelc_ir::{CpuTarget, Function, GpuTarget, Scalar};
+use kernelc_passes::{self as passes, Known, gpu};
+use kernelc_runtime::cache::Key;
+use kernelc_runtime::{Plan, build_id, cuda};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Options, Target, error};
+
+/// What all of a kernel's variants are compiled from.
+pub(crate) struct Source {
+    pub function: Function,
+    pub params: Vec<Scalar>,
+    pub target: Target,
+    pub options: Options,
+    optimized: OnceLock<Function>,
+}
+
+/// What one variant is compiled from. Each stage can be made again from this, and comes out the same.
+#[derive(Clone)]
+pub(crate) struct Recipe {
+    pub source: Arc<Source>,
+    pub known: Vec<Known>,
+    /// False for the variant that runs when a launch does not meet the usual one's needs.
+    pub tensor_maps: bool,
+}
+
+/// Code and its plan, as the disk cache holds them.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Artifact {
+    pub plan: Plan,
+    /// The pipeline stages that fitted.
+    pub stages: u32,
+    pub ptx: String,
+    /// An object file or a cubin. It is empty where the driver is left to compile the PTX.
+    #[serde(skip)]
+    pub binary: Vec<u8>,
+    /// The registers of a thread and the bytes that it spills, where the assembler has said.
+    pub registers: Option<(u32, u32)>,
+}
+
+pub(crate) fn host_cpu() -> &'static CpuTarget {
+    static HOST: OnceLock<CpuTarget> = OnceLock::new();
+    HOST.get_or_init(codegen::host_cpu)
+}
+
+/// In debug builds, holds a pass to the verifier's rules.
+fn verified(pass: &str, function: Function) -> Result<Function, Error> {
+    if cfg!(debug_assertions) {
+        kernelc_ir::verify(&function).map_err(|fault| Error::internal(format!("{pass} made invalid IR: {fault}")))?;
+    }
+    Ok(function)
+}
+
+impl Source {
+    pub fn new(function: Function, target: Target, options: Options) -> Source {
+        let params = function.param_values().iter().map(|&value| function.elem(value)).collect();
+        Source { function, params, target, options, optimized: OnceLock::new() }
+    }
+
+    pub fn contain<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        error::contain(|| self.reproducer(&[]), work)
+    }
+
+    pub fn optimized(&self) -> Result<&Function, Error> {
+        if let Some(optimized) = self.optimized.get() {
+            return Ok(optimized);
+        }
+        let optimized = verified("optimisation", passes::optimize(&self.function))?;
+        Ok(self.optimized.get_or_init(|| optimized))
+    }
+
+    pub fn check_arguments(&self, arguments: &[u64]) -> Result<(), Error> {
+        let name = &self.function.name;
+        if arguments.len() != self.params.len() {
+            return Err(Error::Usage(format!("{name} takes {} arguments, not {}", self.params.len(), arguments.len())));
+        }
+        Ok(())
+    }
+
+    fn reproducer(&self, known: &[Known]) -> String {
+        let Source { function, target, options, .. } = self;
+        format!("// kernelc {}\n// {target:?}\n// {options:?}\n// {known:?}\n{function:#}", env!("CARGO_PKG_VERSION"))
+    }
+
+    pub fn codegen_options(&self) -> codegen::Options {
+        let Options { fuse_multiply_add, max_registers, line_info, .. } = self.options;
+        codegen::Options { fuse_multiply_add, max_registers, line_info, ..Default::default() }
+    }
+}
+
+impl Recipe {
+    pub fn contain<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        error::contain(|| self.source.reproducer(&self.known), work)
+    }
+
+    /// Optimised tile IR that makes use of what is known.
+    pub fn specialized(&self) -> Result<Function, Error> {
+        let specialized = verified("specialisation", passes::specialize(self.source.optimized()?, &self.known))?;
+        verified("optimisation", passes::optimize(&specialized))
+    }
+
+    /// The last stage of our own IR, and the pipeline stages that fitted.
+    pub fn lowered(&self) -> Result<(Function, u32), Error> {
+        let Options { warps, stages, .. } = self.source.options;
+        Ok(match self.source.target {
+            Target::Interpreter => (self.source.function.clone(), 1),
+            Target::Cpu => (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, host_cpu())?)?, 1),
+            Target::Gpu { features, .. } | Target::Simulator(features) => {
+                let options = gpu::Options { warps, stages: stages.max(1), tensor_maps: self.tensor_maps };
+                let lowered = gpu::lower(&self.specialized()?, &features, &options)?;
+                (verified("the GPU lowering", lowered.function)?, lowered.stages)
+            }
+        })
+    }
+
+    /// A hash of everything that decides the code and its plan.
+    pub fn key(&self) -> Key {
+        let Source { function, target, options, .. } = &*self.source;
+        let code_options = match target {
+            // Sharing code between GPU-only settings spares an autotuner from compiling it many times over.
+            Target::Cpu => format!("{:?} {}", host_cpu(), options.fuse_multiply_add),
+            _ => {
+                format!("{:?}", Options { cache: None, cached_only: false, specialize: Vec::new(), ..options.clone() })
+            }
+        };
+        let settings = format!("{target:?} {code_options} {:?} {}", self.known, self.tensor_maps);
+        Key::of(&[build_id().unwrap_or_default(), settings.as_bytes(), format!("{function:#}").as_bytes()])
+    }
+
+    /// The artifact, and whether it came from the disk cache.
+    pub fn fetch_or_compile(&self, key: Key) -> Result<(Artifact, bool), Error> {
+        let options = &self.source.options;
+        let cache = options.cache.as_ref().filter(|_| build_id().is_some());
+        if let Some([record, binary]) = cache.and_then(|cache| <[_; 2]>::try_from(cache.load(key)?).ok())
+            && let Ok(artifact) = serde_json::from_slice::<Artifact>(&record)
+        {
+            return Ok((Artifact { binary, ..artifact }, true));
+        }
+        if options.cached_only {
+            return Err(Error::NotCached(self.source.function.name.clone()));
+        }
+        let artifact = self.compile()?;
+        if let (Some(cache), Ok(record)) = (cache, serde_json::to_vec(&artifact)) {
+            // A full or read-only cache costs only the next process a compile.
+            _ = cache.store(key, &[&record, &artifact.binary]);
+        }
+        Ok((artifact, false))
+    }
+
+    /// Machine code for the target, or for the GPU that it simulates.
+    pub fn compile(&self) -> Result<Artifact, Error> {
+        let (function, stages) = self.lowered()?;
+        let (options, codegen_options) = (&self.source.options, self.source.codegen_options());
+        let mut artifact = Artifact::without_code(&function, stages);
+        let Some(features) = self.source.target.gpu() else {
+            artifact.binary = codegen::compile_cpu(&function, host_cpu(), &codegen_options)?;
+            return Ok(artifact);
+        };
+        let ptx = codegen::compile_gpu(&function, &features, &codegen_options)?;
+        artifact.plan.entry = ptx.entry;
+        artifact.plan.cooperative = options.cooperative;
+        artifact.plan.dependent_launch = options.dependent_launch && ptx.text.contains("griddepcontrol.wait");
+        artifact.ptx = ptx.text;
+
+        let capability =
+            if let Target::Gpu { capability, .. } = self.source.target { capability } else { features.capability };
+        let card = GpuTarget { capability, ..features };
+        match Assembler::find(cuda::driver_version()).map(|assembler| assembler.assemble(&artifact.ptx, &card)) {
+            Some(Ok(cubin)) => {
+                (artifact.registers, artifact.binary) = (Some((cubin.registers, cubin.spilled_bytes)), cubin.bytes)
+            }
+            Some(Err(messages)) if capability <= GpuTarget::SM_90.capability => return Err(Error::Assembler(messages)),
+            // The card may be newer than the assembler, but not than its own driver.
+            Some(Err(_)) | None => {}
+        }
+        Ok(artifact)
+    }
+}
+
+impl Artifact {
+    pub fn without_code(function: &Function, stages: u32) -> Artifact {
+        Artifact { plan: Plan::of(function), stages, ptx: String::new(), binary: Vec::new(), registers: None }
+    }
+}

@@ -1,0 +1,312 @@
+//! Python's handles on kernels and their variants.
+
+use std::sync::Arc;
+
+use kernelc::ir::GpuTarget;
+use kernelc::{Listing, Options, Queue, Specialize, Target};
+use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use super::arguments::Arguments;
+use super::errors::to_python;
+use super::grid;
+use super::kind::Kind;
+use super::system::Cache;
+use super::tensor::Device;
+use crate::frontend::Function;
+
+/// `kernelc.compiler._options.Target`.
+#[derive(FromPyObject)]
+struct TargetFields {
+    backend: String,
+    arch: u32,
+    lowering: u32,
+    shared_bytes: Option<u32>,
+}
+
+/// `kernelc.compiler._options.Options`.
+#[derive(FromPyObject)]
+struct OptionFields {
+    num_warps: u32,
+    num_stages: u32,
+    maxnreg: Option<u32>,
+    enable_fp_fusion: bool,
+    line_info: bool,
+    launch_cooperative_grid: bool,
+    launch_pdl: bool,
+    machine: TargetFields,
+}
+
+impl TargetFields {
+    fn target(&self) -> PyResult<Target> {
+        let features = || {
+            let usual = if (90..120).contains(&self.lowering) { GpuTarget::SM_90 } else { GpuTarget::SM_80 };
+            GpuTarget::for_card(self.lowering, self.shared_bytes.unwrap_or(usual.shared_bytes))
+                .ok_or_else(|| PyValueError::new_err(format!("kernelc needs sm_80 or later, not sm_{}", self.lowering)))
+        };
+        match self.backend.as_str() {
+            "cpu" => Ok(Target::Cpu),
+            "interpreter" => Ok(Target::Interpreter),
+            "simulator" => Ok(Target::Simulator(features()?)),
+            "cuda" => Ok(Target::Gpu { features: features()?, capability: self.arch }),
+            other => Err(PyValueError::new_err(format!("kernelc has no {other} back end"))),
+        }
+    }
+}
+
+/// A tile function for one target, with the names and types of its parameters.
+#[pyclass(frozen, module = "kernelc._native")]
+pub struct Kernel {
+    kernel: kernelc::Kernel,
+    params: Vec<(Arc<str>, Kind)>,
+}
+
+#[pymethods]
+impl Kernel {
+    /// For each parameter, `types` has a name such as `*fp32`, and `specialize` is `fully`, `on_one` or `never`.
+    #[new]
+    fn new(
+        function: &Bound<'_, Function>,
+        types: Vec<String>,
+        specialize: Vec<String>,
+        fields: OptionFields,
+        cache: Option<&Cache>,
+        cached_only: bool,
+    ) -> PyResult<Kernel> {
+        let (py, function, target) = (function.py(), function.borrow().0.clone(), fields.machine.target()?);
+        let kinds = types.iter().map(|name| Kind::parse(name)).collect::<PyResult<Vec<_>>>()?;
+        if !kinds.iter().map(|kind| kind.scalar()).eq(function.param_values().iter().map(|&value| function.elem(value)))
+        {
+            return Err(PyTypeError::new_err(format!("the parameters of {} are not {types:?}", function.name)));
+        }
+        let params = function.params.iter().map(|param| param.name.clone()).zip(kinds).collect();
+        let specialize = specialize.iter().map(|word| match word.as_str() {
+            "never" => Specialize::Never,
+            "on_one" => Specialize::OnOne,
+            _ => Specialize::Fully,
+        });
+        let mut options = Options::default();
+        options.warps = fields.num_warps;
+        options.stages = fields.num_stages;
+        options.max_registers = fields.maxnreg;
+        options.fuse_multiply_add = fields.enable_fp_fusion;
+        options.line_info = fields.line_info;
+        options.cooperative = fields.launch_cooperative_grid;
+        options.dependent_launch = fields.launch_pdl;
+        options.specialize = specialize.collect();
+        options.cache = cache.map(|cache| cache.0.clone());
+        options.cached_only = cached_only;
+        let kernel = py.detach(|| kernelc::Kernel::new(function, target, options));
+        Ok(Kernel { kernel: kernel.map_err(|error| to_python(py, error))?, params })
+    }
+
+    #[getter]
+    fn param_names(&self) -> Vec<&str> {
+        self.params.iter().map(|(name, _)| &**name).collect()
+    }
+
+    fn written_params(&self) -> Vec<bool> {
+        self.kernel.written_params()
+    }
+
+    /// Launches on one value for each parameter, with `variant` if it suits them and otherwise with one that does.
+    fn launch(
+        &self,
+        variant: &Variant,
+        grid: &Bound<'_, PyAny>,
+        values: &Bound<'_, PyTuple>,
+        stream: Option<usize>,
+    ) -> PyResult<()> {
+        let (py, grid) = (values.py(), grid::read(grid)?);
+        let numbers = PyDict::new(py);
+        let mut arguments = Arguments::new(&numbers);
+        for (value, (name, kind)) in values.iter().zip(&self.params) {
+            arguments.name = name;
+            arguments.add_as(&value, *kind)?;
+        }
+        if values.len() != self.params.len() {
+            return Err(PyTypeError::new_err(format!(
+                "expected {} arguments, not {}",
+                self.params.len(),
+                values.len()
+            )));
+        }
+        if arguments.leaves.iter().any(|leaf| leaf.kind.is_some_and(Kind::is_read_only)) {
+            let mut each = arguments.leaves.iter().zip(self.written_params()).zip(&self.params);
+            if let Some((_, (name, _))) =
+                each.find(|((leaf, written), _)| *written && leaf.kind.is_some_and(Kind::is_read_only))
+            {
+                return Err(PyValueError::new_err(format!(
+                    "argument '{name}' is read-only, but the kernel writes to it"
+                )));
+            }
+        }
+        let on_gpu = matches!(self.kernel.target(), Target::Gpu { .. });
+        let device = arguments.device((!on_gpu).then_some(Device::HOST))?;
+        let (queue, bits) = (arguments.queue(device, stream)?, &arguments.bits[..]);
+        // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
+        let launch = || unsafe {
+            if variant.0.accepts(bits) {
+                variant.0.launch(grid, bits, queue)
+            } else {
+                self.kernel.launch(grid, bits, queue)
+            }
+        };
+        py.detach(launch).map_err(|error| to_python(py, error))
+    }
+}
+
+/// A dict and a key, or a cell and `None`; and the value that it held.
+type Watch = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
+
+/// What was built for one combination of types, constants, options and device.
+#[pyclass(frozen, module = "kernelc._native")]
+pub struct Program {
+    kernel: Py<Kernel>,
+    /// The positions, in order, of the arguments that were compiled in as the constant 1.
+    pub folded: Vec<usize>,
+    watched: Vec<Watch>,
+    /// Makes a `CompiledKernel` of a [`Variant`].
+    wrap: Py<PyAny>,
+    /// The `CompiledKernel` of each variant, by the variant's address.
+    #[pyo3(get)]
+    compiled: Py<PyDict>,
+}
+
+#[pymethods]
+impl Program {
+    #[new]
+    fn new(py: Python<'_>, kernel: Py<Kernel>, folded: Vec<usize>, watched: Vec<Watch>, wrap: Py<PyAny>) -> Program {
+        Program { kernel, folded, watched, wrap, compiled: PyDict::new(py).unbind() }
+    }
+
+    /// The `CompiledKernel` for these arguments. Other threads run while it is being compiled.
+    fn compile<'py>(&self, py: Python<'py>, arguments: Vec<u64>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(self.variant(py, &arguments)?.1)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.watched.iter().flat_map(|(holder, _, value)| [holder, value]).try_for_each(|object| visit.call(object))?;
+        visit.call(&self.wrap)?;
+        visit.call(&self.compiled)
+    }
+}
+
+impl Program {
+    /// Whether the globals and sources that it was built from are still the same objects.
+    pub fn is_current(&self, py: Python<'_>) -> PyResult<bool> {
+        for (holder, key, value) in &self.watched {
+            let now = match holder.bind(py).cast::<PyDict>() {
+                Ok(names) => names.get_item(key)?,
+                Err(_) => holder.bind(py).getattr_opt(intern!(py, "cell_contents"))?,
+            };
+            if !now.is_some_and(|now| now.is(value)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn variant<'py>(&self, py: Python<'py>, arguments: &[u64]) -> PyResult<(Arc<kernelc::Variant>, Bound<'py, PyAny>)> {
+        let kernel = &self.kernel.get().kernel;
+        let variant = match kernel.ready_variant(arguments) {
+            Some(variant) => variant,
+            None => py.detach(|| kernel.variant(arguments)).map_err(|error| to_python(py, error))?,
+        };
+        let (compiled, address) = (self.compiled.bind(py), Arc::as_ptr(&variant) as usize);
+        let wrapped = match compiled.get_item(address)? {
+            Some(wrapped) => wrapped,
+            None => {
+                compiled.call_method1("setdefault", (address, self.wrap.call1(py, (Variant(variant.clone()),))?))?
+            }
+        };
+        Ok((variant, wrapped))
+    }
+
+    /// Gives the `CompiledKernel` that ran.
+    pub fn launch<'py>(
+        &self,
+        py: Python<'py>,
+        grid: [u32; 3],
+        arguments: &[u64],
+        queue: Queue,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (variant, wrapped) = self.variant(py, arguments)?;
+        // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
+        py.detach(|| unsafe { variant.launch(grid, arguments, queue) }).map_err(|error| to_python(py, error))?;
+        Ok(wrapped)
+    }
+}
+
+#[pyclass(frozen, module = "kernelc._native")]
+pub struct Variant(Arc<kernelc::Variant>);
+
+#[pymethods]
+impl Variant {
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.plan().entry
+    }
+
+    #[getter]
+    fn key(&self) -> String {
+        self.0.key().to_string()
+    }
+
+    #[getter]
+    fn threads(&self) -> u32 {
+        self.0.plan().threads
+    }
+
+    #[getter]
+    fn scratch_bytes(&self) -> u32 {
+        self.0.plan().scratch_bytes
+    }
+
+    #[getter]
+    fn stages(&self) -> u32 {
+        self.0.stages()
+    }
+
+    #[getter]
+    fn was_cached(&self) -> bool {
+        self.0.was_cached()
+    }
+
+    /// A divisor of each argument, and whether it is one.
+    #[getter]
+    fn assumptions(&self) -> Vec<(u32, bool)> {
+        self.0.assumptions().collect()
+    }
+
+    fn listing(&self, py: Python<'_>, stage: &str) -> PyResult<String> {
+        let stage = match stage {
+            "source" => Listing::Source,
+            "tile" => Listing::Tile,
+            #[cfg(feature = "mlir")]
+            "mlir" => Listing::Mlir,
+            "lowered" => Listing::Lowered,
+            "llvm" => Listing::Llvm,
+            "assembly" => Listing::Assembly,
+            _ => return Err(PyKeyError::new_err(format!("this build of kernelc has no {stage} stage"))),
+        };
+        py.detach(|| self.0.listing(stage)).map_err(|error| to_python(py, error))
+    }
+
+    fn binary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &py.detach(|| self.0.binary()).map_err(|error| to_python(py, error))?))
+    }
+
+    /// A thread's registers and spilled bytes, if they are known.
+    fn resources(&self, py: Python<'_>) -> PyResult<Option<(u32, u32)>> {
+        let resources = py.detach(|| self.0.resources()).map_err(|error| to_python(py, error))?;
+        Ok(resources.map(|resources| (resources.registers, resources.spilled_bytes)))
+    }
+
+    /// Loads the code onto a GPU, and gives its `CUfunction`.
+    fn load(&self, py: Python<'_>, device: usize) -> PyResult<usize> {
+        py.detach(|| self.0.load(device)).map_err(|error| to_python(py, error))
+    }
+}

@@ -1,0 +1,59 @@
+"""The command line."""
+
+import argparse
+import os
+import runpy
+import sys
+
+from . import __version__, compat, knobs
+
+_RUN_USAGE = "python -m kernelc run [--only PACKAGE,...] (FILE | -m MODULE) [ARGUMENT ...]"
+
+
+def _run(words: list[str]) -> None:
+    """Only the words before the program are ours, so argparse, which would read the rest too, does not serve."""
+    only = None
+    if words[:1] == ["--only"] and len(words) > 1:
+        only, words = words[1].split(","), words[2:]
+    is_module = words[:1] == ["-m"]
+    words = words[is_module:]
+    if not words or words[0].startswith("-"):
+        print(f"usage: {_RUN_USAGE}", file=sys.stderr)
+        sys.exit(0 if words[:1] in (["-h"], ["--help"]) else 2)
+    if not is_module and not os.path.exists(words[0]):
+        sys.exit(f"kernelc: there is no file {words[0]}")
+    compat.install(only=only)
+    sys.argv = words
+    if is_module:
+        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
+    runpy.run_path(words[0], run_name="__main__")
+
+
+def _cache(action: str) -> None:
+    cache = knobs.cache._open()
+    if action == "clear":
+        try:
+            cache.clear()
+        except OSError as error:
+            sys.exit(f"kernelc: cannot clear {knobs.cache._directory()}: {error}")
+    entries, size = cache.usage()
+    print(f"{knobs.cache._directory()}: {entries} entries, {size / 2**20:.1f} MiB of {knobs.cache.size_mb} MiB")
+
+
+def main(words: list[str]) -> None:
+    if words[:1] == ["run"]:
+        return _run(words[1:])
+    parser = argparse.ArgumentParser(prog="python -m kernelc")
+    parser.add_argument("--version", action="version", version=f"kernelc {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("run", help="run a program with kernelc standing in for Triton and TileLang")
+    cache = commands.add_parser("cache", help="show or clear the disk cache")
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    _cache(parser.parse_args(words).action)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

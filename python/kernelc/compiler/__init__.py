@@ -1,0 +1,6 @@
+"""Compiled kernels."""
+
+from ..errors import CompilationError
+from .compiler import CompiledKernel
+
+__all__ = ["CompilationError", "CompiledKernel"]

@@ -1,0 +1,121 @@
+"""Launch options, and the machine that they and the settings choose."""
+
+import functools
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .. import _native, knobs
+from ..backends.compiler import GPUTarget
+from ..language import constexpr
+
+HOST = -1
+"""The device number of the CPU."""
+
+
+class Machine(NamedTuple):
+    backend: str
+    """cuda, cpu, simulator or interpreter."""
+    arch: int = 0
+    """The card's compute capability."""
+    lowering: int = 0
+    """The capability whose features the code may use."""
+    shared_bytes: int | None = None
+
+    @property
+    def target(self) -> GPUTarget:
+        """The machine as a kernel sees it."""
+        return GPUTarget("cuda", self.lowering, 32) if self.lowering else GPUTarget("cpu", 0, 1)
+
+
+device_properties = functools.cache(_native.device_properties)
+
+
+def machine_of(device: int) -> Machine:
+    mode = knobs._mode
+    if device != HOST:
+        properties = device_properties(device)
+        arch = properties["capability"]
+        lowering = min(arch, int(mode.lowering[3:])) if mode.lowering else arch
+        return Machine("cuda", arch, lowering, properties["max_shared_mem"])
+    if mode.interpret:
+        return Machine("interpreter")
+    return Machine("simulator", arch := int(mode.simulate[3:]), arch) if mode.simulate else Machine("cpu")
+
+
+@dataclass(frozen=True)
+class Options:
+    machine: Machine
+    num_warps: int = 4
+    num_stages: int = 3
+    num_ctas: int = 1
+    maxnreg: int | None = None
+    debug: bool = False
+    sanitize_overflow: bool = True
+    clip_descriptors: bool = True
+    enable_fp_fusion: bool = True
+    default_dot_input_precision: str = "tf32"
+    launch_cooperative_grid: bool = False
+    launch_pdl: bool = False
+    line_info: bool = True
+
+    @property
+    def target(self) -> GPUTarget:
+        return self.machine.target
+
+
+_COUNTS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_SWITCHES = (
+    "debug",
+    "sanitize_overflow",
+    "clip_descriptors",
+    "enable_fp_fusion",
+    "launch_cooperative_grid",
+    "launch_pdl",
+)
+# Triton's options that tune its own pipeline, or AMD's, and change no result beyond rounding.
+_IGNORED = (
+    "enable_reflect_ftz",
+    "extern_libs",
+    "instrumentation_mode",
+    "kpack",
+    "matrix_instr_nonkdim",
+    "max_num_imprecise_acc_default",
+    "ptx_options",
+    "ptx_version",
+    "waves_per_eu",
+)
+OPTION_NAMES = (*_COUNTS, *_SWITCHES, "default_dot_input_precision", "ir_override", *_IGNORED)
+SHARED_NAMES = _COUNTS
+"""A constexpr parameter with one of these names sets the option too."""
+
+
+def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
+    """Takes the options among `given`. `None` means the default."""
+    mode = knobs._mode
+    values = {name: value.value if isinstance(value, constexpr) else value for name, value in given.items()}
+    values = {name: value for name, value in values.items() if value is not None}
+    if "ir_override" in values:
+        raise ValueError("ir_override takes Triton's own IR, which kernelc does not read")
+    chosen: dict[str, Any] = {
+        "clip_descriptors": mode.clip_descriptors,
+        "enable_fp_fusion": mode.fp_fusion,
+        "default_dot_input_precision": values.get("default_dot_input_precision") or mode.fp32_default or "tf32",
+    }
+    chosen |= {name: _count(name, values[name]) for name in _COUNTS if name in values}
+    chosen |= {name: bool(values[name]) for name in _SWITCHES if name in values}
+    chosen["debug"] = mode.debug or chosen.get("debug", False)
+    return Options(machine, line_info=mode.line_info, **chosen)
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not (0 if name == "num_stages" else 1) <= count < 1 << 16:
+        raise ValueError(f"{name} cannot be {count}")
+    if name == "num_warps" and count & (count - 1):
+        raise ValueError(f"num_warps must be a power of 2, not {count}")
+    return count

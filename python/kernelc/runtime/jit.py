@@ -1,0 +1,241 @@
+"""`@jit`: a Python function that is compiled for its arguments and launched over a grid."""
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, TypeVar, overload
+
+from .. import _native, knobs
+from ..compiler._build import ArgumentType, Descriptor, Group, build_kernel, spell
+from ..compiler._options import OPTION_NAMES, SHARED_NAMES, Options, machine_of, parse_options
+from ..compiler._watch import watched
+from ..compiler.compiler import CompiledKernel
+from ..errors import CompilationError
+from ..language import constexpr, pointer_type
+from ..language._source import ConstexprFunction, JITCallable, constexpr_function
+from ..tools.tensor_descriptor import TensorDescriptor
+from ._tensors import MockTensor, TensorWrapper, reinterpret, type_name
+
+__all__ = [
+    "ConstexprFunction",
+    "JITCallable",
+    "JITFunction",
+    "KernelInterface",
+    "KernelParam",
+    "MockTensor",
+    "TensorWrapper",
+    "constexpr_function",
+    "jit",
+    "reinterpret",
+]
+
+T = TypeVar("T")
+
+_Leaf = tuple[str, bool, int] | None
+"""An argument or member of a tuple: its type, whether it is read-only, and its native position; or a constant."""
+
+
+class KernelInterface(Generic[T]):
+    """Anything that is launched as `kernel[grid](*args, **kwargs)`."""
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes `grid` and `warmup` by keyword, beside the kernel's arguments."""
+        raise NotImplementedError(f"{type(self).__name__} must define run")
+
+    def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
+        """Compiles without launching. A dtype may stand for a tensor."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+
+class KernelParam:
+    """One parameter of a jit function."""
+
+    def __init__(
+        self, num: int, param: inspect.Parameter, do_not_specialize: bool, do_not_specialize_on_alignment: bool
+    ) -> None:
+        self.num, self.name, self.default = num, param.name, param.default
+        self.has_default = param.default is not param.empty
+        self.do_not_specialize, self.do_not_specialize_on_alignment = do_not_specialize, do_not_specialize_on_alignment
+        annotation = "" if param.annotation is param.empty else param.annotation
+        self.annotation: str = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+        self.is_constexpr = "constexpr" in self.annotation
+        self.is_const = not self.is_constexpr and bool(re.search(r"\bconst\b|^\*k", self.annotation))
+        self.annotation_type = "" if self.is_constexpr else _annotated_type(annotation, self.annotation)
+
+    @property
+    def _specialize(self) -> str:
+        return "never" if self.do_not_specialize else "on_one" if self.do_not_specialize_on_alignment else "fully"
+
+
+def _annotated_type(annotation: Any, text: str) -> str:
+    """The type that an annotation fixes, if any. A plain `int` fixes none, so that it widens rather than wraps."""
+    if isinstance(annotation, pointer_type):
+        text = f"*{annotation.element_ty}"
+    elif found := re.fullmatch(r"(?:\w+\.)*pointer_type\((.*)\)|(?:const )?(.*)\*|\*k?(.*)", text):
+        text = f"*{found[found.lastindex or 0]}"
+    name = type_name(text.lstrip("*"))
+    return "" if name is None else f"*{name}" if text.startswith("*") else name
+
+
+class JITFunction(JITCallable, KernelInterface[T]):
+    """A kernel, or a function that kernels call."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: Any = None,
+        do_not_specialize: Collection[int | str] | None = None,
+        do_not_specialize_on_alignment: Collection[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[[Any], str] | None = None,
+        launch_metadata: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(fn)
+        self.module, self.version, self.debug, self.noinline = fn.__module__, version, debug, noinline
+        self._repr, self.launch_metadata = repr, launch_metadata
+        self.do_not_specialize = general = do_not_specialize or []
+        self.do_not_specialize_on_alignment = unaligned = do_not_specialize_on_alignment or []
+        self.params = [
+            KernelParam(num, param, num in general or name in general, num in unaligned or name in unaligned)
+            for num, (name, param) in enumerate(self.signature.parameters.items())
+        ]
+        self.arg_names = [param.name for param in self.params]
+        self.constexprs = [param.num for param in self.params if param.is_constexpr]
+        self.pre_run_hooks: list[Callable[..., Any]] = []
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if self.pre_run_hooks or type(self).run is not _plain_run:
+            return super().__getitem__(grid)
+        return self._binder.launcher(self, grid)
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        if warmup:
+            program, arguments = self._binder.prepare(self, args, kwargs)
+            return program.compile(arguments)
+        return self._binder.launch(self, grid, args, kwargs)
+
+    def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
+        """Has `hook(*args, **kwargs)` called before every launch."""
+        self.pre_run_hooks.append(hook)
+
+    def repr(self, specialization: Any) -> str:
+        return self._repr(specialization) if self._repr else self.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(
+            f"{self.__name__} is a jit function: launch it as {self.__name__}[grid](...), or call it from a kernel"
+        )
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.module}:{self.__qualname__})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_binder"}
+
+    @functools.cached_property
+    def _binder(self) -> "_native.Binder":
+        knobs.refresh_knobs()
+        params = [(param.name, param.is_constexpr, param.annotation_type or None) for param in self.params]
+        defaults = {param.name: param.default for param in self.params if param.has_default}
+        return _native.Binder(self.__name__, params, defaults, OPTION_NAMES)
+
+    def _build(self, values: Mapping[str, Any], leaves: list[_Leaf], device: int) -> "_native.Program":
+        """The native launcher calls this for arguments that it has no program for."""
+        shared = [
+            name
+            for name in SHARED_NAMES
+            if name in self.arg_names and self.params[self.arg_names.index(name)].is_constexpr
+        ]
+        given = {name: value for name, value in values.items() if name not in self.arg_names or name in shared}
+        options = parse_options({"debug": self.debug} | given, machine_of(device))
+        types, ones = self._types_of(values, leaves, fold_ones=False)
+        try:
+            kernel = build_kernel(self, types, options)
+        except CompilationError:
+            # Triton makes a constexpr of an integer argument that equals 1, and some kernels rely on that.
+            types, ones = self._types_of(values, leaves, fold_ones=True)
+            if not ones or (kernel := _build_if_possible(self, types, options)) is None:
+                raise
+        written = kernel.written_params() if any(leaf and leaf[1] for leaf in leaves) else []
+        for _, read_only, position in filter(None, leaves):
+            if read_only and written[index := position - sum(one < position for one in ones)]:
+                raise ValueError(f"argument '{kernel.param_names[index]}' is read-only, but the kernel writes to it")
+
+        def wrap(variant: "_native.Variant") -> CompiledKernel:
+            if knobs.compilation.log:
+                _log(self, types, options, kernel, variant)
+            return CompiledKernel(self, types, options, kernel, variant, device)
+
+        return _native.Program(kernel, ones, watched([self, *types.values()]), wrap)
+
+    def _types_of(
+        self, values: Mapping[str, Any], leaves: list[_Leaf], fold_ones: bool
+    ) -> tuple[dict[str, ArgumentType], list[int]]:
+        """Each parameter's type, and the native positions of the integers that were made constants."""
+        remaining, ones = iter(leaves), []
+
+        def type_of(value: Any, param: KernelParam) -> ArgumentType:
+            if isinstance(value, tuple):
+                return Group(type(value), tuple(type_of(member, param) for member in value))
+            if (leaf := next(remaining)) is None:
+                return constexpr(value)
+            name, _, position = leaf
+            if isinstance(value, TensorDescriptor):
+                return Descriptor(name[1:], tuple(map(int, value.block_shape)), value.padding)
+            if fold_ones and name == "i32" and value == 1 and not param.do_not_specialize:
+                ones.append(position)
+                return constexpr(1)
+            return f"*k{name[1:]}" if param.is_const and name.startswith("*") else name
+
+        return {
+            param.name: constexpr(values[param.name]) if param.is_constexpr else type_of(values[param.name], param)
+            for param in self.params
+        }, ones
+
+
+def _build_if_possible(function: JITFunction, types: Mapping[str, ArgumentType], options: Options) -> Any:
+    try:
+        return build_kernel(function, types, options)
+    except CompilationError:
+        return None
+
+
+def _log(function: JITFunction, types: Mapping[str, ArgumentType], options: Options, kernel: Any, variant: Any) -> None:
+    """Says what sets a new variant apart from the function's previous one."""
+    facts = {name: repr(type.value) if isinstance(type, constexpr) else spell(type) for name, type in types.items()}
+    for name, (divisor, is_one) in zip(kernel.param_names, variant.assumptions, strict=True):
+        facts[name] = f"{facts.get(name, '')}{' = 1' if is_one else f' divisible by {divisor}' if divisor > 1 else ''}"
+    facts |= vars(options) | {"source": function.cache_key[:8]}
+    previous, vars(function)["_logged"] = vars(function).get("_logged"), facts
+    changes = [
+        f"{name}: {previous.get(name)} -> {fact}"
+        for name, fact in facts.items()
+        if previous and previous.get(name) != fact
+    ]
+    action = "loaded from the disk cache" if variant.was_cached else "compiled"
+    reason = "first use" if previous is None else "; ".join(changes) or "a variable that it reads was rebound"
+    print(f"kernelc: {function.__name__} {action} ({reason})", file=sys.stderr)
+
+
+_plain_run = JITFunction.run
+
+
+@overload
+def jit(fn: Callable[..., T]) -> JITFunction[T]: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., T]], JITFunction[T]]: ...
+def jit(fn: Callable[..., T] | None = None, **options: Any) -> Any:
+    """Makes a function a kernel. The options are those of `JITFunction`."""
+    if fn is None:
+        return functools.partial(jit, **options)
+    if not callable(fn):
+        raise TypeError(f"jit takes a function, not {fn!r}")
+    return JITFunction(fn, **options)
