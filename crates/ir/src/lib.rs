@@ -11,6 +11,7 @@ mod function;
 mod gpu_op;
 mod interval;
 pub mod launch;
+pub mod layout;
 mod location;
 mod op;
 mod rewrite;

@@ -2,6 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::{Block, Def, Function, Op, OpKind, Value, Values};
+use rustc_hash::FxHashSet;
 
 /// The values that stand for one carried variable of a loop, or for one result of a branch.
 pub(crate) struct Channel {
@@ -92,4 +93,38 @@ impl Nesting {
             }
         }
     }
+}
+
+/// What a pointer is derived from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Root {
+    Param(usize),
+    /// The result of an `Alloc`.
+    Alloc(Value),
+    /// An integer.
+    Unknown,
+}
+
+/// Everything that `pointer` may be derived from.
+pub(crate) fn roots(f: &Function, nesting: &Nesting, pointer: Value) -> Vec<Root> {
+    let (mut pending, mut seen, mut found) = (vec![pointer], FxHashSet::default(), Vec::new());
+    while let Some(value) = pending.pop() {
+        if !seen.insert(value) {
+            continue;
+        }
+        let sources = match (nesting.channel_into(f, value), f.producer(value)) {
+            (Some(channel), _) => channel.sources,
+            (None, Some(op)) => op.operands.iter().copied().filter(|&operand| f.elem(operand).is_ptr()).collect(),
+            (None, None) => Values::new(),
+        };
+        match (f.def(value), f.producer(value).map(|op| &op.kind)) {
+            (Def::Param(block, index), _) if block == f.body => found.push(Root::Param(index)),
+            (_, Some(OpKind::Alloc { .. })) => found.push(Root::Alloc(value)),
+            // A constant pointer stands for a variable that has no value yet.
+            (_, Some(OpKind::Const(_))) => {}
+            _ if sources.is_empty() => found.push(Root::Unknown),
+            _ => pending.extend(sources),
+        }
+    }
+    found
 }

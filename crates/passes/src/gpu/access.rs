@@ -1,0 +1,71 @@
+//! How a tile of pointers is best accessed, and what it costs in other layouts.
+
+use kernelc_ir::layout::Layout;
+use kernelc_ir::{Function, OpData, OpKind, Shape, Type, Value};
+
+use super::views::order_from;
+use crate::analysis::{Analysis, Step};
+use crate::specialize::VECTOR_BYTES;
+
+const LINE_BYTES: u32 = 128;
+
+#[derive(Clone, Copy)]
+pub(super) struct AccessPattern {
+    pub pointers: Value,
+    pub mask: Value,
+    pub shape: Shape,
+    pub element_bytes: u32,
+    /// The axis along which neighbours are nearest in memory.
+    pub axis: usize,
+    /// The most elements that one instruction can move.
+    pub vector: u32,
+}
+
+impl AccessPattern {
+    /// The pattern of a load, store or atomic.
+    pub fn of(f: &Function, analysis: &Analysis, op: &OpData) -> Option<AccessPattern> {
+        let (mask, data, vectorises) = match op.kind {
+            OpKind::Load(_) => (op.operands[1], op.results[0], true),
+            OpKind::Store(_) => (op.operands[2], op.operands[1], true),
+            OpKind::Atomic { .. } => (op.operands[2], op.operands[1], false),
+            OpKind::CompareExchange { .. } => (op.operands[3], op.operands[1], false),
+            _ => return None,
+        };
+        let (pointers, Type { elem, shape }) = (op.operands[0], f.ty(data));
+        let element_bytes = elem.bytes();
+        let nearness = |&axis: &usize| match analysis.step(pointers, axis) {
+            _ if shape[axis] == 1 => 0,
+            _ if let run @ 2.. = analysis.run_with_stride(pointers, axis, element_bytes.into()) => 4 + run,
+            Step::Const(stride) if stride != 0 && stride.unsigned_abs() < LINE_BYTES.into() => 4,
+            Step::Unknown | Step::Uniform => 3,
+            Step::Const(0) => 1,
+            Step::Const(_) => 2,
+        };
+        let axis = (0..shape.rank()).max_by_key(nearness).unwrap_or(0);
+        let longest = if vectorises && shape.count() > 1 { 1 << shape.axis_bits(axis) } else { 1 };
+        let whole = shape.get(axis).map_or(1, |extent| 1 << extent.trailing_zeros());
+        let legal = analysis.vector_length(pointers, mask, axis, element_bytes);
+        let vector = legal.min(VECTOR_BYTES / element_bytes).min(longest).min(whole);
+        Some(AccessPattern { pointers, mask, shape, element_bytes, axis, vector })
+    }
+
+    /// The widest vectors that leave no thread idle, with neighbouring lanes on neighbouring vectors.
+    pub fn coalesced(&self, thread_bits: u32) -> Layout {
+        let per_thread = 1 << self.shape.position_bits().saturating_sub(thread_bits);
+        Layout::blocked(self.shape, &order_from(self.shape, self.axis), self.vector.min(per_thread), thread_bits)
+    }
+
+    pub fn vector_in(&self, layout: &Layout) -> u32 {
+        if self.vector == 1 { 1 } else { self.vector.min(layout.run_length(self.shape, self.axis)) }
+    }
+
+    /// The instructions that a warp issues, and the cache lines that they touch.
+    pub fn cost(&self, layout: &Layout) -> f32 {
+        let stays_in_line = |lane: u32| {
+            let along = self.shape.coordinate(lane, self.axis);
+            along != 0 && along * self.element_bytes < LINE_BYTES
+        };
+        let apart = layout.lanes().iter().filter(|&&lane| lane != 0 && !stays_in_line(lane)).count();
+        (layout.register_count() / self.vector_in(layout)) as f32 * (0.5 + (1 << apart) as f32)
+    }
+}

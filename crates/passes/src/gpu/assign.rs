@@ -1,0 +1,337 @@
+//! Chooses every tile's layout, once and by cost.
+//!
+//! Tiles that elementwise ops or control flow connect form one node and share a layout. Each access, reduction and
+//! scan is a node too. An edge costs what converting between its ends costs. Recomputable tiles and views have no
+//! node: they take whatever layout their user has. Nodes are settled from the largest to the smallest, each in the
+//! cheapest of the layouts that it or a settled neighbour suggests, and then reconsidered with all neighbours known.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use cranelift_entity::SecondaryMap;
+use kernelc_ir::layout::{Layout, LinearMap};
+use kernelc_ir::{Block, Function, Op, OpKind, Shape, Value};
+
+use super::access::AccessPattern;
+use super::conversion::Conversion;
+use super::dot_plan::DotPlans;
+use super::views::{View, dropping, halves_bit, row_major};
+use crate::analysis::Analysis;
+use crate::flow;
+
+/// How much more an op counts for each loop around it.
+const LOOP_WEIGHT: f32 = 16.0;
+/// What holding and computing one more register costs a node, beside a pass through the memory pipeline.
+const REGISTER_COST: f32 = 0.25;
+
+#[derive(Default)]
+pub(super) struct Layouts {
+    nodes: Vec<Node>,
+    of_value: SecondaryMap<Value, Option<usize>>,
+    of_op: SecondaryMap<Op, Option<usize>>,
+    wanted_in_loops: SecondaryMap<Value, Vec<Layout>>,
+}
+
+impl Layouts {
+    pub fn choose(f: &Function, analysis: &Analysis, dots: &DotPlans, thread_bits: u32) -> Layouts {
+        let (layouts, weights) = (Layouts::default(), SecondaryMap::new());
+        let mut graph =
+            Graph { f, analysis, dots, thread_bits, layouts, edges: Vec::new(), weights, early: Vec::new() };
+        graph.add_block(f.body, 1.0);
+        graph.solve();
+        for &(value, edge) in &graph.early {
+            let Edge { consumer, map, .. } = &graph.edges[edge];
+            let layout = graph.layouts.settled(Some(*consumer)).through(map, f.shape(value).position_bits());
+            graph.layouts.wanted_in_loops[value].push(layout);
+        }
+        graph.layouts
+    }
+
+    /// The layout in which a tile is kept.
+    pub fn of_value(&self, value: Value) -> &Layout {
+        self.settled(self.of_value[value])
+    }
+
+    /// The layout in which an access, reduction or scan works.
+    pub fn of_op(&self, op: Op) -> &Layout {
+        self.settled(self.of_op[op])
+    }
+
+    /// The layouts in which loops read a tile from before them. It is converted once, where it is made.
+    pub fn wanted_in_loops(&self, value: Value) -> &[Layout] {
+        &self.wanted_in_loops[value]
+    }
+
+    fn settled(&self, node: Option<usize>) -> &Layout {
+        self.nodes[self.root(node.expect("it has a node"))].layout.as_ref().expect("every node is settled")
+    }
+
+    fn root(&self, mut node: usize) -> usize {
+        while let Some(parent) = self.nodes[node].merged_into {
+            node = parent;
+        }
+        node
+    }
+}
+
+struct Node {
+    shape: Shape,
+    weight: f32,
+    work: Work,
+    layout: Option<Layout>,
+    merged_into: Option<usize>,
+    edges: Vec<usize>,
+}
+
+enum Work {
+    Holds,
+    Accesses(AccessPattern),
+    /// A reduction or scan over these position bits.
+    Combines(u32),
+    /// The accumulator of a dot, which has no choice.
+    Multiplies(Layout),
+}
+
+/// Data flows from `producer` to `consumer`.
+struct Edge {
+    producer: usize,
+    consumer: usize,
+    /// From the consumer's positions to the producer's or, if `reduces`, the other way.
+    map: LinearMap,
+    reduces: bool,
+    element_bytes: u32,
+    weight: f32,
+}
+
+struct Graph<'f> {
+    f: &'f Function,
+    analysis: &'f Analysis,
+    dots: &'f DotPlans,
+    thread_bits: u32,
+    layouts: Layouts,
+    edges: Vec<Edge>,
+    /// The weight of the place where each tile is made.
+    weights: SecondaryMap<Value, f32>,
+    /// Tiles that an edge reads inside a loop that they are made outside of.
+    early: Vec<(Value, usize)>,
+}
+
+impl Graph<'_> {
+    fn add_block(&mut self, block: Block, weight: f32) {
+        let f = self.f;
+        for &op in &f[block].ops {
+            let data = &f[op];
+            let inner_weight = if flow::is_loop(&data.kind) { weight * LOOP_WEIGHT } else { weight };
+            if let OpKind::If | OpKind::For(_) | OpKind::While = data.kind {
+                let channels: Vec<_> =
+                    flow::channels(f, op).filter(|channel| !f.ty(channel.sinks[0]).is_scalar()).collect();
+                let nodes: Vec<_> = channels.iter().map(|channel| self.holder(&channel.sinks, inner_weight)).collect();
+                data.regions.iter().for_each(|&region| self.add_block(region, inner_weight));
+                data.results.iter().for_each(|&result| self.weights[result] = weight);
+                for (channel, node) in channels.iter().zip(nodes) {
+                    self.join(node, channel.sources[0], weight);
+                    self.join(node, channel.sources[1], inner_weight);
+                }
+            } else {
+                self.add_op(op, weight);
+            }
+        }
+    }
+
+    fn add_op(&mut self, op: Op, weight: f32) {
+        let (f, data) = (self.f, &self.f[op]);
+        let is_kept = |&result: &Value| !self.analysis.recomputable(result) && View::step(f, result).is_none();
+        let kept = data.results.first().is_some_and(is_kept).then(|| self.holder(&data.results, weight));
+        let pattern = AccessPattern::of(f, self.analysis, data);
+        let shape = data.operands.first().map_or(Shape::SCALAR, |&operand| f.shape(operand));
+        let work = match data.kind {
+            _ if let Some(pattern) = pattern => Work::Accesses(pattern),
+            OpKind::Reduce { axis } | OpKind::Scan { axis, .. } => Work::Combines(shape.axis_mask(axis.into())),
+            OpKind::Print { .. } | OpKind::Assert { .. } => Work::Holds,
+            _ => return self.add_computation(op, kept, weight),
+        };
+        let node = self.node(shape, weight, work);
+        self.layouts.of_op[op] = Some(node);
+        data.operands.iter().for_each(|&operand| self.read(node, operand, None, weight));
+        if let Some(consumer) = kept {
+            let map = match data.kind {
+                OpKind::Reduce { axis } => dropping(shape, axis.into()),
+                _ => LinearMap::identity(shape.position_bits()),
+            };
+            let element_bytes = f.elem(data.results[0]).bytes();
+            self.edges.push(Edge { producer: node, consumer, map, reduces: true, element_bytes, weight });
+        }
+    }
+
+    /// Connects the operands of an op that works in the layout of its result. Any other op goes through shared memory
+    /// and has no wishes.
+    fn add_computation(&mut self, op: Op, result: Option<usize>, weight: f32) {
+        let (f, data) = (self.f, &self.f[op]);
+        let Some(node) = result else { return };
+        let shape = f.shape(data.results[0]);
+        match data.kind {
+            OpKind::Concat { axis } if halves_bit(f, &data.operands, shape, axis.into()).is_some() => {
+                let map = shape.map_to(f.shape(data.operands[0]), Some);
+                data.operands.iter().for_each(|&operand| self.read(node, operand, Some(&map), weight));
+            }
+            OpKind::Gather { .. } => self.join(node, data.operands[1], weight),
+            OpKind::Dot { .. } => {
+                let plan = &self.dots[&op];
+                self.join(node, data.operands[2], weight);
+                let root = self.layouts.root(node);
+                if let Work::Holds = self.layouts.nodes[root].work {
+                    self.layouts.nodes[root].work = Work::Multiplies(plan.layout.clone());
+                }
+            }
+            _ if data.kind.is_elementwise() || matches!(data.kind, OpKind::InlineAsm { .. }) => {
+                data.operands.iter().for_each(|&operand| self.join(node, operand, weight));
+            }
+            _ => {}
+        }
+    }
+
+    fn node(&mut self, shape: Shape, weight: f32, work: Work) -> usize {
+        self.layouts.nodes.push(Node { shape, weight, work, layout: None, merged_into: None, edges: Vec::new() });
+        self.layouts.nodes.len() - 1
+    }
+
+    fn holder(&mut self, values: &[Value], weight: f32) -> usize {
+        let node = self.node(self.f.shape(values[0]), weight, Work::Holds);
+        for &value in values {
+            (self.layouts.of_value[value], self.weights[value]) = (Some(node), weight);
+        }
+        node
+    }
+
+    /// Makes `operand` share the layout of `node`, if it has a layout of its own.
+    fn join(&mut self, node: usize, operand: Value, weight: f32) {
+        let Some(other) = self.layouts.of_value[operand] else { return self.read(node, operand, None, weight) };
+        let (ours, theirs) = (self.layouts.root(node), self.layouts.root(other));
+        if ours != theirs {
+            let (kept, merged) = (ours.min(theirs), ours.max(theirs));
+            let nodes = &mut self.layouts.nodes;
+            nodes[merged].merged_into = Some(kept);
+            nodes[kept].weight = nodes[kept].weight.max(nodes[merged].weight);
+            if let Work::Holds = nodes[kept].work {
+                nodes[kept].work = std::mem::replace(&mut nodes[merged].work, Work::Holds);
+            }
+        }
+    }
+
+    /// Records that `consumer` needs `operand`, whose positions `map` gives if they are not its own.
+    fn read(&mut self, consumer: usize, operand: Value, map: Option<&LinearMap>, weight: f32) {
+        let view = View::of(self.f, operand);
+        if let Some(producer) = self.layouts.of_value[view.source] {
+            let map = map.map_or_else(|| view.map.clone(), |map| map.then(&view.map));
+            if self.weights[view.source] < weight {
+                self.early.push((view.source, self.edges.len()));
+            }
+            let (element_bytes, weight) = (self.f.elem(operand).bytes(), weight.min(self.weights[view.source]));
+            self.edges.push(Edge { producer, consumer, map, reduces: false, element_bytes, weight });
+        }
+    }
+
+    fn solve(&mut self) {
+        for (index, edge) in self.edges.iter_mut().enumerate() {
+            (edge.producer, edge.consumer) = (self.layouts.root(edge.producer), self.layouts.root(edge.consumer));
+            self.layouts.nodes[edge.producer].edges.push(index);
+            self.layouts.nodes[edge.consumer].edges.push(index);
+        }
+        // Among nodes of one size a dot leads, or else the most frequent and widest access.
+        let mut seeds: Vec<usize> =
+            (0..self.layouts.nodes.len()).filter(|&node| self.layouts.root(node) == node).collect();
+        seeds.sort_by_key(|&node| {
+            let Node { shape, weight, work, .. } = &self.layouts.nodes[node];
+            let vector = if let Work::Accesses(pattern) = work { pattern.vector } else { 0 };
+            Reverse((shape.position_bits(), matches!(work, Work::Multiplies(_)), vector != 0, weight.to_bits(), vector))
+        });
+        let mut order = Vec::new();
+        let is_fixed = |node: &&usize| matches!(self.layouts.nodes[**node].work, Work::Multiplies(_));
+        for fixed in seeds.iter().filter(is_fixed).copied().collect::<Vec<_>>() {
+            self.settle(fixed);
+        }
+        for seed in seeds {
+            self.settle_from(seed, &mut order);
+        }
+        for &node in order.iter().rev().chain(&order) {
+            self.settle(node);
+        }
+    }
+
+    /// Settles `seed`, and then all that it reaches through nodes of its size.
+    fn settle_from(&mut self, seed: usize, order: &mut Vec<usize>) {
+        let size = self.layouts.nodes[seed].shape.position_bits();
+        let neighbours = |graph: &Self, node: usize| -> Vec<usize> {
+            let edges = graph.layouts.nodes[node].edges.iter().map(|&edge| &graph.edges[edge]);
+            edges.flat_map(|edge| [edge.producer, edge.consumer]).collect()
+        };
+        let mut queue = VecDeque::from([seed]);
+        queue.extend(neighbours(self, seed));
+        while let Some(node) = queue.pop_front() {
+            let Node { layout, shape, .. } = &self.layouts.nodes[node];
+            if layout.is_none() && shape.position_bits() == size {
+                queue.extend(neighbours(self, node));
+                self.settle(node);
+                order.push(node);
+            }
+        }
+    }
+
+    fn settle(&mut self, node: usize) {
+        let Node { shape, work, layout, edges, .. } = &self.layouts.nodes[node];
+        if let Work::Multiplies(fixed) = work {
+            self.layouts.nodes[node].layout = Some(fixed.clone());
+            return;
+        }
+        let mut candidates: Vec<Layout> = layout.iter().cloned().collect();
+        let own = if let Work::Accesses(pattern) = work { Some(pattern.coalesced(self.thread_bits)) } else { None };
+        let plain = Layout::blocked(*shape, &row_major(*shape), 1, self.thread_bits);
+        for found in edges.iter().filter_map(|&edge| self.suggestion(node, &self.edges[edge])).chain(own).chain([plain])
+        {
+            if !candidates.contains(&found) {
+                candidates.push(found);
+            }
+        }
+        let costed = candidates.into_iter().map(|layout| (self.cost(node, &layout), layout));
+        self.layouts.nodes[node].layout = costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, layout)| layout);
+    }
+
+    /// The layout of `node` that makes `edge` free, if its other end is settled.
+    fn suggestion(&self, node: usize, edge: &Edge) -> Option<Layout> {
+        let other = &self.layouts.nodes[if edge.producer == node { edge.consumer } else { edge.producer }];
+        let (theirs, bits) = (other.layout.as_ref()?, self.layouts.nodes[node].shape.position_bits());
+        if (edge.producer == node) != edge.reduces {
+            return Some(theirs.through(&edge.map, bits));
+        }
+        let back = edge.map.transposed(other.shape.position_bits());
+        Some(theirs.through(&back, bits).spread_over(!back.support()))
+    }
+
+    fn cost(&self, node: usize, layout: &Layout) -> f32 {
+        let Node { work, weight, edges, .. } = &self.layouts.nodes[node];
+        let registers = layout.register_count() as f32;
+        let own = match work {
+            Work::Holds | Work::Multiplies(_) => registers * REGISTER_COST,
+            Work::Accesses(pattern) => pattern.cost(layout),
+            Work::Combines(bits) => {
+                let partials = (1 << (layout.registers & !bits).count_ones()) as f32;
+                registers * REGISTER_COST + partials * (layout.threads.support() & bits).count_ones() as f32
+            }
+        };
+        let edge_cost = |&edge: &usize| {
+            let edge = &self.edges[edge];
+            let end = |end: usize| {
+                let Node { layout: settled, shape, .. } = &self.layouts.nodes[end];
+                Some((if end == node { layout } else { settled.as_ref()? }, shape.position_bits()))
+            };
+            let ((from, from_bits), (to, to_bits)) = (end(edge.producer)?, end(edge.consumer)?);
+            let (_, cost) = if edge.reduces {
+                Conversion::between(&from.through(&edge.map, to_bits), to, edge.element_bytes)
+            } else {
+                Conversion::between(from, &to.through(&edge.map, from_bits), edge.element_bytes)
+            };
+            Some(cost * edge.weight)
+        };
+        own * weight + edges.iter().filter_map(edge_cost).sum::<f32>()
+    }
+}

@@ -1,0 +1,134 @@
+//! Places the barriers between a block's threads.
+//!
+//! The lowering puts a barrier before every group of accesses and says what the group touches. This pass keeps those
+//! that separate a write from another access to the same memory, and removes the others.
+
+use std::ops::Range;
+
+use kernelc_ir::layout::Layout;
+use kernelc_ir::{Block, Function, Op, OpKind, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// What a barrier stands before.
+pub(super) type Candidates = FxHashMap<Op, Vec<Touch>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Touch {
+    pub memory: Memory,
+    pub kind: TouchKind,
+    /// Two touches with the same owners need no barrier: a thread's own accesses stay in order.
+    pub owners: Option<Owners>,
+}
+
+/// Says which thread accesses each address.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Owners {
+    FirstThread,
+    /// A tile of pointers, in a layout.
+    Spread(Value, Layout),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Memory {
+    /// The result of an `Alloc`.
+    Shared(Value),
+    /// What this parameter points to. Different parameters are taken not to overlap.
+    Argument(usize),
+    AnyGlobal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum TouchKind {
+    Read,
+    Write,
+    Atomic,
+}
+
+impl Touch {
+    pub fn shared(buffer: Value, kind: TouchKind) -> Touch {
+        Touch { memory: Memory::Shared(buffer), kind, owners: None }
+    }
+}
+
+pub(super) fn place_barriers(f: &mut Function, candidates: &Candidates, extents: &FxHashMap<Value, Range<u32>>) {
+    let mut placer = Placer { candidates, extents, needed: FxHashSet::default() };
+    placer.visit(f, f.body, &mut Vec::new());
+    let regions = f.ops_within(f.body).into_iter().flat_map(|op| f[op].regions.clone());
+    for block in regions.chain([f.body]).collect::<Vec<_>>() {
+        f[block].ops.retain(|op| !candidates.contains_key(op) || placer.needed.contains(op));
+    }
+}
+
+struct Placer<'a> {
+    candidates: &'a Candidates,
+    extents: &'a FxHashMap<Value, Range<u32>>,
+    needed: FxHashSet<Op>,
+}
+
+/// What may have been touched since the last barrier.
+type Unordered<'a> = Vec<&'a Touch>;
+
+/// Adds what is missing, and says whether anything was.
+fn merge<'a>(into: &mut Unordered<'a>, from: impl IntoIterator<Item = &'a Touch>) -> bool {
+    let before = into.len();
+    for touch in from {
+        if !into.contains(&touch) {
+            into.push(touch);
+        }
+    }
+    into.len() > before
+}
+
+impl<'a> Placer<'a> {
+    fn visit(&mut self, f: &Function, block: Block, state: &mut Unordered<'a>) {
+        for &op in &f[block].ops {
+            match f[op].kind {
+                OpKind::Barrier if let Some(touches) = self.candidates.get(&op) => {
+                    if touches.iter().any(|later| state.iter().any(|earlier| self.conflict(earlier, later))) {
+                        self.needed.insert(op);
+                    }
+                    if self.needed.contains(&op) {
+                        state.clear();
+                    }
+                    merge(state, touches);
+                }
+                OpKind::Barrier => state.clear(),
+                OpKind::If => {
+                    let mut otherwise = state.clone();
+                    self.visit(f, f[op].regions[0], state);
+                    self.visit(f, f[op].regions[1], &mut otherwise);
+                    merge(state, otherwise);
+                }
+                OpKind::For(_) | OpKind::While => loop {
+                    let (mut inside, mut grew) = (state.clone(), false);
+                    for &region in &f[op].regions {
+                        self.visit(f, region, &mut inside);
+                        grew |= merge(state, inside.iter().copied());
+                    }
+                    if !grew {
+                        break;
+                    }
+                },
+                _ => {}
+            }
+        }
+    }
+
+    fn conflict(&self, earlier: &Touch, later: &Touch) -> bool {
+        let overlap = match (earlier.memory, later.memory) {
+            (Memory::Shared(first), Memory::Shared(second)) => {
+                let (first, second) = (&self.extents[&first], &self.extents[&second]);
+                first.start < second.end && second.start < first.end
+            }
+            (Memory::Shared(_), _) | (_, Memory::Shared(_)) => false,
+            (Memory::Argument(first), Memory::Argument(second)) => first == second,
+            _ => true,
+        };
+        let commute = match earlier.kind {
+            TouchKind::Read => later.kind == TouchKind::Read,
+            TouchKind::Atomic => later.kind == TouchKind::Atomic && !matches!(later.memory, Memory::Shared(_)),
+            TouchKind::Write => false,
+        };
+        overlap && !commute && !(earlier.owners.is_some() && earlier.owners == later.owners)
+    }
+}

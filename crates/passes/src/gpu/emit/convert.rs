@@ -1,0 +1,86 @@
+//! Moves a tile from one layout to another.
+
+use kernelc_ir::layout::{Layout, Placement, bits_of, subsets_of};
+use kernelc_ir::{ShuffleMode, Value};
+
+use super::shared::Part;
+use super::words::storage;
+use super::{Emitter, Registers, group};
+use crate::gpu::conversion::Conversion;
+
+impl Emitter {
+    /// Fills the registers of `to` whose positions are `wanted`.
+    pub fn convert(&mut self, tile: &Registers, to: &Layout, wanted: &dyn Fn(u32) -> bool) -> Registers {
+        if tile.layout == *to {
+            return tile.clone();
+        }
+        match Conversion::between(&tile.layout, to, storage(tile.elem).bytes()).0 {
+            Conversion::WithinWarps { picked, shuffles } => {
+                self.convert_within_warps(tile, to, picked, shuffles, wanted)
+            }
+            Conversion::ThroughShared => self.convert_through_shared(tile, to, wanted),
+        }
+    }
+
+    /// Takes each element from the thread that owns it, so it also gives copies what only the owner has.
+    pub fn convert_through_shared(&mut self, tile: &Registers, to: &Layout, wanted: &dyn Fn(u32) -> bool) -> Registers {
+        let (from, element_bytes) = (&tile.layout, storage(tile.elem).bytes());
+        let all = from.registers | from.threads.support();
+        let excess = (all.count_ones() + element_bytes.ilog2()).saturating_sub(self.conversion_bytes.ilog2());
+        let common = bits_of(from.registers & to.registers);
+        let rounds: u32 = common.clone().skip(common.count().saturating_sub(excess as usize)).sum();
+
+        let placement = Placement::between(from, to, all & !rounds, element_bytes, self.target.hopper);
+        let shared = self.shared_tile(placement, tile.elem);
+        let mut result = Registers::empty(to.clone(), tile.elem);
+        for first in subsets_of(rounds).filter(|&first| wanted(first)) {
+            self.write_shared(&shared, tile, from.registers & !rounds, first);
+            self.touch(vec![shared.read()]);
+            self.read_shared(
+                &shared,
+                &mut result,
+                Part { bits: to.registers & !rounds, first, preferred: &[] },
+                wanted,
+            );
+        }
+        result
+    }
+
+    fn convert_within_warps(
+        &mut self,
+        tile: &Registers,
+        to: &Layout,
+        picked: u32,
+        shuffles: bool,
+        wanted: &dyn Fn(u32) -> bool,
+    ) -> Registers {
+        let per_word = (4 / storage(tile.elem).bytes()).max(1).ilog2() as usize;
+        let together: Vec<u32> = bits_of(tile.layout.registers & to.registers).take(per_word).collect();
+        let mut result = Registers::empty(to.clone(), tile.elem);
+        for first in subsets_of(to.registers & !together.iter().sum::<u32>()).filter(|&first| wanted(first)) {
+            let fetch = |choice: u32| {
+                let elements = self.gather(tile, first | choice, &together);
+                if !shuffles {
+                    return elements;
+                }
+                let lane = self.lane_holding(&tile.layout, &to.threads, first);
+                self.shuffle(&elements, ShuffleMode::Index, lane)
+            };
+            let mut choices: Vec<Vec<Value>> = subsets_of(picked).map(fetch).collect();
+            for bit in bits_of(picked) {
+                let is_low = self.thread_bits_clear(to.threads.inputs_where(|column| column == bit));
+                choices = choices.chunks(2).map(|pair| self.select_all(is_low, &pair[0], &pair[1])).collect();
+            }
+            for (position, &element) in
+                group(first, &together).zip(&choices[0]).filter(|(position, _)| wanted(*position))
+            {
+                result.set(position, element);
+            }
+        }
+        result
+    }
+
+    pub fn select_all(&mut self, condition: Value, if_true: &[Value], if_false: &[Value]) -> Vec<Value> {
+        if_true.iter().zip(if_false).map(|(&first, &second)| self.select(condition, first, second)).collect()
+    }
+}

@@ -1,0 +1,146 @@
+//! Writes thread IR for tiles in registers. Nothing here knows of tile IR.
+
+mod combine;
+mod convert;
+mod registers;
+mod scan;
+mod shared;
+mod words;
+
+use std::ops::{Deref, DerefMut};
+
+pub(super) use combine::Combiner;
+use kernelc_ir::layout::{LANE_BITS, Layout, LinearMap};
+use kernelc_ir::{BinaryOp, Builder, CompareOp, Function, GpuOp, GpuTarget, OpKind, Scalar, Shape, Stage, Value};
+pub(super) use registers::{Registers, group};
+pub(super) use scan::Scan;
+pub(super) use shared::{Part, SharedTile};
+
+use super::barriers::{Candidates, Touch};
+
+/// A builder of thread IR.
+pub(super) struct Emitter {
+    builder: Builder,
+    pub target: GpuTarget,
+    pub thread_bits: u32,
+    /// The most shared memory that one conversion may take. A larger tile moves in several rounds.
+    pub conversion_bytes: u32,
+    /// Threads may be on different paths here, so there can be no barrier.
+    pub divergent: bool,
+    candidates: Candidates,
+}
+
+impl Emitter {
+    pub fn new(source: &Function, target: GpuTarget, thread_bits: u32, conversion_bytes: u32) -> Emitter {
+        let builder = Builder::like(source, Stage::Thread { threads: 1 << thread_bits });
+        Emitter { builder, target, thread_bits, conversion_bytes, divergent: false, candidates: Candidates::default() }
+    }
+
+    pub fn finish(self) -> (Function, Candidates) {
+        (self.builder.finish(), self.candidates)
+    }
+
+    /// Announces the accesses that follow, so that they get a barrier if they need one.
+    pub fn touch(&mut self, touches: Vec<Touch>) {
+        if !self.divergent {
+            self.effect(OpKind::Barrier, &[]);
+            let barrier = *self[self.current_block()].ops.last().expect("just added");
+            self.candidates.insert(barrier, touches);
+        }
+    }
+
+    pub fn thread_id(&mut self) -> Value {
+        self.op(OpKind::Gpu(GpuOp::ThreadId), &[], Scalar::I32)
+    }
+
+    /// The image of this thread's index. Input bits that move by the same distance share their instructions.
+    pub fn of_thread(&mut self, map: &LinearMap) -> Value {
+        let thread = self.thread_id();
+        let (mut sum, mut covered) = (self.i32(0), 0);
+        for distance in 1 - map.len() as i32..u32::BITS as i32 {
+            let moved = |bit: usize| 1u32.checked_shl((bit as i32 + distance) as u32).map_or(0, |to| map[bit] & to);
+            let inputs = (0..map.len()).filter(|&bit| moved(bit) != 0).fold(0u32, |all, bit| all | 1 << bit);
+            if inputs == 0 {
+                continue;
+            }
+            let outputs = (0..map.len()).fold(0, |all, bit| all | moved(bit));
+            let kept = self.binary_imm(BinaryOp::And, thread, inputs.into());
+            let shift = if distance < 0 { BinaryOp::ShrU } else { BinaryOp::Shl };
+            let term = self.binary_imm(shift, kept, distance.abs().into());
+            sum = self.binary(if covered & outputs == 0 { BinaryOp::Or } else { BinaryOp::Xor }, sum, term);
+            covered |= outputs;
+        }
+        sum
+    }
+
+    /// Whether none of these bits is set in this thread's index.
+    pub fn thread_bits_clear(&mut self, bits: u32) -> Value {
+        let thread = self.thread_id();
+        let set = self.binary_imm(BinaryOp::And, thread, bits.into());
+        self.compare_imm(CompareOp::Eq, set, 0)
+    }
+
+    /// Whether this thread is the one among the copies that writes.
+    pub fn is_owner(&mut self, layout: &Layout) -> Value {
+        self.thread_bits_clear(layout.copies())
+    }
+
+    /// The layout of a scalar, which every thread has.
+    pub fn scalar_layout(&self) -> Layout {
+        Layout::blocked(Shape::SCALAR, &[], 1, self.thread_bits)
+    }
+
+    /// The coordinate along `axis` of this thread's first register.
+    pub fn thread_coordinate(&mut self, threads: &LinearMap, shape: Shape, axis: usize) -> Value {
+        self.of_thread(&threads.iter().map(|&column| shape.coordinate(column, axis)).collect())
+    }
+
+    /// Whether this thread's register at `position` is inside the tile along `axis`.
+    pub fn within(&mut self, threads: &LinearMap, shape: Shape, axis: usize, position: u32) -> Value {
+        let room = i64::from(shape[axis]) - i64::from(shape.coordinate(position, axis));
+        if room <= 0 || room > shape.coordinate(threads.support(), axis).into() {
+            return self.bool(room > 0);
+        }
+        let coordinate = self.thread_coordinate(threads, shape, axis);
+        self.compare_imm(CompareOp::LtS, coordinate, room)
+    }
+
+    /// Whether this thread's register at `position` holds an element and not padding.
+    pub fn is_element(&mut self, layout: &Layout, shape: Shape, position: u32) -> Value {
+        (0..shape.rank()).fold(self.bool(true), |all, axis| {
+            let inside = self.within(&layout.threads, shape, axis, position);
+            self.and(all, inside)
+        })
+    }
+
+    /// Whether this thread is the one that acts for the element at `position`.
+    pub fn writes(&mut self, layout: &Layout, shape: Shape, position: u32) -> Value {
+        let (owner, element) = (self.is_owner(layout), self.is_element(layout, shape, position));
+        self.and(owner, element)
+    }
+
+    /// The lane of a `layout` that holds `position(this thread) | position`, as far as lanes tell.
+    fn lane_holding(&mut self, layout: &Layout, positions: &LinearMap, position: u32) -> Value {
+        let lanes: LinearMap = layout.lanes().iter().copied().collect();
+        let to_lane = lanes.transposed(u32::BITS);
+        // A lane bit that only makes copies stays as it is.
+        let own = |bit: usize| if bit < LANE_BITS && lanes[bit] == 0 { 1 << bit } else { 0 };
+        let lane =
+            self.of_thread(&positions.iter().enumerate().map(|(bit, &to)| to_lane.apply(to) | own(bit)).collect());
+        self.binary_imm(BinaryOp::Or, lane, to_lane.apply(position).into())
+    }
+}
+
+impl Deref for Emitter {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+impl DerefMut for Emitter {
+    fn deref_mut(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+}

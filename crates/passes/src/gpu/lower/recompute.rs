@@ -1,0 +1,124 @@
+//! Computes single elements of tiles that are functions of their coordinates, such as addresses and masks.
+
+use kernelc_ir::layout::Layout;
+use kernelc_ir::{BinaryOp, Op, OpKind, Scalar, Shape, Value, Values};
+
+use super::Lowering;
+use crate::analysis::Step;
+
+impl Lowering<'_> {
+    /// This thread's element of a recomputable tile, in the register at `position`.
+    pub(super) fn element(&mut self, value: Value, layout: &Layout, mut position: u32) -> Value {
+        let ty = self.f.ty(value);
+        if let Some(scalar) = self.f.uniform(value) {
+            return self.scalar(scalar);
+        }
+        // Along constant strides, one address and an immediate offset serve all of a thread's registers.
+        let mut bytes = 0i64;
+        for axis in (0..ty.shape.rank()).filter(|_| ty.elem.is_ptr()) {
+            if let Step::Const(stride) = self.analysis.step(value, axis) {
+                bytes = bytes.wrapping_add(stride.wrapping_mul(ty.shape.coordinate(position, axis).into()));
+                position &= !ty.shape.axis_mask(axis);
+            }
+        }
+        let coordinates = self.coordinates(layout, ty.shape, position);
+        let element = self.element_at(value, coordinates);
+        if bytes == 0 { element } else { self.out.ptr_add_bytes(element, bytes) }
+    }
+
+    pub(super) fn coordinates(&mut self, layout: &Layout, shape: Shape, position: u32) -> Values {
+        let coordinate = |axis| {
+            let first = self.out.thread_coordinate(&layout.threads, shape, axis);
+            self.out.binary_imm(BinaryOp::Add, first, shape.coordinate(position, axis).into())
+        };
+        (0..shape.rank()).map(coordinate).collect()
+    }
+
+    /// Works through a list, not by recursion: a chain of elementwise ops can be as long as the kernel.
+    fn element_at(&mut self, value: Value, coordinates: Values) -> Value {
+        let (f, loc, wanted) = (self.f, self.out.loc(), (value, coordinates));
+        let mut pending = vec![wanted.clone()];
+        while let Some(key) = pending.last().cloned() {
+            let (value, coordinates) = &key;
+            let element = if self.elements.contains_key(&key) {
+                pending.pop();
+                continue;
+            } else if let Some(scalar) = f.uniform(*value) {
+                self.scalar(scalar)
+            } else {
+                let kernelc_ir::Def::Result(op, _) = f.def(*value) else { unreachable!("an op computes it") };
+                self.out.set_loc(f[op].loc);
+                let inner = self.operand_coordinates(op, coordinates);
+                let keys = f[op].operands.iter().map(|&operand| (operand, inner.clone()));
+                let before = pending.len();
+                pending.extend(keys.clone().filter(|key| !self.elements.contains_key(key)));
+                if pending.len() > before {
+                    continue;
+                }
+                let operands: Values = keys.map(|key| self.elements[&key]).collect();
+                match f[op].kind {
+                    OpKind::Iota => coordinates[0],
+                    _ if f[op].kind.is_elementwise() => self.compute(op, &operands),
+                    _ => operands[0],
+                }
+            };
+            self.elements.insert(key, element);
+        }
+        self.out.set_loc(loc);
+        self.elements[&wanted]
+    }
+
+    /// One element of an elementwise op. A constant term moves outward, so that a thread's registers share the rest.
+    fn compute(&mut self, op: Op, operands: &[Value]) -> Value {
+        let (kind, elem) = (&self.f[op].kind, self.f.elem(self.f[op].results[0]));
+        if *kind == OpKind::Binary(BinaryOp::Add) && elem == Scalar::I32 {
+            let [(left, first), (right, second)] = [0, 1].map(|side| self.split_constant(operands[side]));
+            let sum = self.out.add(left, right);
+            return self.out.binary_imm(BinaryOp::Add, sum, first + second);
+        }
+        self.out.op(kind.clone(), operands, elem)
+    }
+
+    fn split_constant(&self, value: Value) -> (Value, i64) {
+        let sum = self.out.producer(value).filter(|op| op.kind == OpKind::Binary(BinaryOp::Add));
+        sum.and_then(|sum| Some((sum.operands[0], self.out.signed_constant(sum.operands[1])?))).unwrap_or((value, 0))
+    }
+
+    /// Where in its operands `op` finds the element at `coordinates`.
+    pub(super) fn operand_coordinates(&mut self, op: Op, coordinates: &[Value]) -> Values {
+        let (data, mut inner) = (&self.f[op], Values::from(coordinates));
+        let Some(&operand) = data.operands.first() else { return inner };
+        let (from, to, zero) = (self.f.shape(operand), self.f.shape(data.results[0]), self.out.i32(0));
+        match data.kind {
+            OpKind::Broadcast => (0..from.rank()).filter(|&axis| from[axis] == 1).for_each(|axis| inner[axis] = zero),
+            OpKind::Transpose { order } => {
+                order.iter().zip(coordinates).for_each(|(&axis, &at)| inner[axis as usize] = at)
+            }
+            OpKind::Slice { axis, start } => {
+                inner[usize::from(axis)] = self.out.binary_imm(BinaryOp::Add, inner[usize::from(axis)], start.into());
+            }
+            OpKind::Reshape => return self.reshaped_coordinates(coordinates, to, from),
+            _ => {}
+        }
+        inner
+    }
+
+    fn reshaped_coordinates(&mut self, coordinates: &[Value], shape: Shape, target: Shape) -> Values {
+        let zero = self.out.i32(0);
+        let long = |shape: Shape| (0..shape.rank()).filter(move |&axis| shape[axis] > 1);
+        let mut result = Values::from_elem(zero, target.rank());
+        if long(shape).map(|axis| shape[axis]).eq(long(target).map(|axis| target[axis])) {
+            long(shape).zip(long(target)).for_each(|(from, to)| result[to] = coordinates[from]);
+            return result;
+        }
+        let mut index = coordinates.iter().zip(shape.iter()).fold(zero, |outer, (&coordinate, &extent)| {
+            let scaled = self.out.binary_imm(BinaryOp::Mul, outer, extent.into());
+            self.out.add(scaled, coordinate)
+        });
+        for axis in (0..target.rank()).rev() {
+            result[axis] = self.out.binary_imm(BinaryOp::RemU, index, target[axis].into());
+            index = self.out.binary_imm(BinaryOp::DivU, index, target[axis].into());
+        }
+        result
+    }
+}

@@ -1,0 +1,63 @@
+//! Reductions and scans, with their combine functions inlined at every step.
+
+use kernelc_ir::{Block, Op, OpKind, Value};
+
+use super::Lowering;
+use crate::gpu::emit::{Combiner, Emitter, Registers, Scan};
+use crate::gpu::views::dropping;
+
+impl Lowering<'_> {
+    pub(super) fn reduce(&mut self, op: Op, axis: usize) {
+        let (data, shape) = (&self.f[op], self.f.shape(self.f[op].operands[0]));
+        let tiles = self.fetch_all(&data.operands, self.layouts.of_op(op));
+        let (reduced, drop) = (shape.without(axis), dropping(shape, axis));
+        let restore = drop.transposed(reduced.position_bits());
+        let wanted = self.home(data.results[0]).threads.then(&restore);
+        let partials = Region { lowering: self, block: data.regions[0] }.reduce(tiles, shape, axis, &wanted);
+        for (&result, partial) in data.results.iter().zip(partials) {
+            let layout = partial.layout.through(&drop, reduced.position_bits());
+            self.define(
+                result,
+                Registers::build(&layout, reduced, partial.elem, |position| partial.at(restore.apply(position))),
+            );
+        }
+    }
+
+    pub(super) fn scan(&mut self, op: Op, axis: usize, reverse: bool) {
+        let (data, shape) = (&self.f[op], self.f.shape(self.f[op].operands[0]));
+        let tiles = self.fetch_all(&data.operands, self.layouts.of_op(op));
+        let scanned =
+            Scan { shape, axis, reverse }.emit(&mut Region { lowering: self, block: data.regions[0] }, &tiles);
+        data.results.iter().zip(scanned).for_each(|(&result, tile)| self.define(result, tile));
+    }
+}
+
+struct Region<'a, 'f> {
+    lowering: &'a mut Lowering<'f>,
+    block: Block,
+}
+
+impl Combiner for Region<'_, '_> {
+    fn emitter(&mut self) -> &mut Emitter {
+        &mut self.lowering.out
+    }
+
+    fn combine(&mut self, earlier: &[Value], later: &[Value]) -> Vec<Value> {
+        let (lowering, block) = (&mut *self.lowering, self.block);
+        for (&param, &value) in lowering.f[block].params.iter().zip(earlier.iter().chain(later)) {
+            lowering.scalars[param] = Some(value);
+        }
+        let (loc, divergent) = (lowering.out.loc(), std::mem::replace(&mut lowering.out.divergent, true));
+        lowering.block(block);
+        lowering.out.divergent = divergent;
+        lowering.out.set_loc(loc);
+        lowering.f[block].yields.iter().map(|&value| lowering.scalar(value)).collect()
+    }
+
+    fn commutes_exactly(&self) -> bool {
+        let (f, block) = (self.lowering.f, &self.lowering.f[self.block]);
+        let (&[op], &[first, second]) = (&block.ops[..], &block.params[..]) else { return false };
+        let takes_both = f[op].operands.contains(&first) && f[op].operands.contains(&second);
+        matches!(f[op].kind, OpKind::Binary(kind) if kind.commutes()) && takes_both && f[op].results == block.yields
+    }
+}

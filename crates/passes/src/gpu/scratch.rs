@@ -1,0 +1,91 @@
+//! Lays out shared memory, reusing the space of buffers that are dead.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use kernelc_ir::{Block, Function, OpKind, Scalar, Value, Values, rewrite_ops};
+use rustc_hash::FxHashMap;
+
+use super::barriers::{Candidates, Memory};
+use crate::flow;
+
+/// Buffers up to this size get space of their own, which saves the barrier that reuse needs.
+const SMALL_BYTES: u32 = 256;
+/// How much space all such buffers may take.
+const SMALL_TOTAL: u32 = 1024;
+
+struct Buffer {
+    pointer: Value,
+    bytes: u32,
+    /// In the numbering of a walk over the ops.
+    live: Range<u32>,
+}
+
+/// The bytes that each `Alloc` gets.
+pub(super) fn allocate(f: &Function, candidates: &Candidates) -> FxHashMap<Value, Range<u32>> {
+    let mut buffers = Vec::new();
+    find_lifetimes(f, f.body, candidates, &mut buffers, &mut 0);
+    let mut reserved = 0;
+    for buffer in buffers.iter_mut().filter(|buffer| buffer.bytes <= SMALL_BYTES) {
+        reserved += buffer.bytes;
+        if reserved <= SMALL_TOTAL {
+            buffer.live = 0..u32::MAX;
+        }
+    }
+    buffers.sort_by_key(|buffer| Reverse(buffer.bytes));
+
+    let mut extents = FxHashMap::<Value, Range<u32>>::default();
+    for (index, buffer) in buffers.iter().enumerate() {
+        let alive = buffers[..index].iter().filter(|other| overlap(&other.live, &buffer.live));
+        let mut taken: Vec<&Range<u32>> = alive.map(|other| &extents[&other.pointer]).collect();
+        taken.sort_by_key(|extent| extent.start);
+        // A swizzle repeats every 1024 bytes and must start on its own period.
+        let alignment = 1 << buffer.bytes.trailing_zeros().clamp(4, 10);
+        let start = taken.into_iter().fold(0u32, |start, other| {
+            if overlap(other, &(start..start.saturating_add(buffer.bytes))) {
+                other.end.checked_next_multiple_of(alignment).unwrap_or(u32::MAX)
+            } else {
+                start
+            }
+        });
+        extents.insert(buffer.pointer, start..start.saturating_add(buffer.bytes));
+    }
+    extents
+}
+
+fn overlap(first: &Range<u32>, second: &Range<u32>) -> bool {
+    first.start < second.end && second.start < first.end
+}
+
+fn find_lifetimes(f: &Function, block: Block, candidates: &Candidates, buffers: &mut Vec<Buffer>, now: &mut u32) {
+    for &op in &f[block].ops {
+        *now += 1;
+        let start = *now;
+        if let OpKind::Alloc { bytes } = f[op].kind {
+            buffers.push(Buffer { pointer: f[op].results[0], bytes, live: start..start + 1 });
+        }
+        for touch in candidates.get(&op).into_iter().flatten() {
+            if let Some(buffer) = buffers.iter_mut().rfind(|buffer| Memory::Shared(buffer.pointer) == touch.memory) {
+                buffer.live.end = start + 1;
+            }
+        }
+        f[op].regions.iter().for_each(|&region| find_lifetimes(f, region, candidates, buffers, now));
+        if flow::is_loop(&f[op].kind) {
+            // The next iteration needs what this one used of the buffers from before the loop.
+            for buffer in buffers.iter_mut().filter(|buffer| buffer.live.start < start && buffer.live.end > start) {
+                buffer.live.end = *now + 1;
+            }
+        }
+    }
+}
+
+/// Replaces each `Alloc` by its address.
+pub(super) fn resolve(f: &Function, extents: &FxHashMap<Value, Range<u32>>) -> Function {
+    let mut resolved = rewrite_ops(f, |b, op, _| {
+        let OpKind::Alloc { .. } = f[op].kind else { return None };
+        let base = b.op(OpKind::Scratch, &[], Scalar::SHARED_PTR);
+        Some(Values::from_slice(&[b.ptr_add_bytes(base, extents[&f[op].results[0]].start.into())]))
+    });
+    resolved.scratch_bytes = extents.values().map(|extent| extent.end).max().unwrap_or(0);
+    resolved
+}
