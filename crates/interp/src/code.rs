@@ -7,6 +7,8 @@ use std::cell::Cell;
 
 use kernelc_ir::{Loc, OpKind, Type};
 
+use crate::in_flight::GROUP_SHIFT;
+
 pub type Registers = [Cell<u64>];
 
 /// The registers of one value: element after element, with an element's lanes side by side.
@@ -85,6 +87,8 @@ pub enum Step {
         loc: Loc,
         may_spin: bool,
     },
+    /// Checks that no wgmma is still writing these.
+    Settled(Box<[Slot]>, Loc),
     Call(Box<Call>),
 }
 
@@ -138,13 +142,15 @@ impl Code {
 
 /// Why a [`Strand`] stopped.
 pub enum Pause<'c> {
-    /// The machine must run this, then call [`Strand::finish_call`].
+    /// The machine must run this before the strand goes on.
     Call(&'c Call),
     /// A loop is about to iterate again. One that may spin could be waiting for another warp.
     Repeat {
         loc: Loc,
         may_spin: bool,
     },
+    /// The op here uses an accumulator too early.
+    InFlight(Loc),
     Done,
 }
 
@@ -179,17 +185,18 @@ impl Strand {
                     self.next = start;
                     return Pause::Repeat { loc, may_spin };
                 }
+                Step::Settled(ref slots, loc) => {
+                    let lane = self.active.trailing_zeros() as usize;
+                    if slots.iter().any(|slot| slot.of(registers)[lane].get() >> GROUP_SHIFT != 0) {
+                        return Pause::InFlight(loc);
+                    }
+                }
                 Step::Call(ref call) => {
-                    self.next -= 1;
                     return Pause::Call(call);
                 }
             }
         }
         Pause::Done
-    }
-
-    pub fn finish_call(&mut self) {
-        self.next += 1;
     }
 
     fn activate(&mut self, lanes: u32, otherwise: usize) {

@@ -5,7 +5,7 @@ use kernelc_ir::{Block, Diagnostic, Function, Op, OpKind, Stage, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code::{Call, Code, Operand, Slot, Step};
-use crate::{elementwise, shapes};
+use crate::{elementwise, in_flight, shapes};
 
 pub const WARP: usize = 32;
 
@@ -31,6 +31,11 @@ fn compile_block(
         slots: SecondaryMap::with_default(Slot { start: 0, len: 0 }),
         free: FxHashMap::default(),
         deaths: deaths(function, block),
+        maybe_in_flight: if function.stage == Stage::Tile {
+            FxHashSet::default()
+        } else {
+            in_flight::candidates(function)
+        },
         scratch_bytes,
     };
     compiler.code.inputs = function[block].params.iter().chain(captured).map(|&value| compiler.define(value)).collect();
@@ -81,6 +86,7 @@ struct Compiler<'a> {
     /// The starts of unused slots, by length.
     free: FxHashMap<usize, Vec<usize>>,
     deaths: FxHashMap<Op, Vec<Value>>,
+    maybe_in_flight: FxHashSet<Value>,
     scratch_bytes: &'a mut usize,
 }
 
@@ -256,6 +262,12 @@ impl Compiler<'_> {
     /// An op without regions.
     fn plain(&mut self, op: Op) -> Result<(), String> {
         let mut call = self.call(op);
+        let suspects =
+            in_flight::consumed(&self.function[op]).iter().filter(|value| self.maybe_in_flight.contains(value));
+        let suspects: Box<[Slot]> = suspects.map(|&value| self.slots[value]).collect();
+        if !suspects.is_empty() {
+            self.push(Step::Settled(suspects, call.loc));
+        }
         let regroups = |from: Type, to: Type| from.shape != to.shape;
         let compute = match call.kind {
             OpKind::Cast(_) if regroups(call.operands[0].ty, call.results[0].ty) => {

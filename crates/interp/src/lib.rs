@@ -5,6 +5,7 @@
 mod code;
 mod compile;
 mod elementwise;
+mod in_flight;
 mod libdevice;
 mod memory;
 mod report;
@@ -36,6 +37,10 @@ pub struct Statistics {
     /// Completed barriers, each counted once for the block.
     pub barriers: u64,
     pub shuffles: u64,
+    /// `Mma` and `Wgmma`.
+    pub matrix_ops: u64,
+    /// Tiles that TMA moved.
+    pub tensor_copies: u64,
     pub shared_accesses: u64,
     /// The extra passes that shared accesses needed because lanes met in a bank.
     pub bank_conflicts: u64,

@@ -41,16 +41,14 @@ impl Machine<'_> {
         loop {
             match strand.advance(code, registers) {
                 Pause::Done => return Ok(()),
+                Pause::InFlight(_) => unreachable!("only thread IR has wgmma"),
                 Pause::Repeat { loc, .. } => {
                     report::spend_iteration(&mut self.iterations).map_err(|message| self.error(loc, message))?;
                 }
-                Pause::Call(call) => {
-                    match &call.region {
-                        Some(region) => self.combine(call, region, registers)?,
-                        None => self.call(call, registers).map_err(|message| self.error(call.loc, message))?,
-                    }
-                    strand.finish_call();
-                }
+                Pause::Call(call) => match &call.region {
+                    Some(region) => self.combine(call, region, registers)?,
+                    None => self.call(call, registers).map_err(|message| self.error(call.loc, message))?,
+                },
             }
         }
     }

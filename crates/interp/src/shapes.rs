@@ -151,7 +151,7 @@ fn dot(result: Operand, a: Operand, b: Operand, accumulator: Slot) -> Compute {
 /// Adds the product of the row-major matrices `a` and `b` to `sums`.
 pub fn multiply_add(sums: &mut [f64], a: &[f64], b: &[f64], columns: usize) {
     /// This many sums stay in registers along the whole depth.
-    const STRIP: usize = 16;
+    const STRIP: usize = 8;
     for (sums, a) in sums.chunks_mut(columns).zip(a.chunks(b.len() / columns)) {
         let (strips, rest) = sums.as_chunks_mut::<STRIP>();
         for (index, strip) in strips.iter_mut().enumerate() {

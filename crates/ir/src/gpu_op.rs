@@ -2,7 +2,8 @@
 //!
 //! Operands and results are scalars. Narrow elements are packed into i32, the first in the low bits. Below, `g` is
 //! the lane's number divided by 4 and `q` is the remainder. An op whose last operand is `enabled` does nothing in
-//! threads where that is false. The others, bar `CopyAsync`, must be reached by whole warps.
+//! threads where that is false. Shuffles, block barriers, matrix instructions, and the groups of cp.async and wgmma
+//! must be reached by whole warps.
 
 use serde::{Deserialize, Serialize};
 

@@ -9,9 +9,16 @@ pub type Agent = usize;
 #[derive(Clone, Copy)]
 pub enum Queue {
     Ordinary,
+    Copies,
+    Bulk,
+    Matrix,
 }
 
 const QUEUES: usize = 4;
+
+pub fn first_free_agent(warps: usize) -> Agent {
+    warps * QUEUES
+}
 
 impl Queue {
     pub fn of(self, warp: usize) -> Agent {
@@ -33,6 +40,10 @@ impl Clock {
             self.0.resize(agent + 1, 0);
         }
         self.0[agent] = self.0[agent].max(time);
+    }
+
+    fn meet(&mut self, other: &Clock) {
+        self.0.iter_mut().enumerate().for_each(|(agent, time)| *time = other.get(agent).min(*time));
     }
 
     pub fn join(&mut self, other: &Clock) {
@@ -75,6 +86,16 @@ impl WarpClock {
         WarpClock { agent, warp: Knowledge::default(), own }
     }
 
+    /// What all of these warps know.
+    pub fn common<'a>(mut clocks: impl Iterator<Item = &'a WarpClock>) -> WarpClock {
+        let mut common = clocks.next().expect("there is a warp").clone();
+        for clock in clocks {
+            common.warp.complete.meet(&clock.warp.complete);
+            common.warp.fenced.meet(&clock.warp.fenced);
+        }
+        common
+    }
+
     /// The agent and time of an ordinary access.
     pub fn now(&self) -> (Agent, u32) {
         (self.agent, self.own.get(self.agent))
@@ -84,6 +105,15 @@ impl WarpClock {
     pub fn sync_lanes(&mut self) {
         self.warp.complete.join(&self.own);
         self.own.0[self.agent] += 1;
+    }
+
+    /// A proxy fence covers what its thread knows of.
+    pub fn fence(&mut self, whole_warp: bool) {
+        self.warp.fenced.join(&self.warp.complete);
+        if whole_warp {
+            self.warp.fenced.join(&self.own);
+            self.own.0[self.agent] += 1;
+        }
     }
 
     pub fn release(&mut self, to: &mut Knowledge) {

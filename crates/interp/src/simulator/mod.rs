@@ -5,20 +5,28 @@
 
 mod access;
 mod clock;
+mod copies;
+mod matrix;
+mod mbarrier;
+mod primitives;
 mod races;
 mod shared;
 mod sync;
 mod traffic;
+mod wgmma;
 
-use kernelc_ir::{Diagnostic, GpuOp, Loc, OpKind, ShuffleMode};
+use kernelc_ir::{Diagnostic, Loc, OpKind, entry_registers};
 
-use crate::code::{Call, Pause, Registers, Strand};
+use crate::code::{Call, Pause, Registers, Strand, lanes_in};
 use crate::compile::WARP;
 use crate::memory::Global;
 use crate::{Launch, Statistics, report};
-use clock::WarpClock;
+use clock::{Queue, WarpClock};
+use copies::{BulkQueue, Tensor};
+use mbarrier::Mbarriers;
 use shared::Shared;
 use sync::NamedBarrier;
+use wgmma::{MatrixQueue, WARPGROUP};
 
 pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, Diagnostic> {
     let code = &launch.executable.code;
@@ -33,6 +41,8 @@ pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, D
         files: files.iter().map(Vec::as_slice).collect(),
         warps: Vec::new(),
         barriers: Default::default(),
+        mbarriers: Mbarriers::default(),
+        tensors: copies::prepare(launch)?,
         program: [0; 3],
         iterations: launch.options.max_iterations,
         statistics: Statistics::default(),
@@ -49,6 +59,8 @@ struct Simulator<'a> {
     files: Vec<&'a Registers>,
     warps: Vec<Warp<'a>>,
     barriers: [NamedBarrier<'a>; 16],
+    mbarriers: Mbarriers,
+    tensors: Vec<Tensor<'a>>,
     program: [u32; 3],
     iterations: Option<u64>,
     statistics: Statistics,
@@ -58,6 +70,11 @@ struct Warp<'a> {
     strand: Strand,
     clock: WarpClock,
     state: State<'a>,
+    /// How many registers each thread may use.
+    registers: u32,
+    committed_copies: u32,
+    matrix: MatrixQueue,
+    bulk: BulkQueue,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +111,18 @@ impl<'a> Issue<'a> {
         self.active & self.call.operands[self.call.operands.len() - 1].slot.true_lanes(self.registers)
     }
 
+    /// The value that an operand has in all the active lanes.
+    fn uniform(self, index: usize) -> Result<u64, String> {
+        let values = self.operand(index);
+        let first = values[self.active.trailing_zeros() as usize].get();
+        let agree = lanes_in(self.active).all(|lane| values[lane].get() == first);
+        if agree {
+            Ok(first)
+        } else {
+            Err(format!("operand {index} of `{}` differs between lanes", self.call.kind.name()))
+        }
+    }
+
     fn require_whole_warp(self) -> Result<(), String> {
         match self.active {
             u32::MAX => Ok(()),
@@ -107,16 +136,25 @@ impl<'a> Issue<'a> {
 impl<'a> Simulator<'a> {
     fn run_block(&mut self, program: [u32; 3]) -> Result<(), Diagnostic> {
         let (code, count) = (&self.launch.executable.code, self.files.len());
-        let warp =
-            |index| Warp { strand: Strand::new(code), clock: WarpClock::new(index, count), state: State::Running };
+        let warp = |index| Warp {
+            strand: Strand::new(code),
+            clock: WarpClock::new(index, count),
+            state: State::Running,
+            registers: entry_registers((count * WARP) as u32),
+            committed_copies: 0,
+            matrix: MatrixQueue::default(),
+            bulk: BulkQueue::default(),
+        };
         self.warps = (0..count).map(warp).collect();
         self.program = program;
         self.barriers = Default::default();
+        self.mbarriers.clear();
         self.shared.reset();
         while self.warps.iter().any(|warp| matches!(warp.state, State::Running)) {
             (0..count).try_for_each(|warp| self.run_warp(warp))?;
         }
-        self.check_all_exited()
+        self.check_all_exited()?;
+        self.check_nothing_left().map_err(|message| self.error(Loc::UNKNOWN, 0, message.into()))
     }
 
     fn run_warp(&mut self, warp: usize) -> Result<(), Diagnostic> {
@@ -130,9 +168,11 @@ impl<'a> Simulator<'a> {
                         break;
                     }
                 }
+                Pause::InFlight(loc) => {
+                    return Err(self.error(loc, warp, "this uses a wgmma's result that no wait has covered".into()));
+                }
                 Pause::Call(call) => {
                     let issue = Issue { call, warp, active: self.warps[warp].strand.active, registers };
-                    self.warps[warp].strand.finish_call();
                     self.call(issue).map_err(|message| self.error(call.loc, warp, message))?;
                 }
             }
@@ -152,6 +192,29 @@ impl<'a> Simulator<'a> {
         };
         let states: Vec<String> = self.warps.iter().enumerate().map(describe).collect();
         Err(self.error(call.loc, first, format!("deadlock ({})", states.join("; "))))
+    }
+
+    /// Shared memory goes to another block once this one ends.
+    fn check_nothing_left(&self) -> Result<(), &'static str> {
+        if !self.mbarriers.values().all(|barrier| barrier.is_drained(&self.warps)) {
+            return Err("the block ends without waiting for a TMA load");
+        }
+        if self
+            .warps
+            .iter()
+            .enumerate()
+            .any(|(index, warp)| warp.bulk.newest > warp.clock.own.get(Queue::Bulk.of(index)))
+        {
+            return Err("the block ends without waiting for a TMA store");
+        }
+        if self.warps.chunks(WARPGROUP).any(|group| group.iter().any(|warp| warp.registers != group[0].registers)) {
+            return Err("the warps of a warpgroup set different numbers of registers");
+        }
+        let available = self.warps.len() as u32 * entry_registers((self.warps.len() * WARP) as u32);
+        if self.warps.iter().map(|warp| warp.registers).sum::<u32>() > available {
+            return Err("deadlock: the warps ask for more registers than the block started with");
+        }
+        Ok(())
     }
 
     fn error(&self, loc: Loc, warp: usize, message: String) -> Diagnostic {
@@ -175,26 +238,6 @@ impl<'a> Simulator<'a> {
             OpKind::Barrier => self.block_barrier(issue)?,
             OpKind::Gpu(op) => self.primitive(op, issue)?,
             _ => unreachable!("the verifier admits no {:?} here", call.kind),
-        }
-        Ok(())
-    }
-
-    fn primitive(&mut self, op: GpuOp, issue: Issue<'a>) -> Result<(), String> {
-        match op {
-            GpuOp::ThreadId => issue.result(0).iter().zip(issue.warp * WARP..).for_each(|(to, id)| to.set(id as u64)),
-            GpuOp::Shuffle(mode) => {
-                issue.require_whole_warp()?;
-                self.statistics.shuffles += 1;
-                let (values, operands) = (issue.operand(0), issue.operand(1));
-                for (lane, (to, operand)) in issue.result(0).iter().zip(operands).enumerate() {
-                    let source = match mode {
-                        ShuffleMode::Xor => lane ^ operand.get() as usize,
-                        ShuffleMode::Index => operand.get() as usize,
-                    };
-                    to.set(values[source % WARP].get());
-                }
-            }
-            _ => return Err(format!("the simulator has no model of `{}`", issue.call.kind.name())),
         }
         Ok(())
     }

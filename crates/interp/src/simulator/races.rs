@@ -21,6 +21,10 @@ pub enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Path {
     Ordinary,
+    /// TMA and wgmma, which see ordinary accesses only through a fence.
+    Proxy,
+    /// cp.async and mbarriers, which need none.
+    Exempt,
 }
 
 /// One op's accesses. They are complete once `agent` has reached `time`.
@@ -144,10 +148,12 @@ impl<'a> Races<'a> {
             let ordered = earlier.time <= clock.warp.complete.get(earlier.agent)
                 || (lane == earlier_lane && lane != ANY_LANE && earlier.time <= clock.own.get(earlier.agent));
             let commutes = earlier.kind == current.kind && (current.kind == Kind::Atomic || redundant);
-            if ordered || commutes {
+            let crosses = current.path == Path::Proxy && earlier.path == Path::Ordinary;
+            let unfenced = ordered && crosses && earlier.time > clock.warp.fenced.get(earlier.agent);
+            if (ordered || commutes) && !unfenced {
                 return Ok(ordered);
             }
-            Err(Conflict { earlier: *earlier, lane: earlier_lane, offset, unfenced: false })
+            Err(Conflict { earlier: *earlier, lane: earlier_lane, offset, unfenced })
         };
         let follows_write = record.write == 0 || check(self.event(record.write), record.write_lane)?;
         if current.kind == Kind::Read {
@@ -194,7 +200,8 @@ impl<'a> Races<'a> {
             while rest != 0 {
                 let node = self.nodes[rest as usize];
                 let earlier = self.event(node.event);
-                if earlier.agent != added.agent && earlier.time > clock.warp.complete.get(earlier.agent) {
+                let follows = earlier.agent == added.agent || earlier.time <= clock.warp.complete.get(earlier.agent);
+                if !follows {
                     kept = self.link(node.event, kept);
                 }
                 rest = node.next;

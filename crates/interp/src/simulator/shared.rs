@@ -11,6 +11,12 @@ use crate::memory;
 /// The address of scratch. It is not zero, so that code which takes an offset for an address fails.
 pub const BASE: u64 = 1024;
 
+/// Where the byte at `address` is kept in a buffer that is swizzled in rows of `width` bytes. 16 changes nothing.
+#[inline]
+pub fn swizzle(address: u64, width: u64) -> u64 {
+    address ^ (address >> 3 & (width - 16))
+}
+
 pub struct Shared<'a> {
     function: &'a Function,
     bytes: Vec<u8>,
@@ -34,7 +40,7 @@ impl<'a> Shared<'a> {
 
     /// Shared addresses have 32 bits.
     #[inline]
-    pub fn offset(&self, address: u64, len: usize) -> Result<usize, String> {
+    fn offset(&self, address: u64, len: usize) -> Result<usize, String> {
         memory::scratch_offset(BASE, self.bytes.len(), address & u64::from(u32::MAX), len)
     }
 

@@ -3,6 +3,7 @@
 use super::clock::Knowledge;
 use super::{Issue, Simulator, State};
 use crate::code::Call;
+use crate::compile::WARP;
 
 #[derive(Default)]
 pub struct NamedBarrier<'a> {
@@ -21,6 +22,13 @@ impl<'a> Simulator<'a> {
             return Err(format!("the warps diverge at a barrier: warp {warp} is at another one ({op})"));
         }
         self.arrive(issue, 0, self.warps.len(), true)
+    }
+
+    pub(super) fn named_barrier(&mut self, issue: Issue<'a>, threads: u32, waits: bool) -> Result<(), String> {
+        match issue.uniform(0)? as usize {
+            id if id < self.barriers.len() => self.arrive(issue, id, threads as usize / WARP, waits),
+            id => Err(format!("there is no barrier {id}")),
+        }
     }
 
     fn arrive(&mut self, issue: Issue<'a>, id: usize, warps: usize, waits: bool) -> Result<(), String> {

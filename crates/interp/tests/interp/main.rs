@@ -1,6 +1,8 @@
 //! Kernels in the text form, run on buffers of 32-bit words.
 
+mod hopper;
 mod simulator;
+mod tensor_cores;
 mod tile;
 
 use kernelc_interp::{Options, Statistics};
@@ -20,7 +22,7 @@ fn run_function(function: &kernelc_ir::Function, words: &mut [u32]) -> Result<St
     let aligned = &mut buffer[skipped..][..words.len()];
     aligned.copy_from_slice(words);
     let range = aligned.as_mut_ptr_range();
-    let tensors = Some(Vec::from([range.start as u64..range.end as u64].as_slice()));
+    let tensors = Some(std::iter::once(range.start as u64..range.end as u64).collect());
     let options = Options { tensors, count_traffic: true, max_iterations: Some(100_000) };
     // SAFETY: accesses are checked against the buffer, which nothing else uses.
     let outcome = unsafe { kernelc_interp::run(function, [1; 3], &[range.start as u64], &options) };

@@ -1,0 +1,93 @@
+//! Sends each primitive to its model.
+
+use kernelc_ir::{GpuOp, ShuffleMode};
+
+use super::clock::Queue;
+use super::copies::{MAP_BYTES, MAPS};
+use super::{Issue, Simulator, matrix, wgmma};
+use crate::compile::WARP;
+
+impl<'a> Simulator<'a> {
+    pub(super) fn primitive(&mut self, op: GpuOp, issue: Issue<'a>) -> Result<(), String> {
+        use GpuOp::*;
+        if needs_whole_warp(op) {
+            issue.require_whole_warp()?;
+        }
+        let warp = &mut self.warps[issue.warp];
+        let give =
+            |value: &dyn Fn(usize) -> u64| issue.result(0).iter().zip(0..).for_each(|(to, at)| to.set(value(at)));
+        match op {
+            ThreadId => give(&|lane| (issue.warp * WARP + lane) as u64),
+            Elect => give(&|lane| (lane == 0).into()),
+            TensorMap(index) => give(&|_| MAPS + MAP_BYTES * u64::from(index)),
+            Shuffle(mode) => {
+                self.statistics.shuffles += 1;
+                shuffle(issue, mode);
+            }
+            SyncWarp => warp.clock.sync_lanes(),
+            BarrierSync { threads } => self.named_barrier(issue, threads, true)?,
+            BarrierArrive { threads } => self.named_barrier(issue, threads, false)?,
+            SetRegisters { count, increase } => {
+                if count != warp.registers && increase != (count > warp.registers) {
+                    return Err(format!("this goes the wrong way, from {} registers to {count}", warp.registers));
+                }
+                warp.registers = count;
+            }
+            GridWait | GridRelease | TensorMapPrefetch => {}
+
+            Mma(types) => {
+                self.statistics.matrix_ops += 1;
+                matrix::mma(issue, types);
+            }
+            LoadMatrix { count, transpose } => self.load_matrix(issue, count.into(), transpose)?,
+            StoreMatrix { count, transpose } => self.store_matrix(issue, count.into(), transpose)?,
+            Wgmma { .. } => self.wgmma(issue)?,
+            WgmmaFence => {
+                warp.matrix.fenced = true;
+                wgmma::pass_through(issue, 0);
+            }
+            WgmmaCommit => (warp.matrix.committed, warp.matrix.fenced) = (warp.matrix.committed + 1, false),
+            WgmmaWait { pending } => self.wgmma_wait(issue, pending),
+
+            CopyAsync { bytes } => self.copy_async(issue, bytes as usize)?,
+            CopyCommit => warp.committed_copies += 1,
+            CopyWait { pending } => {
+                warp.clock.own.raise(Queue::Copies.of(issue.warp), warp.committed_copies.saturating_sub(pending));
+            }
+            ProxyFence => {
+                warp.clock.fence(issue.active == u32::MAX);
+                self.fence_mbarrier_inits(issue.warp);
+            }
+            TensorLoad { .. } => self.tensor_load(issue)?,
+            TensorStore { .. } => self.tensor_store(issue)?,
+            BulkCommit => self.bulk_commit(issue),
+            BulkWait { pending, .. } => self.bulk_wait(issue, pending),
+
+            MbarrierInit { count } => self.init_mbarrier(issue, count)?,
+            MbarrierInitFence => self.fence_mbarrier_inits(issue.warp),
+            MbarrierArrive | MbarrierExpect => self.arrive_at_mbarrier(issue, op == MbarrierExpect)?,
+            MbarrierWait => self.wait_for_mbarrier(issue)?,
+            MbarrierInvalidate => self.invalidate_mbarrier(issue)?,
+        }
+        Ok(())
+    }
+}
+
+/// The `.aligned` instructions; and cp.async's groups, which are counted for the warp as a whole.
+fn needs_whole_warp(op: GpuOp) -> bool {
+    use GpuOp::*;
+    matches!(op, Shuffle(_) | SyncWarp | Elect | SetRegisters { .. } | CopyCommit | CopyWait { .. })
+        || matches!(op, Mma(_) | LoadMatrix { .. } | StoreMatrix { .. })
+        || matches!(op, Wgmma { .. } | WgmmaFence | WgmmaCommit | WgmmaWait { .. })
+}
+
+fn shuffle(issue: Issue, mode: ShuffleMode) {
+    let (values, operands) = (issue.operand(0), issue.operand(1));
+    for (lane, (to, operand)) in issue.result(0).iter().zip(operands).enumerate() {
+        let source = match mode {
+            ShuffleMode::Xor => lane ^ operand.get() as usize,
+            ShuffleMode::Index => operand.get() as usize,
+        };
+        to.set(values[source % WARP].get());
+    }
+}
