@@ -24,6 +24,13 @@ from ._types import dtype, int1
 MAX_CALL_DEPTH = 64
 
 
+class _Method:
+    """A `@jit` method of an aggregate, with its instance."""
+
+    def __init__(self, function: JITCallable, instance: Any) -> None:
+        self.__func__, self.__self__ = function, instance
+
+
 class Dialect:
     """One compilation. The walker calls the methods below, with the builder's location already set."""
 
@@ -43,7 +50,7 @@ class Dialect:
         return result
 
     def call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if isinstance(callee, types.MethodType):
+        if isinstance(callee, types.MethodType | _Method):
             callee, args = callee.__func__, (callee.__self__, *args)
         if isinstance(callee, types.FunctionType) and hasattr(callee, "_from_kernel"):
             return callee._from_kernel(*args, **kwargs)
@@ -78,7 +85,7 @@ class Dialect:
             raise
         if isinstance(found, JITCallable) and isinstance(value, _structure.Record) and name not in vars(value):
             is_static = any(isinstance(vars(cls).get(name), staticmethod) for cls in type(value).__mro__)
-            return found if is_static else types.MethodType(found, value)
+            return found if is_static else _Method(found, value)
         return unwrap(found)
 
     def subscript(self, value: Any, index: Any) -> Any:

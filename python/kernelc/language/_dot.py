@@ -40,7 +40,7 @@ def _precision(input_precision: str | None, allow_tf32: bool | None) -> str:
     if input_precision is not None and allow_tf32 is not None:
         raise ValueError("give `input_precision` or `allow_tf32`, not both")
     if input_precision is None:
-        default = getattr(current().options, "default_dot_input_precision", None) or "tf32"
+        default = current().options.default_dot_input_precision
         input_precision = "ieee" if allow_tf32 is not None and not allow_tf32 and default == "tf32" else default
     return choice("input_precision", str(input_precision).lower(), _PRECISIONS)
 

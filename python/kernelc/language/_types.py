@@ -20,6 +20,9 @@ _FLOATS = {
     "fp64": ("f64", 64, 52, 1023),
 }
 
+#: PTX's number for memory that belongs to one program.
+SHARED_ADDRESS_SPACE = 3
+
 
 class dtype:
     """The type of a scalar, and the base of the pointer and tile types."""
@@ -145,8 +148,9 @@ class pointer_type(dtype):
         if not isinstance(element_ty, dtype):
             raise TypeError(f"a pointer points to a dtype, not to {element_ty!r}")
         self.element_ty, self.address_space, self.const = element_ty, address_space, const
-        self.name = f"{'const_' if const else ''}pointer<{element_ty}>"
-        self._ir, self.primitive_bitwidth = "ptr", 64
+        shared = address_space == SHARED_ADDRESS_SPACE
+        self.name = f"{'const_' if const else ''}{'shared_' if shared else ''}pointer<{element_ty}>"
+        self._ir, self.primitive_bitwidth = "shared_ptr" if shared else "ptr", 64
 
     def is_ptr(self) -> bool:
         return True

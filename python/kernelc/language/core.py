@@ -3,7 +3,19 @@
 import builtins
 
 from . import _indexing  # noqa: F401 (it gives tensors their subscripts)
+from ._aggregates import aggregate
 from ._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
+from ._atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xchg,
+    atomic_xor,
+    histogram,
+)
 from ._blocks import (
     advance,
     load_tensor_descriptor,
@@ -26,9 +38,11 @@ from ._debugging import (
     static_print,
 )
 from ._dot import dot
+from ._external import extern_elementwise, inline_asm_elementwise, map_elementwise
 from ._loops import condition, range, static_range
 from ._memory import debug_barrier, load, store
 from ._reductions import associative_scan, reduce
+from ._scaled_dot import dot_scaled
 from ._session import builtin, is_builtin
 from ._shapes import (
     arange,
@@ -86,6 +100,14 @@ __all__ = [
     "arange",
     "associative_scan",
     "assume",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xchg",
+    "atomic_xor",
     "bfloat16",
     "block_type",
     "broadcast",
@@ -102,9 +124,11 @@ __all__ = [
     "device_assert",
     "device_print",
     "dot",
+    "dot_scaled",
     "dtype",
     "expand_dims",
     "extern",
+    "extern_elementwise",
     "float8e4b8",
     "float8e4b15",
     "float8e4nv",
@@ -116,6 +140,8 @@ __all__ = [
     "full",
     "gather",
     "get_int_dtype",
+    "histogram",
+    "inline_asm_elementwise",
     "int1",
     "int8",
     "int16",
@@ -128,6 +154,7 @@ __all__ = [
     "load_tensor_descriptor",
     "make_block_ptr",
     "make_tensor_descriptor",
+    "map_elementwise",
     "max_constancy",
     "max_contiguous",
     "maximum",
@@ -172,3 +199,4 @@ extern = builtin
 
 # Private in Triton, but libraries import them.
 _unwrap_if_constexpr = _constexpr_to_value = unwrap
+_aggregate = aggregate

@@ -10,11 +10,13 @@ from ._convert import as_tensor, zeros, zeros_like
 from ._reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
 from ._session import operation
 from ._shapes import flip, interleave, ravel
+from ._sorting import bitonic_merge, sort, topk
 from ._tensor import method, tensor
 
 __all__ = [
     "argmax",
     "argmin",
+    "bitonic_merge",
     "cdiv",
     "cumprod",
     "cumsum",
@@ -26,8 +28,10 @@ __all__ = [
     "reduce_or",
     "sigmoid",
     "softmax",
+    "sort",
     "sum",
     "swizzle2d",
+    "topk",
     "xor_sum",
     "zeros",
     "zeros_like",
