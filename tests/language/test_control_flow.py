@@ -1,6 +1,7 @@
 """Branches, loops and early exits. The reference is the same function, run by Python on integers."""
 
 import itertools
+from random import Random
 from typing import NamedTuple
 
 import pytest
@@ -334,3 +335,44 @@ def test_plain_control_flow_stays_plain():
     assert_close(x[0], torch.tensor(18.0))
     assert (text.count(" if "), text.count(" for "), text.count(" while ")) == (1, 1, 0)
     assert next(line for line in text.splitlines() if " for " in line).count("f32") == 2
+
+
+def random_block(rng, depth, in_loop):
+    """Lines of a random function of `a` and `b`, in which every loop ends and every name is assigned before use."""
+    lines = []
+    for _ in range(rng.randint(1, 3)):
+        x, y = rng.choice("abt"), rng.choice("abt")
+        test, kind = f"({x} + {y} * 2) % {rng.randint(2, 5)} == 0", rng.randrange(10 if depth else 4)
+        if kind < 2:
+            lines.append(f"{x} = ({x} * 3 + {y} + {rng.randrange(9)}) & 255")
+        elif kind < 4:
+            exits = [f"return {x} + 256 * {rng.randrange(9)}", *["break", "continue"] * 2 * in_loop]
+            lines += [rng.choice(exits)] if rng.random() < 0.1 else [f"if {test}:", f"    {rng.choice(exits)}"]
+        elif kind < 7:
+            lines += [f"if {test}:", *indented(random_block(rng, depth - 1, in_loop))]
+            lines += ["else:", *indented(random_block(rng, depth - 1, in_loop))] * (kind > 4)
+        else:
+            index = f"{'ijk'[kind - 7]}{depth}"
+            heads = [
+                [f"for {index} in range({x} & 3):"],
+                [f"for {index} in (1, 2):"],
+                [f"{index} = 0", f"while {index} < ({y} & 3):", f"    {index} += 1"],
+            ]
+            lines += [*heads[kind - 7], *indented([f"t += {index}", *random_block(rng, depth - 1, True)])]
+    return lines
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+@pytest.mark.backends("interpreter")
+@pytest.mark.parametrize("seed", range(40))
+def test_random_control_flow_is_pythons(device, seed):
+    body = ["a &= 15", "b &= 15", "t = 0", *random_block(Random(seed), 3, False), "return (a * 256 + b) * 999 + t"]
+    function, reference = kernelc.jit(branches.fn), {}
+    function.src = "\n".join(["def branches(a, b):", *indented(body)])
+    exec(function.src, reference)
+    out = Output((len(ARGUMENTS),), torch.int32, device)
+    for_each_pair[(len(ARGUMENTS),)](function, torch.tensor(ARGUMENTS, dtype=torch.int32, device=device), out.tensor)
+    assert out.result().tolist() == [reference["branches"](a, b) for a, b in ARGUMENTS], function.src

@@ -108,5 +108,8 @@ CALLS: dict[Any, Callable[..., Any]] = {
     float: _conversion(float, lambda value: value if value.dtype.is_floating() else convert(value, float32)),
     isinstance: _isinstance,
     getattr: _getattr,
+    # An iterator would be used up the first time that its loop is built.
     reversed: lambda items: builtins.tuple(items)[::-1],
+    enumerate: lambda *args, **kwargs: builtins.tuple(enumerate(*args, **kwargs)),
+    zip: lambda *items, strict=False: builtins.tuple(zip(*items, strict=strict)),
 }

@@ -78,7 +78,9 @@ class constexpr_type:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, constexpr_type) or type(self.value) is not type(other.value):
+        if not isinstance(other, constexpr_type):
+            return NotImplemented
+        if type(self.value) is not type(other.value):
             return False
         if isinstance(self.value, float):
             return self.value.hex() == other.value.hex()

@@ -71,7 +71,11 @@ def _hint(kind: str, input: Any, values: Any) -> Any:
     if len(numbers) != max(len(input.shape), 1) or min(numbers) < 1:
         raise ValueError(f"a hint on {input} takes one positive number for each axis, not {numbers}")
     numbers = [number if number < 1 << 32 else 1 for number in numbers]
-    return emit({"hint": {"kind": kind, "values": numbers}}, [input], input.dtype, input.shape)
+    hinted = emit({"hint": {"kind": kind, "values": numbers}}, [input], input.dtype, input.shape)
+    # Kernels often drop the result. A promise made under a branch must not reach the code after that branch.
+    if current().builder.is_local(input.handle):
+        input.handle = hinted.handle
+    return hinted
 
 
 @operation

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import types
 from collections.abc import Mapping
@@ -22,6 +21,7 @@ from ._tensor import tensor
 from ._types import dtype, int1
 
 MAX_CALL_DEPTH = 64
+MAX_CALLS = 16_384
 
 
 class _Method:
@@ -38,10 +38,14 @@ class Dialect:
         self.builder, self.options = builder, options
         #: The functions whose bodies are being built, outermost first. An error leaves the list as it was.
         self.stack: list[JITCallable] = []
+        self._calls = 0
 
     def inline(self, function: JITCallable, arguments: Mapping[str, Any]) -> Any:
         if len(self.stack) == MAX_CALL_DEPTH:
             raise RecursionError(f"calls nest more than {MAX_CALL_DEPTH} deep; recursion must end at compile time")
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            raise ValueError(f"the kernel inlines more than {MAX_CALLS} calls")
         lookup = functools.partial(_outer_name, function._captured(), function.__globals__)
         syntax = function._syntax
         self.stack.append(function)
@@ -91,8 +95,6 @@ class Dialect:
     def subscript(self, value: Any, index: Any) -> Any:
         if is_number(value):
             value = as_tensor(value)
-        if isinstance(value, tuple) and isinstance(index, tensor):
-            index = _loops.static_int(index, "a tuple's index")
         return unwrap(value[index])
 
     def assigned(self, value: Any, annotation: Any = None) -> Any:
@@ -126,10 +128,7 @@ class Dialect:
         return _loops.CountedLoop(value) if isinstance(value, _loops.range) else self.unroll(value)
 
     def unroll(self, value: Any) -> tuple[Any, ...]:
-        items = tuple(itertools.islice(value, _loops.MAX_UNROLLED + 1))
-        if len(items) > _loops.MAX_UNROLLED:
-            raise ValueError(f"a loop can be unrolled at most {_loops.MAX_UNROLLED} times; use `range`")
-        return unwrap(items)
+        return unwrap(tuple(value))
 
     def flatten(self, value: Any) -> tuple[Any, list[int]]:
         handles: list[int] = []

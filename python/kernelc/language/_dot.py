@@ -9,8 +9,8 @@ from ._session import choice, current, operation
 from ._tensor import Shape, emit, method, number, static_dtype, tensor
 from ._types import bfloat16, dtype, float16, float32, float64, int32
 
-#: The emulations by bf16 are about as precise as three tf32 products, or as fp32 itself.
-_PRECISIONS = {"tf32": "tf32", "tf32x3": "tf32x3", "ieee": "ieee", "bf16x3": "tf32x3", "bf16x6": "tf32x3"}
+#: Each emulation by bf16 is served by the cheapest precision that is at least as good.
+_PRECISIONS = {"tf32": "tf32", "tf32x3": "tf32x3", "ieee": "ieee", "bf16x3": "tf32x3", "bf16x6": "ieee"}
 
 
 def product_shape(left: tensor, right: tensor) -> Shape:

@@ -25,6 +25,13 @@ def _bounds(first: Any, second: Any, step: Any) -> tuple[Any, Any, Any]:
     return start, end, 1 if step is None else step
 
 
+def _unrolled(*bounds: int) -> Iterator[int]:
+    indices = builtins.range(*bounds)
+    if indices[MAX_UNROLLED:]:
+        raise ValueError(f"a loop can be unrolled at most {MAX_UNROLLED} times")
+    return iter(indices)
+
+
 class static_range:
     """A range with compile-time bounds. A loop over it is unrolled, and its index is a compile-time value."""
 
@@ -33,7 +40,7 @@ class static_range:
         self.start, self.end, self.step = bounds
 
     def __iter__(self) -> Iterator[int]:
-        return iter(builtins.range(self.start, self.end, self.step))
+        return _unrolled(self.start, self.end, self.step)
 
 
 class range:
@@ -60,7 +67,7 @@ class range:
 
     def __iter__(self) -> Iterator[int]:
         bounds = (static_int(bound, "each bound of an unrolled range") for bound in (self.start, self.end, self.step))
-        return iter(builtins.range(*bounds))
+        return _unrolled(*bounds)
 
 
 class condition:

@@ -41,9 +41,11 @@ def reduced(input: Any, axis: Any, combine: Combine, keep_dims: bool) -> Any:
     tiles = _tiles(input)
     shape = tiles[0].shape
     if axis is None:
-        # Each step keeps the tile's layout, where flattening it first might move every element.
-        for last in reversed(range(len(shape))):
-            tiles = _combined({"reduce": {"axis": last}}, tiles, combine, shape[:last])
+        # Flattening moves no element between threads unless the tile is padded.
+        if shape and tiles[0].numel.bit_count() == 1:
+            tiles = [reshaped(tile, (tile.numel,)) for tile in tiles]
+        while tiles[0].shape:
+            tiles = _combined({"reduce": {"axis": 0}}, tiles, combine, tiles[0].shape[1:])
         kept = (1,) * len(shape)
     else:
         axis = static_axis(axis, len(shape))

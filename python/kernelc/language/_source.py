@@ -186,15 +186,24 @@ def _lines_of(fn: Any) -> list[str]:
 
     file = fn.__code__.co_filename
     linecache.checkcache(file)
-    return linecache.getlines(file, fn.__globals__)
+    if lines := linecache.getlines(file, fn.__globals__):
+        return lines
+    import inspect
+
+    try:  # From Python 3.13 on, this finds what was typed at the prompt.
+        return inspect.findsource(fn.__code__)[0]
+    except OSError:
+        return []
 
 
 class ConstexprFunction(JITCallable):
     """A function that a kernel calls at compile time, as ordinary Python."""
 
     def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
-        args = tuple(arg.value if isinstance(arg, constexpr) else arg for arg in args)
-        return self.fn(*args, **{name: unwrap(value) for name, value in kwargs.items()})
+        # `cdiv` is one of these, and is called for every launch.
+        if not kwargs and constexpr not in map(type, args):
+            return self.fn(*args)
+        return self.fn(*map(unwrap, args), **{name: unwrap(value) for name, value in kwargs.items()})
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)

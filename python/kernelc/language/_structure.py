@@ -31,6 +31,8 @@ class tuple_type:
         self.types, self.fields, self.cls = list(types), fields, cls
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, constexpr_type):
+            other = flatten(other.value, [])
         return isinstance(other, tuple_type) and vars(self) == vars(other)
 
     def __iter__(self) -> Iterator[Any]:

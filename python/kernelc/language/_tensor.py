@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from . import _types
 from ._session import Function, active
@@ -50,8 +50,14 @@ class tensor:
     def __hash__(self) -> int:
         return self.handle
 
-    def __bool__(self) -> NoReturn:
-        raise TypeError(f"this needs a value that is known at compile time, but {self} is a run-time value")
+    def __index__(self) -> int:
+        known = known_int(self)
+        if known is None:
+            raise TypeError(f"this needs an integer that is known at compile time, not a run-time {self}")
+        return known
+
+    def __bool__(self) -> bool:
+        return self.__index__() != 0
 
     def __iter__(self) -> Iterator[tensor]:
         if not self.shape:

@@ -5,7 +5,7 @@
 //! real builder, so misuse is an exception.
 
 use cranelift_entity::EntityRef;
-use kernelc::ir::{self, Block, Location, MAX_NESTING, OpKind, Param, Scalar, Shape, Stage, Type, Value, Values};
+use kernelc::ir::{self, Block, Def, Location, MAX_NESTING, OpKind, Param, Scalar, Shape, Stage, Type, Value, Values};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyInt, PyString};
@@ -52,6 +52,15 @@ impl Builder {
     /// The bits of a constant, or of a splat of one.
     fn constant(&self, value: u32) -> PyResult<Option<u64>> {
         Ok(self.ir.constant(self.value(value)?))
+    }
+
+    /// Whether the value is defined in the innermost open block, rather than around it.
+    fn is_local(&self, value: u32) -> PyResult<bool> {
+        let here = self.ir.current_block();
+        Ok(match self.ir.def(self.value(value)?) {
+            Def::Result(op, _) => self.ir[here].ops.iter().rev().any(|&listed| listed == op),
+            Def::Param(block, _) => block == here,
+        })
     }
 
     /// An op with one result and no region.
