@@ -5,6 +5,7 @@ use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, UnaryOp, eval};
 
 use crate::llvm::Opcode::*;
 use crate::llvm::{Float, Int, Llvm, Ty, Val};
+use crate::routines;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Arithmetic<'a> {
@@ -12,6 +13,8 @@ pub(crate) struct Arithmetic<'a> {
     pub fuse_multiply_add: bool,
     /// Whether the machine adds, multiplies and compares 16-bit floats.
     pub halves: bool,
+    /// The address space of constant tables.
+    pub table_space: u32,
 }
 
 fn is_wide_float(elem: Scalar) -> bool {
@@ -57,6 +60,7 @@ impl Arithmetic<'_> {
             // The rounding mode is never changed, and every libm has `rint`.
             UnaryOp::RoundEven => ll.apply("llvm.rint", &[value]),
             UnaryOp::Sqrt | UnaryOp::SqrtApprox => ll.apply("llvm.sqrt", &[value]),
+            UnaryOp::Sin | UnaryOp::Cos => routines::sine(ll, value, op == UnaryOp::Cos, self.table_space),
             UnaryOp::Rsqrt => ll.op(LLVMFDiv, value.ty().float(1.0), ll.apply("llvm.sqrt", &[value])),
             _ => return None,
         })
@@ -75,6 +79,7 @@ impl Arithmetic<'_> {
             BinaryOp::FMax => extreme("llvm.maxnum"),
             BinaryOp::FMinNan => extreme("llvm.minimum"),
             BinaryOp::FMaxNan => extreme("llvm.maximum"),
+            BinaryOp::FRem if lhs.ty().bits() >= 32 => routines::remainder(ll, lhs, rhs),
             BinaryOp::CopySign => ll.apply("llvm.copysign", &[lhs, rhs]),
             _ => return None,
         })

@@ -9,6 +9,8 @@ mod gpu;
 mod llvm;
 mod nvidia;
 mod print;
+mod rounding;
+mod routines;
 mod translate;
 
 use std::path::PathBuf;

@@ -56,6 +56,11 @@ fn float_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
         FMinNan | FMaxNan if left.is_nan() || right.is_nan() => f64::NAN,
         FMin | FMinNan => left.min(right),
         FMax | FMaxNan => left.max(right),
+        FScale => {
+            // Only the last step can round.
+            let last = right.clamp(-1000.0, 1000.0);
+            left * (right - last).exp2() * last.exp2()
+        }
         CopySign => {
             let sign = Format::of(ty).sign_bit();
             return lhs & !sign | rhs & sign;

@@ -274,6 +274,9 @@ attributes! {
         #[serde(rename = "fmax_nan")]
         FMaxNan,
         CopySign,
+        /// The left operand times two to the right one, which must be an integer within ±2000.
+        #[serde(rename = "fscale")]
+        FScale,
     }
 
     /// Greater-than is less-than with the operands swapped. On NaN only `FNe` is true.
@@ -442,7 +445,8 @@ impl BinaryOp {
     #[inline]
     pub fn is_float(self) -> bool {
         use BinaryOp::*;
-        matches!(self, FAdd | FSub | FMul | FDiv | FDivApprox | FRem | FMin | FMax | FMinNan | FMaxNan | CopySign)
+        matches!(self, FAdd | FSub | FMul | FDiv | FDivApprox | FRem | FMin | FMax | FMinNan | FMaxNan)
+            || matches!(self, CopySign | FScale)
     }
 
     pub fn commutes(self) -> bool {

@@ -55,3 +55,10 @@ pub struct CpuTarget {
     /// Instructions that convert between `f16` and `f32`.
     pub f16_conversions: bool,
 }
+
+impl CpuTarget {
+    /// Whether the feature that LLVM calls `name` is on.
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.features.split(',').any(|feature| feature.strip_prefix('+') == Some(name))
+    }
+}

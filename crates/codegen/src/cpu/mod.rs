@@ -9,7 +9,7 @@ mod vectors;
 
 use inkwell::OptimizationLevel;
 use inkwell::targets::FileType;
-use kernelc_ir::{CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type};
+use kernelc_ir::{BinaryOp, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type};
 use smallvec::smallvec;
 
 use crate::Options;
@@ -100,7 +100,7 @@ fn build_entry<'a>(
 
     ll.enter(body);
     let (linear, program) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
-    let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false };
+    let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, table_space: 0 };
     let machine = Cpu { ll, function, target, arithmetic, program, grid, scratch, asserts: 0 };
     Translator { ll, function, machine, values: Table::default(), lines: None }.body(arguments)?;
     let mut carry = ll.int(1).constant(1);
@@ -211,6 +211,9 @@ impl Cpu<'_> {
             }
             (OpKind::Cast(CastOp::Float), Scalar::F32, Scalar::F16 | Scalar::BF16) => {
                 Some(self.narrow(operands[0], to))
+            }
+            (OpKind::Binary(BinaryOp::FScale), Scalar::F32 | Scalar::F64, _) if self.target.has_feature("avx512f") => {
+                Some(self.scale(operands[0], operands[1]))
             }
             (OpKind::Load(_) | OpKind::VecLoad { .. }, ..) => self.load(op, operands),
             (OpKind::Atomic { .. } | OpKind::CompareExchange { .. }, ..) => self.atomic(&op.kind, operands, to, result),

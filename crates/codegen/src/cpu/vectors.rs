@@ -1,4 +1,4 @@
-//! The ops that move lanes.
+//! The ops that move lanes, or that need vectors of one width.
 
 use kernelc_ir::OpKind;
 
@@ -6,6 +6,28 @@ use super::Cpu;
 use crate::llvm::{Int, Opcode, Ty, Val};
 
 impl Cpu<'_> {
+    /// AVX-512's `vscalef`, on as many whole registers as the operands fill.
+    pub(super) fn scale(&self, value: Val, exponent: Val) -> Val {
+        let ll = self.ll;
+        let Some(lanes) = value.ty().lanes() else {
+            return ll.extract(self.scale(ll.pack(&[value]), ll.pack(&[exponent])), 0);
+        };
+        let (width, current_rounding) = (512 / value.ty().bits(), ll.i32(4));
+        let name =
+            if width == 16 { "llvm.x86.avx512.mask.scalef.ps.512" } else { "llvm.x86.avx512.mask.scalef.pd.512" };
+        (0..lanes).step_by(width as usize).fold(value, |result, start| {
+            let part = |whole| ll.shuffle(whole, whole, (start..start + width).map(|lane| lane.min(lanes - 1)));
+            let (value, all) = (part(value), ll.int(width).constant(u64::MAX));
+            let scaled = ll.intrinsic(name, &[], &[value, part(exponent), value, all, current_rounding]);
+            let placed = ll.shuffle(scaled, scaled, (0..lanes).map(|lane| lane % width));
+            ll.shuffle(
+                result,
+                placed,
+                (0..lanes).map(|lane| if lane / width == start / width { lanes + lane } else { lane }),
+            )
+        })
+    }
+
     pub(super) fn rearrange(&self, kind: &OpKind, operands: &[Val], result: Ty) -> Option<Val> {
         let (ll, lanes) = (self.ll, result.lanes().unwrap_or(1));
         let moved = match (kind, operands) {

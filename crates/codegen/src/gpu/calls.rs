@@ -6,12 +6,13 @@ use inkwell::llvm_sys::bit_reader::LLVMGetBitcodeModuleInContext2;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::{Linkage, Module};
 use inkwell::values::AsValueRef;
-use kernelc_ir::{OpData, OpKind};
+use kernelc_ir::{OpData, OpKind, Scalar};
 
 use super::{GLOBAL_SPACE, Gpu};
 use crate::llvm::{self, Llvm, Opcode, Val};
 use crate::nvidia;
 use crate::print::Line;
+use crate::rounding::{Directed, Direction};
 use crate::translate::{Parts, Table};
 
 /// Reads the declarations only. The linker reads the bodies that a kernel needs.
@@ -47,8 +48,48 @@ pub(super) fn link_libdevice(ll: &Llvm, library: Module<'static>) -> Result<(), 
     )
 }
 
+/// The functions that are one instruction, and need no library.
+fn instruction_for(name: &str, arguments: &[Scalar], result: Scalar) -> Option<String> {
+    use Scalar::{F32, I32};
+    if let Some(Directed { operation, direction, unsigned }) = Directed::parse(name, arguments, result) {
+        let mode = match direction {
+            Direction::Down => "rm",
+            Direction::Up => "rp",
+            Direction::TowardZero => "rz",
+        };
+        let source = match arguments[0] {
+            _ if operation != "cvt" => String::new(),
+            from if from.is_float() => format!(".{from}"),
+            from => format!(".{}{}", if unsigned { 'u' } else { 's' }, from.bits()),
+        };
+        return Some(format!("{operation}.{mode}.{result}{source}"));
+    }
+    let instruction = match (name, arguments, result) {
+        ("__nv_fast_log2f", [F32], F32) => "lg2.approx.ftz.f32",
+        ("__nv_fast_sinf", [F32], F32) => "sin.approx.ftz.f32",
+        ("__nv_fast_cosf", [F32], F32) => "cos.approx.ftz.f32",
+        ("__nv_fast_fdividef", [F32, F32], F32) => "div.approx.ftz.f32",
+        ("__nv_byte_perm", [I32, I32, I32], I32) => "prmt.b32",
+        _ => return None,
+    };
+    Some(instruction.into())
+}
+
 impl Gpu<'_> {
     pub(super) fn call_libdevice(&mut self, name: &str, op: &OpData, values: &Table) -> Result<Parts, String> {
+        let arguments: Vec<Scalar> = op.operands.iter().map(|&operand| self.function.elem(operand)).collect();
+        let (ll, to) = (self.ll, self.function.elem(op.results[0]));
+        let result = self.registers.scalar(to);
+        if let Some(instruction) = instruction_for(name, &arguments, to) {
+            let compute = |gpu: &mut Self, arguments: &[Val]| {
+                // The top bit of each of `prmt`'s selectors would spread a sign.
+                let selectors =
+                    |&selectors: &Val| [arguments[0], arguments[1], ll.op_imm(Opcode::LLVMAnd, selectors, 0x7777)];
+                let masked = arguments.get(2).filter(|_| to == Scalar::I32).map(selectors);
+                Some(gpu.instruction(&instruction, result, masked.as_ref().map_or(arguments, |masked| masked)))
+            };
+            return self.lane_by_lane(op, values, compute).ok_or_else(|| self.unsupported(op));
+        }
         if self.libdevice.is_none() {
             let path = self.options.libdevice.clone().or_else(nvidia::find_libdevice).ok_or_else(|| {
                 format!(
@@ -62,14 +103,12 @@ impl Gpu<'_> {
         let found = found.filter(|function| name.starts_with("__nv_") && !function.as_global_value().is_declaration());
         let definition =
             Val::from_raw(found.ok_or_else(|| format!("libdevice has no function `{name}`"))?.as_value_ref());
-        let (ll, result) = (self.ll, self.registers.scalar(self.function.elem(op.results[0])));
         let call = |_: &mut Self, arguments: &[Val]| {
             ll.has_signature(definition, result, arguments).then(|| ll.call_external(name, result, arguments))
         };
         self.lane_by_lane(op, values, call).ok_or_else(|| {
-            let arguments: Vec<_> = op.operands.iter().map(|&operand| self.function.elem(operand).name()).collect();
-            let result = self.function.elem(op.results[0]);
-            format!("libdevice's `{name}` is not a function from ({}) to {result}", arguments.join(", "))
+            let arguments: Vec<_> = arguments.iter().map(|argument| argument.name()).collect();
+            format!("libdevice's `{name}` is not a function from ({}) to {to}", arguments.join(", "))
         })
     }
 

@@ -130,7 +130,8 @@ impl<'a> Gpu<'a> {
             ll.attribute(kernel, place, "align", 64);
             ll.string_attribute(kernel, place, "nvvm.grid_constant", "");
         }
-        let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: true };
+        let arithmetic =
+            Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: true, table_space: GLOBAL_SPACE };
         let (uses, scratch, libdevice, version) = (function.use_counts(), None, None, BASE_VERSION);
         Gpu { ll, function, target, options, threads, kernel, registers, arithmetic, uses, scratch, libdevice, version }
     }

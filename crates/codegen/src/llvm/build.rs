@@ -246,9 +246,24 @@ impl Llvm {
     /// The address of a constant C string.
     pub fn string(&self, text: &str, space: u32) -> Val {
         let bytes = Val(unsafe { LLVMConstStringInContext2(self.c(), text.as_ptr().cast(), text.len(), 0) });
-        let global = self.external_global("__text", bytes.ty(), space);
+        self.constant_global("__text", bytes, space)
+    }
+
+    /// The address of a constant table, which the module holds once.
+    pub fn table(&self, name: &str, words: &[u32], space: u32) -> Val {
+        let known = unsafe { LLVMGetNamedGlobal(self.module.as_mut_ptr(), c_string(name).as_ptr()) };
+        if !known.is_null() {
+            return Val(known);
+        }
+        let words: Vec<Val> = words.iter().map(|&word| self.i32(word)).collect();
+        let array = Val(unsafe { LLVMConstArray2(self.int(32).0, raw(&words), words.len() as u64) });
+        self.constant_global(name, array, space).aligned(4)
+    }
+
+    fn constant_global(&self, name: &str, contents: Val, space: u32) -> Val {
+        let global = self.external_global(name, contents.ty(), space);
         unsafe {
-            LLVMSetInitializer(global.0, bytes.0);
+            LLVMSetInitializer(global.0, contents.0);
             LLVMSetGlobalConstant(global.0, 1);
             LLVMSetLinkage(global.0, LLVMLinkage::LLVMPrivateLinkage);
         }
@@ -434,7 +449,11 @@ impl Llvm {
     }
 
     pub fn insert(&self, vector: Val, value: Val, lane: u32) -> Val {
-        Val(unsafe { LLVMBuildInsertElement(self.b(), vector.0, value.0, self.i32(lane).0, UNNAMED) })
+        self.insert_at(vector, value, self.i32(lane))
+    }
+
+    pub fn insert_at(&self, vector: Val, value: Val, lane: Val) -> Val {
+        Val(unsafe { LLVMBuildInsertElement(self.b(), vector.0, value.0, lane.0, UNNAMED) })
     }
 
     pub fn pack(&self, lanes: &[Val]) -> Val {

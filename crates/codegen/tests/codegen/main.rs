@@ -1,0 +1,5 @@
+//! Generated code against the interpreter: run on this CPU, and assembled for GPUs. One binary, because each links LLVM.
+
+mod accuracy;
+mod exact;
+mod harness;
