@@ -171,12 +171,12 @@ impl Recipe {
             if let Target::Gpu { capability, .. } = self.source.target { capability } else { features.capability };
         let card = GpuTarget { capability, ..features };
         match Assembler::find(cuda::driver_version()).map(|assembler| assembler.assemble(&artifact.ptx, &card)) {
-            Some(Ok(cubin)) => {
+            Some(Ok(Some(cubin))) => {
                 (artifact.registers, artifact.binary) = (Some((cubin.registers, cubin.spilled_bytes)), cubin.bytes)
             }
             Some(Err(messages)) if capability <= GpuTarget::SM_90.capability => return Err(Error::Assembler(messages)),
             // The card may be newer than the assembler, but not than its own driver.
-            Some(Err(_)) | None => {}
+            Some(Ok(None) | Err(_)) | None => {}
         }
         Ok(artifact)
     }

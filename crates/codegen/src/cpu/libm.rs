@@ -57,7 +57,7 @@ impl Cpu<'_> {
             _ if x.ty().elem() == ll.f64() => ll.cast(LLVMFPTrunc, x, result),
             // The usual sequences for an unsigned integer round to nearest only; those for a signed one are exact.
             _ if unsigned => {
-                let wide = ll.resize(x, 64, false);
+                let wide = reloaded(pinned(ll.resize(x, 64, false)));
                 let halved = ll.op(LLVMOr, ll.op_imm(LLVMLShr, wide, 1), ll.op_imm(LLVMAnd, wide, 1));
                 let doubled = ll.op(LLVMFMul, ll.cast(LLVMSIToFP, halved, result), result.float(2.0));
                 ll.select(ll.icmp_imm(Int::LLVMIntSLT, wide, 0), doubled, ll.cast(LLVMSIToFP, wide, result))

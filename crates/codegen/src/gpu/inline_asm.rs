@@ -46,6 +46,11 @@ impl<'s> Statement<'s> {
         braced_if_several(types.into_iter().map(|ty| self.output(ty)).collect())
     }
 
+    /// In braces even if there is one, as matrix instructions want.
+    pub fn output_list(&mut self, types: impl IntoIterator<Item = Ty>) -> String {
+        braced(types.into_iter().map(|ty| self.output(ty)).collect())
+    }
+
     /// Outputs that start with these values.
     pub fn updates(&mut self, values: &[Val]) -> String {
         self.tied.extend((self.results.len()..).zip(values.iter().copied()));
@@ -59,6 +64,11 @@ impl<'s> Statement<'s> {
 
     pub fn inputs(&mut self, values: &[Val]) -> String {
         braced_if_several(values.iter().map(|&value| self.input(value)).collect())
+    }
+
+    /// In braces even if there is one.
+    pub fn input_list(&mut self, values: &[Val]) -> String {
+        braced(values.iter().map(|&value| self.input(value)).collect())
     }
 
     /// What goes before an instruction that runs only if `condition` holds.

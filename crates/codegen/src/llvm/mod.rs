@@ -11,6 +11,7 @@ use inkwell::OptimizationLevel;
 use inkwell::builder::Builder;
 use inkwell::context::Context;
 use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::llvm_sys::{LLVMDiagnosticSeverity, prelude::LLVMDiagnosticInfoRef};
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
@@ -26,6 +27,10 @@ pub(crate) fn initialize() {
         let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
         Target::initialize_nvptx(&config);
         Target::initialize_x86(&config);
+        // Without the coalescer, every accumulator of a `wgmma` is copied, and the assembler then waits for each one.
+        let arguments = [c"kernelc".as_ptr(), c"-optimize-regalloc".as_ptr()];
+        // SAFETY: the strings are static, and this copy of LLVM is private and not yet in use.
+        unsafe { LLVMParseCommandLineOptions(arguments.len() as i32, arguments.as_ptr(), c"".as_ptr()) };
     });
 }
 

@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 use kernelc_ir::GpuTarget;
 use libloading::Library;
 
+use super::ptxas::Ptxas;
+
 /// A GPU kernel as machine code.
 #[derive(Clone, Debug)]
 pub struct Cubin {
@@ -17,6 +19,17 @@ pub struct Cubin {
     pub registers: u32,
     /// What each thread stores to memory for want of registers.
     pub spilled_bytes: u32,
+}
+
+impl Cubin {
+    pub(super) fn new(bytes: Vec<u8>, log: String) -> Cubin {
+        Cubin { bytes, registers: figure(&log, " registers"), spilled_bytes: figure(&log, " bytes spill stores"), log }
+    }
+}
+
+/// Whether the PTX names source lines, which an assembler keeps only on request.
+pub(super) fn has_lines(ptx: &str) -> bool {
+    ptx.contains("\t.file\t")
 }
 
 type Handle = *mut c_void;
@@ -98,24 +111,34 @@ impl Assembler {
         self.version
     }
 
-    /// Machine code for the cards of the target's major version. Fails with the assembler's messages.
-    pub fn assemble(&self, ptx: &str, target: &GpuTarget) -> Result<Cubin, String> {
-        self.link(ptx, target).or_else(|log| {
+    /// Machine code for the cards of the target's major version, or `None` if the PTX is better left to the driver.
+    /// Fails with the assembler's messages.
+    pub fn assemble(&self, ptx: &str, target: &GpuTarget) -> Result<Option<Cubin>, String> {
+        // nvJitLink compiles each input as one unit among many, and so drops this instruction.
+        let program = match ptx.contains("setmaxnreg") {
+            true => match Ptxas::find(self.version / 1000) {
+                None => return Ok(None),
+                found => found,
+            },
+            false => None,
+        };
+        let attempt = |ptx: &str| program.map_or_else(|| self.link(ptx, target), |program| program.run(ptx, target));
+        let cubin = attempt(ptx).or_else(|log| {
             // Only the assembler knows what a user's inline assembly needs.
             let needed = log.split("PTX ISA .version ").skip(1).filter_map(|rest| rest.get(..3)).max();
-            let current = ptx.lines().find(|line| line.starts_with(".version "));
-            match needed.zip(current) {
-                Some((needed, current)) => self.link(&ptx.replacen(current, &format!(".version {needed}"), 1), target),
+            match needed.zip(ptx.lines().find(|line| line.starts_with(".version "))) {
+                Some((needed, current)) => attempt(&ptx.replacen(current, &format!(".version {needed}"), 1)),
                 None => Err(log),
             }
-        })
+        });
+        cubin.map(Some)
     }
 
     fn link(&self, ptx: &str, target: &GpuTarget) -> Result<Cubin, String> {
         let source = CString::new(ptx).map_err(|_| "the PTX holds a NUL byte")?;
         let arch = CString::new(format!("-arch={}", target.arch())).expect("the name is plain");
         let mut options = vec![arch.as_ptr(), c"-Xptxas=-v".as_ptr()];
-        if ptx.contains("\t.file\t") {
+        if has_lines(ptx) {
             options.push(c"-lineinfo".as_ptr());
         }
         if self.version >= 12040 {
@@ -143,8 +166,7 @@ impl Assembler {
         if bytes.is_empty() {
             return Err(if log.is_empty() { format!("nvJitLink failed (error {status})") } else { log });
         }
-        let (registers, spilled_bytes) = (figure(&log, " registers"), figure(&log, " bytes spill stores"));
-        Ok(Cubin { bytes, log, registers, spilled_bytes })
+        Ok(Cubin::new(bytes, log))
     }
 }
 

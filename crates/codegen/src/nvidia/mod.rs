@@ -1,6 +1,7 @@
 //! NVIDIA's files, which are not ours to ship and are found at run time.
 
 mod assembler;
+mod ptxas;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};

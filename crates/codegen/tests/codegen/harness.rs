@@ -63,7 +63,7 @@ pub fn assemble(function: &Function, target: &GpuTarget) -> (String, Cubin) {
     verify(function).unwrap();
     let ptx = compile_gpu(function, target, &Options::default()).unwrap().text;
     let cubin = assembler.assemble(&ptx, target).unwrap_or_else(|log| panic!("{log}\n{ptx}"));
-    (ptx, cubin)
+    (ptx, cubin.expect("a ptxas is installed"))
 }
 
 pub fn pointer_param(b: &mut Builder) -> Value {

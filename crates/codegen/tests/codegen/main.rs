@@ -2,4 +2,5 @@
 
 mod accuracy;
 mod exact;
+mod gpu;
 mod harness;

@@ -49,7 +49,20 @@ pub fn find(name: &str, types: &[Scalar], to: Scalar) -> Option<Evaluate> {
         _ => return None,
     };
     let alike = matches!(to, Scalar::F32 | Scalar::F64) && types.iter().all(|&ty| ty == to);
-    alike.then(|| -> Evaluate { Box::new(move |bits| round(to, compute(bits.map(|x| float::decode(to, x))), mode)) })
+    let adds = stem.ends_with("add") || stem.ends_with("sub");
+    let fuses = types.len() == 3;
+    let evaluate = move |bits: [u64; 4]| {
+        let [a, b, c, d] = bits.map(|x| float::decode(to, x));
+        let inexact = match mode {
+            // Rounding down, a sum that cancels is -0: the negation of the sum of the negated terms.
+            Mode::Down if (adds || fuses) && compute([a, b, c, d]) == (0.0, 0.0) => {
+                (-compute([-a, if fuses { b } else { -b }, -c, d]).0, 0.0)
+            }
+            _ => compute([a, b, c, d]),
+        };
+        round(to, inexact, mode)
+    };
+    alike.then(|| -> Evaluate { Box::new(evaluate) })
 }
 
 fn conversion(from: Scalar, unsigned: bool, to: Scalar, target: &str, mode: Mode) -> Option<Evaluate> {

@@ -30,7 +30,7 @@ pub fn erfc_scaled(x: f64) -> f64 {
         return FRAC_2_SQRT_PI / 2.0 / (1..=24).rev().fold(x, |tail, k| x + f64::from(k) / 2.0 / tail);
     }
     let square = x * x;
-    let correction = if square.is_finite() { 1.0 + x.mul_add(x, -square) } else { 1.0 };
+    let correction = if square < 1e3 { 1.0 + x.mul_add(x, -square) } else { 1.0 };
     libm::exp(square) * correction * libm::erfc(x)
 }
 
