@@ -180,11 +180,13 @@ pub enum OpKind {
         align: u32,
         access: Access,
     },
-    /// (pointer, value, mask), as `VecLoad`.
+    /// (pointer, value, mask), as `VecLoad`. With [`CachePolicy::Cs`], a CPU writes a whole, aligned vector past its caches.
     VecStore {
         align: u32,
         access: Access,
     },
+    /// (pointer): asks a CPU to bring this address into its second cache. Any address will do, valid or not.
+    Prefetch,
     Gpu(GpuOp),
 }
 
@@ -429,6 +431,7 @@ impl OpKind {
             Store(_) | BlockStore { .. } | VecStore { .. } | Atomic { .. } | CompareExchange { .. } => Effect::Write,
             // A `While` may be waiting for another program, or never end.
             Barrier | Assume | Assert { .. } | Print { .. } | InlineAsm { pure: false, .. } | While => Effect::Write,
+            Prefetch => Effect::Write,
             Gpu(op) => op.effect(),
             _ => Effect::Pure,
         }

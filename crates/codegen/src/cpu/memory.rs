@@ -1,9 +1,9 @@
 //! Loads, stores and atomics. A lane that is masked off touches no memory.
 
-use kernelc_ir::{AtomicOp, MemoryOrder, OpData, OpKind, Scalar};
+use kernelc_ir::{AtomicOp, CachePolicy, CpuTarget, Function, MemoryOrder, OpData, OpKind, Scalar};
 
 use super::Cpu;
-use crate::llvm::{Int, Opcode, Place, Ty, Val};
+use crate::llvm::{Int, Llvm, Opcode, Place, Ty, Val};
 
 /// One access, apart from its data.
 #[derive(Clone, Copy)]
@@ -34,7 +34,27 @@ impl Site {
     }
 }
 
+/// Whether the op is a store that bypasses the caches.
+fn streams(function: &Function, op: &OpData) -> bool {
+    let OpKind::VecStore { align, access } = op.kind else { return false };
+    let is_whole = function.constant(op.operands[2]) == Some(1) && !access.volatile;
+    access.cache == CachePolicy::Cs && is_whole && u64::from(align) >= function.ty(op.operands[1]).bytes().clamp(16, 64)
+}
+
+/// On x86 such stores are not ordered before whatever tells other threads that the work is done.
+pub(super) fn finish_streaming(ll: &Llvm, function: &Function, target: &CpuTarget) {
+    let has_streamed = function.ops_within(function.body).into_iter().any(|op| streams(function, &function[op]));
+    if has_streamed && target.triple.starts_with("x86") {
+        ll.intrinsic("llvm.x86.sse.sfence", &[], &[]);
+    }
+}
+
 impl Cpu<'_> {
+    pub(super) fn prefetch(&self, address: Val) {
+        let (for_reading, second_cache, data) = (self.ll.i32(0), self.ll.i32(2), self.ll.i32(1));
+        self.ll.intrinsic("llvm.prefetch", &[address.ty()], &[address, for_reading, second_cache, data]);
+    }
+
     fn lane_of(&self, site: Site, data: Ty, lane: u32) -> Site {
         let (ll, bytes) = (self.ll, data.bits() / 8);
         let pointer = if site.scattered() {
@@ -68,7 +88,12 @@ impl Cpu<'_> {
 
     pub(super) fn store(&self, op: &OpData, operands: &[Val]) -> Option<()> {
         let &[pointer, value, mask] = operands else { return None };
-        self.store_at(Site::new(&op.kind, pointer, mask, value.ty())?, value)
+        let site = Site::new(&op.kind, pointer, mask, value.ty())?;
+        if streams(self.function, op) {
+            self.ll.annotate(self.ll.store(pointer, value, site.align), "nontemporal", &[self.ll.i32(1)]);
+            return Some(());
+        }
+        self.store_at(site, value)
     }
 
     fn store_at(&self, site: Site, value: Val) -> Option<()> {

@@ -113,6 +113,7 @@ fn build_entry<'a>(
     linear.add_incoming(next, ll.branch(ll.icmp(Int::LLVMIntNE, next, end), body, done));
 
     ll.enter(done);
+    memory::finish_streaming(ll, function, target);
     ll.ret(Some(ll.i32(0)));
     Ok(())
 }
@@ -190,6 +191,7 @@ impl Cpu<'_> {
         match op.kind {
             // A program is one thread.
             OpKind::Barrier => {}
+            OpKind::Prefetch => self.prefetch(operands[0]),
             OpKind::Assert { .. } => self.assert(operands[0]),
             OpKind::Print { .. } => self.print(op, operands)?,
             _ => self.store(op, operands)?,

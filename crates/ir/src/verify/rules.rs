@@ -187,6 +187,11 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             vector_access(stage, address, value, mask, align)?;
             s.gives_nothing()
         }
+        Prefetch => {
+            let [address] = s.takes()?;
+            pointer(address)?;
+            scalar("the address", address).and_then(|_| s.gives_nothing())
+        }
         Gpu(op) => gpu::check(function, op, s),
     }
 }
@@ -200,6 +205,7 @@ fn is_legal(stage: Stage, kind: &OpKind) -> bool {
         Scratch | Pack | Extract(_) | Permute(_) | VecLoad { .. } | VecStore { .. } => !tile,
         Load(_) | Store(_) | Concat { .. } | Slice { .. } | Gather { .. } => !thread,
         InlineAsm { .. } => tile || thread,
+        Prefetch => stage == Stage::Loop,
         Gpu(_) => thread,
         _ => true,
     }

@@ -104,7 +104,7 @@ impl Lowering<'_> {
         self.b.compare_imm(CompareOp::Eq, stride, access.bytes.into())
     }
 
-    fn address(&mut self, pointers: Term, mut point: Point) -> Value {
+    pub fn address(&mut self, pointers: Term, mut point: Point) -> Value {
         let pointer = self.evaluate(pointers, &mut point);
         self.b.cast(CastOp::PtrToInt, pointer, Scalar::I64)
     }
@@ -124,7 +124,8 @@ impl Lowering<'_> {
     /// take a detour through a buffer.
     pub fn store(&mut self, op: &OpData) {
         let (f, shape) = (self.f, self.f.shape(op.operands[0]));
-        let OpKind::Store(access) = op.kind else { unreachable!("it is a store") };
+        let OpKind::Store(Access { volatile, .. }) = op.kind else { unreachable!("it is a store") };
+        let access = Access { volatile, ..Access::default() };
         let roots = [0, 1, 2].map(|index| Term::whole(f, op.operands[index]));
         let [pointers, values, mask] = roots;
         let store = MemoryAccess { pointers, mask, bytes: f.elem(values.value).bytes() };
@@ -144,6 +145,7 @@ impl Lowering<'_> {
         }
 
         let mut nest = self.nest_over(shape, axis, lanes, &roots, staged, Some(store));
+        nest.streams = self.should_stream(op, store, &nest);
         if loads.is_empty() {
             return self.each_vector(&nest, &mut |this, point| {
                 let values = this.evaluate_wide(values, point);
@@ -179,8 +181,14 @@ impl Lowering<'_> {
 
     fn store_vector(&mut self, store: MemoryAccess, access: Access, values: Value, point: &mut Point) {
         let mask = self.mask(store, point);
+        let is_whole = point.zone == Zone::Clear && self.b.constant(mask) == Some(1);
+        let streams =
+            point.nest.streams.filter(|_| is_whole && point.nest.limits.consecutive.contains(&store.pointers));
         self.with_addresses(store, point, &mut |this, addresses| {
             match addresses {
+                Addresses::From(first) if let Some(streams) = streams => {
+                    this.store_streaming(store, first, values, streams, point);
+                }
                 Addresses::From(first) => {
                     this.b.effect(OpKind::VecStore { align: store.bytes, access }, &[first, values, mask]);
                 }

@@ -5,7 +5,7 @@ use kernelc_ir::{Access, Builder, CastOp, CompareOp, MAX_RANK, OpKind, Scalar, S
 use super::nest::Place;
 use super::term::{Term, long_axes};
 
-const CACHE_LINE: u64 = 64;
+pub(super) const CACHE_LINE: u32 = 64;
 
 /// Rows that are a multiple of this many bytes apart crowd into a few sets of the cache.
 const CROWDED_PITCH: u64 = 512;
@@ -29,7 +29,7 @@ impl Buffer {
         let bytes = u64::from(ty.elem.bytes());
         let mut pitch = u64::from(ty.shape[axis].next_multiple_of(lanes));
         if (pitch * bytes).is_multiple_of(CROWDED_PITCH) && ty.shape.count() > ty.shape[axis].into() {
-            pitch += CACHE_LINE / bytes;
+            pitch += u64::from(CACHE_LINE) / bytes;
         }
         Buffer { padded: ty.shape[axis] > 1, ..Buffer::allocate(b, ty, axis, pitch) }
     }

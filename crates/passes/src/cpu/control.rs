@@ -3,6 +3,7 @@
 use kernelc_ir::{Block, LoopHints, OpData, OpKind, Value, Values};
 
 use super::buffer::Buffer;
+use super::forecast::OpenLoop;
 use super::lowering::{Home, Lowering};
 use super::nest::{Nest, Staged};
 use super::term::Term;
@@ -64,7 +65,10 @@ impl Lowering<'_> {
         let last = self.repeat(count, &initial, &mut |this, index, carried| {
             this.homes[params[0]] = Home::Scalar(index);
             this.receive(&params[1..], &slots, carried);
-            this.run(body, &slots)
+            this.loops.push(OpenLoop { index: params[0], count });
+            let next = this.run(body, &slots);
+            this.loops.pop();
+            next
         });
         self.receive(&op.results, &slots, &last);
     }

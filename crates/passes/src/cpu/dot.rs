@@ -3,10 +3,14 @@
 use kernelc_ir::{BinaryOp, Builder, Op, Scalar, Type, Value, Values};
 
 use super::buffer::{Buffer, load_cells, store_cells};
+use super::forecast::Lines;
 use super::lowering::{Home, Lowering};
 use super::term::Term;
 
-/// The operands of one product of a batch.
+/// The steps along K from one prefetch to the next.
+const STEPS_PER_TURN: u32 = 4;
+
+/// One register block of a product.
 struct Product {
     lhs: Matrix,
     rhs: Matrix,
@@ -16,6 +20,16 @@ struct Product {
     depth: u32,
     /// The type of one register.
     vector: Type,
+    /// In rows and vectors.
+    height: u32,
+    width: u32,
+}
+
+/// The tiles that a dot prefetches, and how far it has come.
+struct Prefetching<'a> {
+    upcoming: &'a [Lines],
+    block: Value,
+    blocks: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +58,11 @@ impl Matrix {
         let bytes = |index: u32, axis: usize| i64::from(index) * i64::from(self.strides[axis]);
         b.ptr_add_bytes(self.first, bytes(row, 0) + bytes(column, 1))
     }
+
+    fn read(self, b: &mut Builder, row: u32, column: u32, elem: Scalar, lanes: u32) -> Value {
+        let address = self.at(b, row, column);
+        load_cells(b, address, elem, lanes)
+    }
 }
 
 /// The rows and vectors of the register block that covers a result of this many in the fewest cycles.
@@ -66,6 +85,7 @@ impl Lowering<'_> {
         let (f, data) = (self.f, &self.f[op]);
         let ty = f.ty(data.results[0]);
         let (rank, last) = (ty.shape.rank(), ty.shape.rank() - 1);
+        let to_prefetch = std::mem::take(&mut self.to_prefetch);
         let (lhs, rhs) = (self.packed(data.operands[0], false), self.packed(data.operands[1], true));
         let sum = Term::whole(f, data.operands[2]);
         let mut result = self.buffer_for(op, sum, ty, last);
@@ -81,7 +101,11 @@ impl Lowering<'_> {
         let lanes = self.lanes(columns).min(self.target.vector_bytes / ty.elem.bytes());
         let (vector, vectors) = (Type::vector(ty.elem, lanes), columns.div_ceil(lanes));
         let (height, width) = block_shape(rows, vectors, self.target.vector_registers);
+        let (height, width) = (knob("H", height), knob("W", width));
         let origin = Values::from_elem(self.index(0), rank);
+        let upcoming: Vec<Lines> = to_prefetch.into_iter().filter_map(|load| self.next_lines(load)).collect();
+        let (strips, upcoming) = (rows.div_ceil(height), &upcoming[..]);
+        let blocks = strips * vectors.div_ceil(width);
         self.each_index(ty.shape.with(rank - 2, 1).with(last, 1), 0, origin, &mut |this, batch| {
             let [lhs, rhs, result] = [lhs, rhs, result].map(|buffer| Matrix::of(&mut this.b, buffer, &batch));
             // A panel of the right operand stays in the first cache while the left one streams past.
@@ -89,7 +113,11 @@ impl Lowering<'_> {
                 let [rhs, result] = [rhs, result].map(|matrix| matrix.advanced(&mut this.b, 1, panel, width * lanes));
                 this.in_pieces(rows, height, &mut |this, strip, piece_height| {
                     let [lhs, result] = [lhs, result].map(|matrix| matrix.advanced(&mut this.b, 0, strip, height));
-                    this.register_block(&Product { lhs, rhs, result, start, depth, vector }, piece_height, piece_width);
+                    let earlier = this.b.binary_imm(BinaryOp::Mul, panel, strips.into());
+                    let prefetching = Prefetching { upcoming, block: this.b.add(earlier, strip), blocks };
+                    let product =
+                        Product { lhs, rhs, result, start, depth, vector, height: piece_height, width: piece_width };
+                    this.register_block(&product, &prefetching);
                 });
             });
         });
@@ -113,41 +141,64 @@ impl Lowering<'_> {
         }
     }
 
-    fn register_block(&mut self, product: &Product, height: u32, width: u32) {
-        let (elem, lanes) = (product.vector.elem, product.vector.shape.count() as u32);
-        let cells = || (0..height).flat_map(|row| (0..width).map(move |vector| (row, vector * lanes)));
-        let b = &mut self.b;
+    fn register_block(&mut self, product: &Product, prefetching: &Prefetching) {
+        let (elem, lanes) = (product.vector.elem, product.lanes());
+        let cells = || (0..product.height).flat_map(|row| (0..product.width).map(move |vector| (row, vector * lanes)));
         let start = |(row, column)| match product.start {
-            Some(start) => b.splat(start, product.vector.shape),
-            None => {
-                let address = product.result.at(b, row, column);
-                load_cells(b, address, elem, lanes)
-            }
+            Some(start) => self.b.splat(start, product.vector.shape),
+            None => product.result.read(&mut self.b, row, column, elem, lanes),
         };
         let sums: Values = cells().map(start).collect();
-        let (depth, has_fma) = (self.index(product.depth), self.target.fma);
-        let sums = self.repeat(depth, &sums, &mut |this, k, sums| {
-            let b = &mut this.b;
-            let (lhs, rhs) = (product.lhs.advanced(b, 1, k, 1), product.rhs.advanced(b, 0, k, 1));
-            let read = |b: &mut Builder, matrix: Matrix, row, column, lanes| {
-                let address = matrix.at(b, row, column);
-                load_cells(b, address, elem, lanes)
-            };
-            let vectors: Values = (0..width).map(|vector| read(b, rhs, 0, vector * lanes, lanes)).collect();
-            let mut next = Values::new();
-            for row in 0..height {
-                let factor = read(b, lhs, row, 0, 1);
-                let factor = b.splat(factor, product.vector.shape);
-                for &vector in &vectors {
-                    next.push(multiply_add(b, factor, vector, sums[next.len()], has_fma));
-                }
+        let steps =
+            (1..=knob("STEPS", STEPS_PER_TURN)).rfind(|&steps| product.depth.is_multiple_of(steps)).unwrap_or(1);
+        let (turns, has_fma) = (product.depth / steps, self.target.fma);
+        let (count, earlier) = (self.index(turns), self.b.binary_imm(BinaryOp::Mul, prefetching.block, turns.into()));
+        let sums = self.repeat(count, &sums, &mut |this, turn, sums| {
+            let overall = this.b.add(earlier, turn);
+            for &lines in prefetching.upcoming {
+                this.prefetch_share(lines, overall, u64::from(prefetching.blocks) * u64::from(turns));
             }
-            next
+            let b = &mut this.b;
+            let (lhs, rhs) = (product.lhs.advanced(b, 1, turn, steps), product.rhs.advanced(b, 0, turn, steps));
+            if knob("ROLL", 0) == 1 {
+                let count = this.index(steps);
+                return this.repeat(count, sums, &mut |this, k, sums| {
+                    let b = &mut this.b;
+                    let (lhs, rhs) = (lhs.advanced(b, 1, k, 1), rhs.advanced(b, 0, k, 1));
+                    product.step(b, lhs, rhs, 0, sums, has_fma)
+                });
+            }
+            (0..steps).fold(sums.into(), |sums: Values, k| product.step(b, lhs, rhs, k, &sums, has_fma))
         });
         for ((row, column), sum) in cells().zip(sums) {
             let address = product.result.at(&mut self.b, row, column);
             store_cells(&mut self.b, address, sum);
         }
+    }
+}
+
+pub fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(format!("K_{name}")).map_or(default, |v| v.parse().unwrap())
+}
+
+impl Product {
+    fn lanes(&self) -> u32 {
+        self.vector.shape.count() as u32
+    }
+
+    /// Adds column `k` of `lhs` times row `k` of `rhs` to the sums.
+    fn step(&self, b: &mut Builder, lhs: Matrix, rhs: Matrix, k: u32, sums: &[Value], has_fma: bool) -> Values {
+        let (elem, lanes) = (self.vector.elem, self.lanes());
+        let vectors: Values = (0..self.width).map(|vector| rhs.read(b, k, vector * lanes, elem, lanes)).collect();
+        let mut next = Values::new();
+        for row in 0..self.height {
+            let factor = lhs.read(b, row, k, elem, 1);
+            let factor = b.splat(factor, self.vector.shape);
+            for &vector in &vectors {
+                next.push(multiply_add(b, factor, vector, sums[next.len()], has_fma));
+            }
+        }
+        next
     }
 }
 

@@ -5,6 +5,7 @@ use kernelc_ir::{Access, Block, Builder, CompareOp, CpuTarget, Function, Op, OpD
 use kernelc_ir::{Type, Value, Values};
 
 use super::buffer::Buffer;
+use super::forecast::{Forecast, OpenLoop};
 use super::nest::{Nest, Staged};
 use super::plan::{Plan, can_be_lazy};
 use super::strides::Strides;
@@ -27,13 +28,26 @@ pub(super) struct Lowering<'f> {
     pub plan: &'f Plan,
     pub b: Builder,
     pub homes: SecondaryMap<Value, Home>,
+    /// Outermost first.
+    pub loops: Vec<OpenLoop>,
+    /// What the present op is still to prefetch.
+    pub to_prefetch: Vec<Forecast>,
 }
 
 /// Loop IR in which each buffer is still an `Alloc`.
 pub(super) fn lower(f: &Function, target: &CpuTarget) -> Function {
     let strides = &Strides::of(f);
     let (plan, b) = (&Plan::of(f, strides), Builder::like(f, Stage::Loop));
-    let mut lowering = Lowering { f, target, strides, plan, b, homes: SecondaryMap::new() };
+    let mut lowering = Lowering {
+        f,
+        target,
+        strides,
+        plan,
+        b,
+        homes: SecondaryMap::new(),
+        loops: Vec::new(),
+        to_prefetch: Vec::new(),
+    };
     let params = Values::from(lowering.b.param_values());
     lowering.bind_scalars(f.param_values(), &params);
     lowering.block(f.body);
@@ -69,9 +83,11 @@ impl Lowering<'_> {
 
     pub fn block(&mut self, block: Block) {
         let ops = &self.f[block].ops;
-        let mut done = Vec::new();
+        let (forecasts, mut done) = (self.forecasts(block), Vec::new());
+        let carried_by = |op| forecasts.iter().filter(|(carrier, _)| *carrier == op).map(|&(_, load)| load).collect();
         for (position, &op) in ops.iter().enumerate() {
             self.b.set_loc(self.f[op].loc);
+            self.to_prefetch = carried_by(Some(op));
             if can_be_lazy(self.f, &self.f[op]) {
                 self.homes[self.f[op].results[0]] = Home::Lazy;
                 if self.plan.is_stored(self.f[op].results[0]) {
@@ -81,6 +97,7 @@ impl Lowering<'_> {
                 self.op(op);
             }
         }
+        self.to_prefetch = carried_by(None);
     }
 
     fn op(&mut self, op: Op) {

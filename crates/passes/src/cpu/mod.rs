@@ -8,6 +8,7 @@ mod buffer;
 mod control;
 mod dot;
 mod evaluate;
+mod forecast;
 mod limits;
 mod lowering;
 mod nest;
@@ -15,6 +16,7 @@ mod plan;
 mod prepare;
 mod reduce;
 mod scratch;
+mod streaming;
 mod strides;
 mod term;
 mod transpose;
@@ -30,9 +32,9 @@ pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerErr
         let message = "inline assembly is written for a GPU and cannot run on the CPU";
         return Err(LowerError::Unsupported(source.diagnostic(source[op].loc, message)));
     }
-    let mut tiles = numerics::for_cpu(&prepare::widen_dots(&expand_blocks(source)), target);
+    let mut tiles = prepare::widen_dots(&expand_blocks(source));
     eliminate_dead_code(&mut tiles);
     let mut loops = lowering::lower(&tiles, target);
     eliminate_dead_code(&mut loops);
-    scratch::assign(&loops)
+    scratch::assign(&numerics::for_cpu(&loops, target))
 }

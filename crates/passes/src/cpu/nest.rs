@@ -8,9 +8,11 @@ use std::rc::Rc;
 use kernelc_ir::{BinaryOp, Builder, CompareOp, OpKind, Scalar, Shape, Type, Value, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::buffer::Buffer;
+use super::buffer::{Buffer, CACHE_LINE};
+use super::forecast::Forecast;
 use super::limits::{Limits, MemoryAccess};
 use super::lowering::{Home, Lowering};
+use super::plan::cost_of;
 use super::term::{Term, long_axes};
 
 /// Terms that one nest reads from a copy. The buffers are indexed by the nest's axes.
@@ -30,12 +32,15 @@ pub(super) struct Nest {
     pub reversed: Option<usize>,
     /// A scalar that, when true, leaves no row a clear zone.
     pub detour: Option<Value>,
+    /// A scalar that says whether the store should bypass the caches, if it ever should.
+    pub streams: Option<Value>,
     pub staged: Staged,
     pub limits: Limits,
     /// The terms that are the same all along a row.
     per_row: Vec<Term>,
-    /// How many terms are not.
+    /// The cost of the others.
     size: u32,
+    forecasts: Vec<Forecast>,
 }
 
 /// The elements of one vector.
@@ -241,14 +246,32 @@ impl<'f> Lowering<'f> {
         self.explore(roots, &staged, |term| {
             if term.varies(axis) {
                 loads.extend(self.lazy_load(term, &staged));
-                size += u32::from(!self.strides.is_closed(self.f, term.value));
+                size += match self.f.producer(term.value).filter(|_| self.is_lazy(term, &staged)) {
+                    _ if self.strides.is_closed(self.f, term.value) => 0,
+                    Some(op) => cost_of(&op.kind),
+                    None => 1,
+                };
             } else {
                 per_row.push(term);
             }
             term.varies(axis)
         });
         let limits = if lanes == 1 { Limits::default() } else { self.limits(axis, &loads, store, &staged) };
-        Nest { shape, axis, lanes, reversed: None, detour: None, staged, limits, per_row, size }
+        let suits = |load: &mut Forecast| load.shape == shape && load.axis == axis && lanes > 1;
+        let forecasts = self.to_prefetch.extract_if(.., suits).collect();
+        Nest {
+            shape,
+            axis,
+            lanes,
+            reversed: None,
+            detour: None,
+            streams: None,
+            staged,
+            limits,
+            per_row,
+            size,
+            forecasts,
+        }
     }
 
     /// The first element of the nest.
@@ -293,7 +316,10 @@ impl<'f> Lowering<'f> {
         let nest = row.nest;
         let (extent, lanes) = (nest.extent(), nest.lanes);
         let (zero, total) = (self.index(0), self.index(extent.div_ceil(lanes)));
+        let upcoming = |&load: &Forecast| Some((self.next_address(load, &row.place.index)?, load.bytes));
+        let upcoming: Vec<(Value, u32)> = nest.forecasts.iter().filter_map(upcoming).collect();
         if nest.reversed == Some(nest.axis) || extent <= lanes && !nest.limits.has_clamps() {
+            upcoming.iter().for_each(|&(address, _)| self.b.effect(OpKind::Prefetch, &[address]));
             return self.vectors(row, zero, total, initial, sweep);
         }
 
@@ -313,6 +339,11 @@ impl<'f> Lowering<'f> {
             let mut next = Values::new();
             for number in 0..copies {
                 let index = this.b.binary_imm(BinaryOp::Add, first, (number * lanes).into());
+                for &(start, bytes) in upcoming.iter().filter(|row| (number * lanes * row.1).is_multiple_of(CACHE_LINE))
+                {
+                    let address = this.b.ptr_add(start, index, bytes);
+                    this.b.effect(OpKind::Prefetch, &[address]);
+                }
                 next.extend(sweep.step(this, &mut clear_row.moved(nest.axis, index, lanes), &copy(state, number)));
             }
             next

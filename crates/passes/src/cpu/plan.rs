@@ -107,6 +107,19 @@ pub(super) fn can_be_lazy(f: &Function, op: &OpData) -> bool {
     by_element && !f.ty(op.results[0]).is_scalar()
 }
 
+/// Roughly how many simple instructions one vector of a lazy op takes.
+pub(super) fn cost_of(kind: &OpKind) -> u32 {
+    use {BinaryOp::*, UnaryOp::*};
+    match kind {
+        OpKind::Binary(DivS | DivU | RemS | RemU | FloorDiv | FloorMod | FDiv | FDivApprox) => 8,
+        OpKind::Unary(Sqrt | SqrtApprox | Rsqrt) => 8,
+        OpKind::Unary(Exp | Exp2 | Log | Log2) => 16,
+        OpKind::Unary(Sin | Cos | Tanh | Erf) | OpKind::Binary(FRem) | OpKind::Libdevice { .. } => 32,
+        OpKind::Load(_) => 1,
+        _ => u32::from(kind.is_elementwise()),
+    }
+}
+
 impl Planner<'_> {
     fn tick(&mut self) -> u32 {
         self.clock += 1;
@@ -145,7 +158,6 @@ impl Planner<'_> {
     }
 
     fn price(&mut self, op: &OpData) {
-        use BinaryOp::*;
         let (f, result) = (self.f, op.results[0]);
         let own = match op.kind {
             OpKind::Load(_) => {
@@ -155,13 +167,11 @@ impl Planner<'_> {
                 let bytes = Step::Const(f.elem(result).bytes().into());
                 if steps.any(|step| step == bytes || step == Step::Uniform) { 1 } else { 16 }
             }
-            OpKind::Binary(DivS | DivU | RemS | RemU | FloorDiv | FloorMod | FDiv | FDivApprox | FRem) => 16,
-            OpKind::Unary(UnaryOp::Sqrt | UnaryOp::SqrtApprox) | OpKind::Libdevice { .. } => 16,
-            _ => u32::from(op.kind.is_elementwise()),
+            _ => cost_of(&op.kind),
         };
         let inputs = op.operands.iter().fold(0, |sum: u32, &operand| sum.saturating_add(self.costs[operand]));
         let is_index = self.strides.is_affine_unclamped(f, result) && self.strides.clamp(result).is_none();
-        let is_bounds_mask = f.elem(result) == Scalar::Bool && inputs == 0 && op.kind == OpKind::Binary(And);
+        let is_bounds_mask = f.elem(result) == Scalar::Bool && inputs == 0 && op.kind == OpKind::Binary(BinaryOp::And);
         self.costs[result] = match op.kind {
             _ if self.strides.is_closed(f, result) || is_index || is_bounds_mask => 0,
             OpKind::Broadcast => inputs.min(1),

@@ -43,7 +43,8 @@ pub trait Tiles {
     fn read(&mut self, offsets: Value, mask: Option<Value>) -> Value;
     fn write(&mut self, offsets: Value, values: Value, mask: Option<Value>);
     /// A reduction or scan.
-    fn fold(&mut self, kind: OpKind, tiles: &[Value], combine: impl FnOnce(&mut Builder, &[Value]) -> Values) -> Values;
+    fn fold(&mut self, kind: OpKind, tiles: &[Value], combine: impl FnOnce(&mut Builder, &[Value]) -> Values)
+    -> Values;
 }
 
 impl Tiles for Builder {
@@ -100,8 +101,14 @@ impl Tiles for Builder {
         self.effect(OpKind::Store(Access::default()), &operands);
     }
 
-    fn fold(&mut self, kind: OpKind, tiles: &[Value], combine: impl FnOnce(&mut Builder, &[Value]) -> Values) -> Values {
-        let (scalars, mut types): (Vec<_>, _) = (tiles.iter().map(|&tile| self.elem(tile).into()).collect(), self.types(tiles));
+    fn fold(
+        &mut self,
+        kind: OpKind,
+        tiles: &[Value],
+        combine: impl FnOnce(&mut Builder, &[Value]) -> Values,
+    ) -> Values {
+        let (scalars, mut types): (Vec<_>, _) =
+            (tiles.iter().map(|&tile| self.elem(tile).into()).collect(), self.types(tiles));
         let params = self.open_region(&scalars.repeat(2), true);
         let combined = combine(self, &params);
         let region = self.close_region(&combined);
@@ -116,7 +123,8 @@ impl Tiles for Builder {
 fn run(f: &Function, numbers: &[i32]) -> Result<Vec<i32>, String> {
     let mut memory: Vec<i32> = (0..WORDS as u32).map(|word| word.wrapping_mul(0x9e37_79b9) as i32 >> 22).collect();
     let start = memory.as_mut_ptr() as u64;
-    let arguments: Vec<u64> = [start].into_iter().chain(numbers.iter().map(|&number| u64::from(number as u32))).collect();
+    let arguments: Vec<u64> =
+        [start].into_iter().chain(numbers.iter().map(|&number| u64::from(number as u32))).collect();
     let tensors = std::iter::once(start..start + 4 * WORDS as u64).chain(numbers.iter().map(|_| 0..0)).collect();
     let options = Options { tensors: Some(tensors), ..Options::default() };
     // SAFETY: the interpreter keeps to the range, which is `memory`.

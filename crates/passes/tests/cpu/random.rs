@@ -79,7 +79,8 @@ impl Writer<'_> {
     fn offsets(&mut self, shape: Shape, may_repeat: bool) -> Value {
         let start = self.pick(&[0, 0, 0, 1, 40, 6000]);
         let (mut offsets, mut stride) = (self.b.i32(0), 1);
-        let order = if self.below(2) == 0 { (0..shape.rank() as u32).rev().collect() } else { self.order(shape.rank()) };
+        let order =
+            if self.below(2) == 0 { (0..shape.rank() as u32).rev().collect() } else { self.order(shape.rank()) };
         for axis in order.into_iter().map(|axis| axis as usize) {
             let mut index = self.b.iota_along(shape, axis);
             let bound = self.numbers[0];
@@ -108,7 +109,8 @@ impl Writer<'_> {
         let mut mask = self.b.bool(true);
         for _ in 0..self.below(4) {
             let axis = self.below(shape.rank());
-            let (index, step, shift) = (self.b.iota_along(shape, axis), self.pick(&[1, 1, 1, 3, -1]), self.pick(&[0, 0, -3, 9]));
+            let (index, step, shift) =
+                (self.b.iota_along(shape, axis), self.pick(&[1, 1, 1, 3, -1]), self.pick(&[0, 0, -3, 9]));
             let index = self.b.binary_imm(BinaryOp::Mul, index, step);
             let index = self.b.binary_imm(BinaryOp::Add, index, shift);
             let other_axis = self.below(shape.rank());
@@ -150,7 +152,8 @@ impl Writer<'_> {
             }
             18 => {
                 let offsets = self.offsets(shape, false);
-                let kind = OpKind::Atomic { op: AtomicOp::Add, order: MemoryOrder::Relaxed, scope: MemoryScope::Device };
+                let kind =
+                    OpKind::Atomic { op: AtomicOp::Add, order: MemoryOrder::Relaxed, scope: MemoryScope::Device };
                 let operands = [self.b.words(offsets), tile, self.mask(shape)];
                 self.b.emit(kind, &operands, &[ty], &[])
             }
@@ -188,7 +191,8 @@ impl Writer<'_> {
 
     /// A shape op, on elements of a random width.
     fn rearrange(&mut self, tile: Value, axis: usize) -> Value {
-        let (shape, elem) = (self.b.shape(tile), self.pick(&[Scalar::I32, Scalar::I32, Scalar::I8, Scalar::I64, Scalar::Bool]));
+        let (shape, elem) =
+            (self.b.shape(tile), self.pick(&[Scalar::I32, Scalar::I32, Scalar::I8, Scalar::I64, Scalar::Bool]));
         let (tile, extent) = (self.b.resize(tile, elem, true), self.pick(&EXTENTS));
         let resized = |extent: u32| Type { elem, shape: shape.with(axis, extent) };
         let has_room = resized(shape[axis] + extent).shape.count() <= MOST_ELEMENTS;
@@ -231,7 +235,8 @@ impl Writer<'_> {
         use BinaryOp::*;
         let (other, reverse) = (self.tile_of(self.b.shape(tile)), self.below(2) == 0);
         let (reduce, scan) = (OpKind::Reduce { axis: axis as u8 }, OpKind::Scan { axis: axis as u8, reverse });
-        let (kind, op) = (if self.below(3) == 0 { scan.clone() } else { reduce }, self.pick(&[Add, Add, MaxS, MinU, Xor]));
+        let (kind, op) =
+            (if self.below(3) == 0 { scan.clone() } else { reduce }, self.pick(&[Add, Add, MaxS, MinU, Xor]));
         match self.below(7) {
             // Composing affine maps does not commute.
             0 => self.b.fold(scan, &[tile, other], |b, p| {
@@ -296,7 +301,8 @@ impl Writer<'_> {
         self.depth += 1;
         (0..self.below(7)).for_each(|_| self.step());
         self.depth -= 1;
-        let yields = yields.iter().map(|ty| if ty.is_scalar() { self.scalar() } else { self.tile_of(ty.shape) }).collect();
+        let yields =
+            yields.iter().map(|ty| if ty.is_scalar() { self.scalar() } else { self.tile_of(ty.shape) }).collect();
         self.tiles.truncate(outer.0);
         self.scalars.truncate(outer.1);
         (params, yields)
