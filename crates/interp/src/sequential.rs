@@ -67,7 +67,7 @@ impl Machine<'_> {
                 memory::poison(&mut self.scratch[call.offset..][..bytes as usize]);
                 give(self.scratch.as_ptr() as u64 + call.offset as u64);
             }
-            OpKind::Barrier | OpKind::Assume | OpKind::Prefetch => {}
+            OpKind::Barrier | OpKind::Assume | OpKind::Prefetch { .. } => {}
             OpKind::Assert { ref message } => report::assert(call, message, registers, 1, 1)?,
             OpKind::Print { .. } => report::print(call, self.program, registers, 1, 1),
             OpKind::Load(_) | OpKind::VecLoad { .. } => self.load(call, registers)?,

@@ -185,8 +185,10 @@ pub enum OpKind {
         align: u32,
         access: Access,
     },
-    /// (pointer): asks a CPU to bring this address into its second cache. Any address will do, valid or not.
-    Prefetch,
+    /// (pointer): asks a CPU to bring this address into its first or second cache. Any address will do, valid or not.
+    Prefetch {
+        level: u8,
+    },
     Gpu(GpuOp),
 }
 
@@ -431,7 +433,7 @@ impl OpKind {
             Store(_) | BlockStore { .. } | VecStore { .. } | Atomic { .. } | CompareExchange { .. } => Effect::Write,
             // A `While` may be waiting for another program, or never end.
             Barrier | Assume | Assert { .. } | Print { .. } | InlineAsm { pure: false, .. } | While => Effect::Write,
-            Prefetch => Effect::Write,
+            Prefetch { .. } => Effect::Write,
             Gpu(op) => op.effect(),
             _ => Effect::Pure,
         }

@@ -50,9 +50,10 @@ pub(super) fn finish_streaming(ll: &Llvm, function: &Function, target: &CpuTarge
 }
 
 impl Cpu<'_> {
-    pub(super) fn prefetch(&self, address: Val) {
-        let (for_reading, second_cache, data) = (self.ll.i32(0), self.ll.i32(2), self.ll.i32(1));
-        self.ll.intrinsic("llvm.prefetch", &[address.ty()], &[address, for_reading, second_cache, data]);
+    pub(super) fn prefetch(&self, address: Val, level: u8) {
+        let (for_reading, locality, data) =
+            (self.ll.i32(0), self.ll.i32(if level == 1 { 3 } else { 2 }), self.ll.i32(1));
+        self.ll.intrinsic("llvm.prefetch", &[address.ty()], &[address, for_reading, locality, data]);
     }
 
     fn lane_of(&self, site: Site, data: Ty, lane: u32) -> Site {

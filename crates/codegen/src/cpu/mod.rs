@@ -191,7 +191,7 @@ impl Cpu<'_> {
         match op.kind {
             // A program is one thread.
             OpKind::Barrier => {}
-            OpKind::Prefetch => self.prefetch(operands[0]),
+            OpKind::Prefetch { level } => self.prefetch(operands[0], level),
             OpKind::Assert { .. } => self.assert(operands[0]),
             OpKind::Print { .. } => self.print(op, operands)?,
             _ => self.store(op, operands)?,

@@ -187,8 +187,9 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             vector_access(stage, address, value, mask, align)?;
             s.gives_nothing()
         }
-        Prefetch => {
+        Prefetch { level } => {
             let [address] = s.takes()?;
+            ensure!(matches!(level, 1 | 2), "the cache's level is 1 or 2, not {level}");
             pointer(address)?;
             scalar("the address", address).and_then(|_| s.gives_nothing())
         }
@@ -205,7 +206,7 @@ fn is_legal(stage: Stage, kind: &OpKind) -> bool {
         Scratch | Pack | Extract(_) | Permute(_) | VecLoad { .. } | VecStore { .. } => !tile,
         Load(_) | Store(_) | Concat { .. } | Slice { .. } | Gather { .. } => !thread,
         InlineAsm { .. } => tile || thread,
-        Prefetch => stage == Stage::Loop,
+        Prefetch { .. } => stage == Stage::Loop,
         Gpu(_) => thread,
         _ => true,
     }

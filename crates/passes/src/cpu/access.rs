@@ -167,15 +167,12 @@ impl Lowering<'_> {
         });
         let mut rest = self.nest_over(shape, axis, lanes, &[pointers, mask], nest.staged, Some(store));
         rest.detour = Some(self.b.bool(true));
-        self.branch(collides, &mut |this, collides| {
-            if collides {
-                this.each_vector(&rest, &mut |this, point| {
-                    let values = buffer.read(&mut this.b, &point.place);
-                    let values = point.place.widen(&mut this.b, values);
-                    this.store_vector(store, access, values, point);
-                });
-            }
-            Values::new()
+        self.when(collides, &mut |this| {
+            this.each_vector(&rest, &mut |this, point| {
+                let values = buffer.read(&mut this.b, &point.place);
+                let values = point.place.widen(&mut this.b, values);
+                this.store_vector(store, access, values, point);
+            });
         });
     }
 

@@ -1,6 +1,6 @@
 //! Loops and branches: the program's own, whose tiles travel in buffers, and those that the lowering adds.
 
-use kernelc_ir::{Block, LoopHints, OpData, OpKind, Value, Values};
+use kernelc_ir::{BinaryOp, Block, LoopHints, OpData, OpKind, Value, Values};
 
 use super::buffer::Buffer;
 use super::forecast::OpenLoop;
@@ -55,6 +55,21 @@ impl Lowering<'_> {
             self.b.close_region(&yields)
         });
         self.b.emit(OpKind::If, &[condition], &self.b.types(&self.b[regions[0]].yields), &regions)
+    }
+
+    pub fn when(&mut self, condition: Value, then: &mut dyn FnMut(&mut Self)) {
+        self.branch(condition, &mut |this, taken| {
+            if taken {
+                then(this);
+            }
+            Values::new()
+        });
+    }
+
+    /// How many groups of `size` it takes to hold `count`.
+    pub fn count_groups(&mut self, count: Value, size: u32) -> Value {
+        let rounded = self.b.binary_imm(BinaryOp::Add, count, (size - 1).into());
+        self.b.binary_imm(BinaryOp::DivU, rounded, size.into())
     }
 
     pub fn for_loop(&mut self, op: &OpData) {

@@ -1,14 +1,17 @@
 //! Matrix products: a block of the result stays in registers while the whole of K goes by.
 
-use kernelc_ir::{BinaryOp, Builder, Op, Scalar, Type, Value, Values};
+use kernelc_ir::{BinaryOp, Builder, CompareOp, Op, OpKind, Scalar, Type, Value, Values};
 
-use super::buffer::{Buffer, load_cells, store_cells};
+use super::buffer::{Buffer, CACHE_LINE, load_cells, store_cells};
 use super::forecast::Lines;
 use super::lowering::{Home, Lowering};
 use super::term::Term;
 
 /// The steps along K from one prefetch to the next.
-const STEPS_PER_TURN: u32 = 4;
+const STEPS_PER_TURN: u32 = 8;
+
+/// A result of this size does not stay in the first cache from one dot to the next.
+const EVICTED_BYTES: u64 = 16 << 10;
 
 /// One register block of a product.
 struct Product {
@@ -17,7 +20,9 @@ struct Product {
     result: Matrix,
     /// The value that every sum starts from, unless it is in `result`.
     start: Option<Value>,
-    depth: u32,
+    /// K is walked in this many turns of `steps` each.
+    turns: Value,
+    steps: u32,
     /// The type of one register.
     vector: Type,
     /// In rows and vectors.
@@ -28,8 +33,11 @@ struct Product {
 /// The tiles that a dot prefetches, and how far it has come.
 struct Prefetching<'a> {
     upcoming: &'a [Lines],
-    block: Value,
-    blocks: u32,
+    /// The number of the block's first turn, among all the dot's `turns`.
+    turn: Value,
+    turns: u64,
+    /// Whether to prefetch the sums of the next block too.
+    sums: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -102,21 +110,42 @@ impl Lowering<'_> {
         let (vector, vectors) = (Type::vector(ty.elem, lanes), columns.div_ceil(lanes));
         let (height, width) = block_shape(rows, vectors, self.target.vector_registers);
         let (height, width) = (knob("H", height), knob("W", width));
+        let steps = (1..=knob("STEPS", STEPS_PER_TURN)).rfind(|&steps| depth.is_multiple_of(steps)).unwrap_or(1);
+        let [live_rows, live_columns, live_depth] = self.dot_extents(op);
+        let [live_strips, live_panels, turns] =
+            [(live_rows, height), (live_columns, width * lanes), (live_depth, steps)]
+                .map(|(count, size)| self.count_groups(count, size));
         let origin = Values::from_elem(self.index(0), rank);
         let upcoming: Vec<Lines> = to_prefetch.into_iter().filter_map(|load| self.next_lines(load)).collect();
         let (strips, upcoming) = (rows.div_ceil(height), &upcoming[..]);
-        let blocks = strips * vectors.div_ceil(width);
+        let all_turns = u64::from(strips * vectors.div_ceil(width)) * u64::from(depth / steps);
+        let sums = ty.bytes() >= EVICTED_BYTES && knob("C", 1) == 1;
         self.each_index(ty.shape.with(rank - 2, 1).with(last, 1), 0, origin, &mut |this, batch| {
             let [lhs, rhs, result] = [lhs, rhs, result].map(|buffer| Matrix::of(&mut this.b, buffer, &batch));
             // A panel of the right operand stays in the first cache while the left one streams past.
-            this.in_pieces(vectors, width, &mut |this, panel, piece_width| {
+            this.in_pieces(vectors, width, live_panels, &mut |this, panel, piece_width| {
                 let [rhs, result] = [rhs, result].map(|matrix| matrix.advanced(&mut this.b, 1, panel, width * lanes));
-                this.in_pieces(rows, height, &mut |this, strip, piece_height| {
+                this.in_pieces(rows, height, live_strips, &mut |this, strip, piece_height| {
                     let [lhs, result] = [lhs, result].map(|matrix| matrix.advanced(&mut this.b, 0, strip, height));
                     let earlier = this.b.binary_imm(BinaryOp::Mul, panel, strips.into());
-                    let prefetching = Prefetching { upcoming, block: this.b.add(earlier, strip), blocks };
-                    let product =
-                        Product { lhs, rhs, result, start, depth, vector, height: piece_height, width: piece_width };
+                    let block = this.b.add(earlier, strip);
+                    let prefetching = Prefetching {
+                        upcoming,
+                        turn: this.b.binary_imm(BinaryOp::Mul, block, (depth / steps).into()),
+                        turns: all_turns,
+                        sums,
+                    };
+                    let product = Product {
+                        lhs,
+                        rhs,
+                        result,
+                        start,
+                        turns,
+                        steps,
+                        vector,
+                        height: piece_height,
+                        width: piece_width,
+                    };
                     this.register_block(&product, &prefetching);
                 });
             });
@@ -132,12 +161,18 @@ impl Lowering<'_> {
         self.in_buffer(term, shape).filter(is_usable).unwrap_or_else(|| self.copy_of(term, shape, last))
     }
 
-    /// Calls `body` with the number and length of each piece of `total`: a loop for those of `size`, then the rest.
-    fn in_pieces(&mut self, total: u32, size: u32, body: &mut dyn FnMut(&mut Self, Value, u32)) {
-        self.count_to(total / size, &mut |this, piece| body(this, piece, size));
+    /// Calls `body` with the number and length of the first `live` pieces of `total`: a loop for those of `size`, then
+    /// the rest.
+    fn in_pieces(&mut self, total: u32, size: u32, live: Value, body: &mut dyn FnMut(&mut Self, Value, u32)) {
+        let whole = self.index(total / size);
+        let count = self.b.binary(BinaryOp::MinU, live, whole);
+        self.repeat(count, &[], &mut |this, piece, _| {
+            body(this, piece, size);
+            Values::new()
+        });
         if !total.is_multiple_of(size) {
-            let piece = self.index(total / size);
-            body(self, piece, total % size);
+            let is_live = self.b.compare(CompareOp::LtU, whole, live);
+            self.when(is_live, &mut |this| body(this, whole, total % size));
         }
     }
 
@@ -149,26 +184,20 @@ impl Lowering<'_> {
             None => product.result.read(&mut self.b, row, column, elem, lanes),
         };
         let sums: Values = cells().map(start).collect();
-        let steps =
-            (1..=knob("STEPS", STEPS_PER_TURN)).rfind(|&steps| product.depth.is_multiple_of(steps)).unwrap_or(1);
-        let (turns, has_fma) = (product.depth / steps, self.target.fma);
-        let (count, earlier) = (self.index(turns), self.b.binary_imm(BinaryOp::Mul, prefetching.block, turns.into()));
-        let sums = self.repeat(count, &sums, &mut |this, turn, sums| {
-            let overall = this.b.add(earlier, turn);
-            for &lines in prefetching.upcoming {
-                this.prefetch_share(lines, overall, u64::from(prefetching.blocks) * u64::from(turns));
+        let (steps, has_fma) = (product.steps, self.target.fma);
+        let sums = self.repeat(product.turns, &sums, &mut |this, turn, sums| {
+            let overall = this.b.add(prefetching.turn, turn);
+            prefetching.upcoming.iter().for_each(|&lines| this.prefetch_share(lines, overall, prefetching.turns));
+            let (count, b) = (this.index(steps), &mut this.b);
+            if prefetching.sums {
+                product.prefetch_next_sums(b, turn);
             }
-            let b = &mut this.b;
             let (lhs, rhs) = (product.lhs.advanced(b, 1, turn, steps), product.rhs.advanced(b, 0, turn, steps));
-            if knob("ROLL", 0) == 1 {
-                let count = this.index(steps);
-                return this.repeat(count, sums, &mut |this, k, sums| {
-                    let b = &mut this.b;
-                    let (lhs, rhs) = (lhs.advanced(b, 1, k, 1), rhs.advanced(b, 0, k, 1));
-                    product.step(b, lhs, rhs, 0, sums, has_fma)
-                });
-            }
-            (0..steps).fold(sums.into(), |sums: Values, k| product.step(b, lhs, rhs, k, &sums, has_fma))
+            this.repeat(count, sums, &mut |this, k, sums| {
+                let b = &mut this.b;
+                let (lhs, rhs) = (lhs.advanced(b, 1, k, 1), rhs.advanced(b, 0, k, 1));
+                product.step(b, lhs, rhs, sums, has_fma)
+            })
         });
         for ((row, column), sum) in cells().zip(sums) {
             let address = product.result.at(&mut self.b, row, column);
@@ -186,13 +215,23 @@ impl Product {
         self.vector.shape.count() as u32
     }
 
-    /// Adds column `k` of `lhs` times row `k` of `rhs` to the sums.
-    fn step(&self, b: &mut Builder, lhs: Matrix, rhs: Matrix, k: u32, sums: &[Value], has_fma: bool) -> Values {
+    /// Asks for one row of the block below this one.
+    fn prefetch_next_sums(&self, b: &mut Builder, turn: Value) {
+        let row = b.binary_imm(BinaryOp::MinU, turn, (self.height - 1).into());
+        let row = self.result.advanced(b, 0, row, 1);
+        for column in (0..self.width * self.lanes()).step_by((CACHE_LINE / self.vector.elem.bytes()) as usize) {
+            let address = row.at(b, self.height, column);
+            b.effect(OpKind::Prefetch { level: 1 }, &[address]);
+        }
+    }
+
+    /// Adds the first column of `lhs` times the first row of `rhs` to the sums.
+    fn step(&self, b: &mut Builder, lhs: Matrix, rhs: Matrix, sums: &[Value], has_fma: bool) -> Values {
         let (elem, lanes) = (self.vector.elem, self.lanes());
-        let vectors: Values = (0..self.width).map(|vector| rhs.read(b, k, vector * lanes, elem, lanes)).collect();
+        let vectors: Values = (0..self.width).map(|vector| rhs.read(b, 0, vector * lanes, elem, lanes)).collect();
         let mut next = Values::new();
         for row in 0..self.height {
-            let factor = lhs.read(b, row, k, elem, 1);
+            let factor = lhs.read(b, row, 0, elem, 1);
             let factor = b.splat(factor, self.vector.shape);
             for &vector in &vectors {
                 next.push(multiply_add(b, factor, vector, sums[next.len()], has_fma));

@@ -1,14 +1,14 @@
 //! Prefetching. The addresses of a load's next run, in the next iteration or the next program, are computed ahead, and
 //! the op with the most arithmetic asks for them as it works. A wrong guess costs only time.
 
-use kernelc_ir::{BinaryOp, Block, CastOp, CompareOp, Effect, Op, OpKind, Scalar, Shape, Value, Values};
-use rustc_hash::{FxHashMap, FxHashSet};
+use kernelc_ir::{BinaryOp, Block, CastOp, CompareOp, Op, OpKind, Scalar, Shape, Value, Values};
+use rustc_hash::FxHashSet;
 
 use super::buffer::CACHE_LINE;
 use super::limits::MemoryAccess;
-use super::lowering::{Home, Lowering};
+use super::lowering::Lowering;
 use super::plan::{can_be_lazy, cost_of};
-use super::strides::LONGEST_CHAIN;
+use super::replay::Replay;
 use super::term::{Term, long_axes};
 
 /// A smaller tile is not far enough ahead, and a larger one would push the present one out of the cache.
@@ -41,16 +41,6 @@ pub(super) struct Lines {
     pitch: Value,
     rows: u32,
     per_row: u32,
-}
-
-/// One computation of a future address.
-struct Guess<'a> {
-    index: &'a [Value],
-    /// The next values of the loops' indices, and then what follows from them.
-    known: FxHashMap<Term, Value>,
-    /// 1 if the next run is the next program's, else 0.
-    programs_ahead: Value,
-    depends_on_time: bool,
 }
 
 impl Lowering<'_> {
@@ -111,54 +101,25 @@ impl Lowering<'_> {
 
     /// The likely address of the load's element at `index` when it next runs, unless that is the same as now.
     pub fn next_address(&mut self, load: Forecast, index: &[Value]) -> Option<Value> {
-        let (mut known, mut carry) = (FxHashMap::default(), self.b.bool(true));
+        let mut replay = Replay { index: index.into(), unclamped: true, ..Replay::default() };
+        let mut carry = self.b.bool(true);
         for &OpenLoop { index, count } in self.loops.iter().rev() {
             let (now, b) = (self.scalar(index), &mut self.b);
             let (step, zero) = (b.resize(carry, b.elem(now), false), b.int(b.ty(now), 0));
             let next = b.add(now, step);
             carry = b.compare(CompareOp::Eq, next, count);
-            known.insert(Term::whole(self.f, index), b.select(carry, zero, next));
+            replay.replaced.insert(index, b.select(carry, zero, next));
         }
-        let programs_ahead = self.b.resize(carry, Scalar::I32, false);
-        let mut guess = Guess { index, known, programs_ahead, depends_on_time: false };
-        self.guess(load.pointers, &mut guess, 0).filter(|_| guess.depends_on_time)
-    }
-
-    fn guess(&mut self, term: Term, guess: &mut Guess, depth: u32) -> Option<Value> {
-        let f = self.f;
-        guess.depends_on_time |= self.loops.last().is_some_and(|innermost| innermost.index == term.value);
-        if let Some(&value) = guess.known.get(&term) {
-            return Some(value);
+        // The builder puts an op without operands in the body, once.
+        let mut outermost = self.f[self.f.body].ops.iter().map(|&op| &self.f[op]);
+        let program = outermost.find(|op| op.kind == OpKind::ProgramId(0)).map(|op| op.results[0]);
+        if let Some(program) = program {
+            let b = &mut self.b;
+            let (now, step) = (b.op(OpKind::ProgramId(0), &[], Scalar::I32), b.resize(carry, Scalar::I32, false));
+            replay.replaced.insert(program, b.add(now, step));
         }
-        let op = f.producer(term.value).filter(|op| op.regions.is_empty() && op.kind.effect() == Effect::Pure);
-        let value = match op.map(|op| &op.kind).filter(|_| depth < LONGEST_CHAIN) {
-            Some(OpKind::ProgramId(0)) => {
-                guess.depends_on_time |= self.loops.is_empty();
-                let program = self.b.op(OpKind::ProgramId(0), &[], Scalar::I32);
-                self.b.add(program, guess.programs_ahead)
-            }
-            Some(OpKind::Iota) => {
-                let zero = self.index(0);
-                let index = term.view[0].axis.map_or(zero, |axis| guess.index[usize::from(axis)]);
-                let index = self.b.resize(index, Scalar::I32, false);
-                self.b.binary_imm(BinaryOp::Add, index, term.view[0].offset.into())
-            }
-            Some(OpKind::Hint { .. }) => self.guess(term.operand(f, 0), guess, depth + 1)?,
-            Some(_) if let Some(passed) = self.strides.clamp(term.value) => {
-                self.guess(term.operand(f, passed), guess, depth + 1)?
-            }
-            Some(kind) if kind.is_elementwise() || op?.operands.is_empty() => {
-                let operands = term.operands(f).map(|operand| self.guess(operand, guess, depth + 1));
-                let operands: Values = operands.collect::<Option<_>>()?;
-                self.b.op(kind.clone(), &operands, f.elem(term.value))
-            }
-            _ => match self.homes[term.value] {
-                Home::Scalar(scalar) if self.b.in_scope(scalar) => scalar,
-                _ => return None,
-            },
-        };
-        guess.known.insert(term, value);
-        Some(value)
+        let clock = self.loops.last().map(|innermost| innermost.index).or(program)?;
+        self.replay(load.pointers, &mut replay).filter(|_| replay.used.contains(&clock))
     }
 
     /// The lines of a load with two long axes.
@@ -187,7 +148,7 @@ impl Lowering<'_> {
             let (down, column) = (b.mul(row, lines.pitch), b.binary_imm(BinaryOp::RemU, line, lines.per_row.into()));
             let row = b.ptr_add(lines.first, down, 1);
             let address = b.ptr_add(row, column, CACHE_LINE);
-            b.effect(OpKind::Prefetch, &[address]);
+            b.effect(OpKind::Prefetch { level: 2 }, &[address]);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Masks as loop limits: how far along a row its accesses need no tests, and from where they are all masked off.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, Value};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Value, Values};
 
 use super::lowering::Lowering;
 use super::nest::{Point, Staged, Zone};
+use super::replay::Replay;
 use super::term::Term;
 use crate::analysis::Step;
 
@@ -61,18 +62,10 @@ impl Lowering<'_> {
         for &access in loads.iter().chain(&store) {
             self.require_consecutive(access, axis, staged, &mut limits);
             let mut needed = Vec::new();
-            self.explore(&[access.mask], staged, |term| {
-                let is_conjunction =
-                    term.varies(axis) && self.lazy_kind(term, staged) == Some(&OpKind::Binary(BinaryOp::And));
-                if !is_conjunction
-                    && self.f.constant(term.value) != Some(1)
-                    && let Some(condition) = self.condition(term, axis, staged)
-                {
-                    needed.push(limits.require(condition));
-                    limits.true_when_clear.push(term);
-                }
-                is_conjunction
-            });
+            for (term, condition) in self.conjuncts(access.mask, axis, staged) {
+                needed.push(limits.require(condition));
+                limits.true_when_clear.push(term);
+            }
             if store.is_some_and(|store| store == access) {
                 limits.bounds = vec![needed];
             } else if store.is_none() && !needed.is_empty() {
@@ -81,6 +74,41 @@ impl Lowering<'_> {
             }
         }
         limits
+    }
+
+    /// The conditions among those that `mask` needs all of.
+    fn conjuncts(&self, mask: Term, axis: usize, staged: &Staged) -> Vec<(Term, Condition)> {
+        let mut found = Vec::new();
+        self.explore(&[mask], staged, |term| {
+            let splits = term.varies(axis) && self.lazy_kind(term, staged) == Some(&OpKind::Binary(BinaryOp::And));
+            if !splits && self.f.constant(term.value) != Some(1) {
+                found.extend(self.condition(term, axis, staged).map(|condition| (term, condition)));
+            }
+            splits
+        });
+        found
+    }
+
+    /// An index along `axis` from which `mask` is false in every row. The mask need not have been reached yet.
+    pub fn end_of_mask(&mut self, mask: Term, shape: Shape, axis: usize) -> Value {
+        let mut ends = Vec::new();
+        for (term, condition) in self.conjuncts(mask, axis, &Staged::default()) {
+            let Condition::Order { op, sides, rate } = condition else { continue };
+            if (0..shape.rank()).any(|other| other != axis && term.varies(other)) {
+                continue;
+            }
+            let samples = [0, shape[axis] - 1].map(|index| {
+                let mut replay =
+                    Replay { index: Values::from_elem(self.index(index), shape.rank()), ..Replay::default() };
+                Some([self.replay(sides[0], &mut replay)?, self.replay(sides[1], &mut replay)?])
+            });
+            if let [Some(first), Some(last)] = samples {
+                let moves_low = self.strides.step(sides[0], axis) != Step::Const(0);
+                ends.push(self.order_ends(op, rate, moves_low, [first, last], shape[axis]).1);
+            }
+        }
+        let extent = self.index(shape[axis]);
+        ends.into_iter().reduce(|first, second| self.b.binary(BinaryOp::MinU, first, second)).unwrap_or(extent)
     }
 
     fn lazy_kind(&self, term: Term, staged: &Staged) -> Option<&OpKind> {
@@ -189,7 +217,14 @@ impl Lowering<'_> {
     fn ends(&mut self, condition: Condition, row: &Point) -> (Value, Value) {
         let (zero, extent) = (self.index(0), self.index(row.nest.extent()));
         let holds = match condition {
-            Condition::Order { op, sides, rate } => return self.order_ends(op, sides, rate, row),
+            Condition::Order { op, sides, rate } => {
+                let samples = [0, row.nest.extent() - 1].map(|index| {
+                    let mut point = row.element(self.index(index));
+                    sides.map(|side| self.evaluate(side, &mut point))
+                });
+                let moves_low = self.strides.step(sides[0], row.nest.axis) != Step::Const(0);
+                return self.order_ends(op, rate, moves_low, samples, row.nest.extent());
+            }
             Condition::Flag(flag) => {
                 let holds = self.evaluate(flag, &mut row.element(zero));
                 let end = self.b.select(holds, extent, zero);
@@ -205,14 +240,17 @@ impl Lowering<'_> {
         (self.b.select(holds, extent, zero), extent)
     }
 
-    fn order_ends(&mut self, op: CompareOp, sides: [Term; 2], rate: i64, row: &Point) -> (Value, Value) {
-        let last = row.nest.extent() - 1;
-        let [[low, high], [last_low, last_high]] = [0, last].map(|index| {
-            let mut point = row.element(self.index(index));
-            sides.map(|side| self.evaluate(side, &mut point))
-        });
-        let (zero, extent, last_index) = (self.index(0), self.index(last + 1), self.index(last));
-        let moves_low = self.strides.step(sides[0], row.nest.axis) != Step::Const(0);
+    /// `samples` are both sides at the row's first element and at its last.
+    fn order_ends(
+        &mut self,
+        op: CompareOp,
+        rate: i64,
+        moves_low: bool,
+        samples: [[Value; 2]; 2],
+        extent: u32,
+    ) -> (Value, Value) {
+        let (last, [[low, high], [last_low, last_high]]) = (extent - 1, samples);
+        let (zero, extent, last_index) = (self.index(0), self.index(extent), self.index(last));
         let (first, end, step) = if moves_low { (low, last_low, rate) } else { (high, last_high, -rate) };
         let b = &mut self.b;
 

@@ -15,11 +15,13 @@ mod nest;
 mod plan;
 mod prepare;
 mod reduce;
+mod replay;
 mod scratch;
 mod streaming;
 mod strides;
 mod term;
 mod transpose;
+mod trim;
 
 use kernelc_ir::{CpuTarget, Function, OpKind};
 

@@ -319,7 +319,7 @@ impl<'f> Lowering<'f> {
         let upcoming = |&load: &Forecast| Some((self.next_address(load, &row.place.index)?, load.bytes));
         let upcoming: Vec<(Value, u32)> = nest.forecasts.iter().filter_map(upcoming).collect();
         if nest.reversed == Some(nest.axis) || extent <= lanes && !nest.limits.has_clamps() {
-            upcoming.iter().for_each(|&(address, _)| self.b.effect(OpKind::Prefetch, &[address]));
+            upcoming.iter().for_each(|&(address, _)| self.b.effect(OpKind::Prefetch { level: 2 }, &[address]));
             return self.vectors(row, zero, total, initial, sweep);
         }
 
@@ -342,7 +342,7 @@ impl<'f> Lowering<'f> {
                 for &(start, bytes) in upcoming.iter().filter(|row| (number * lanes * row.1).is_multiple_of(CACHE_LINE))
                 {
                     let address = this.b.ptr_add(start, index, bytes);
-                    this.b.effect(OpKind::Prefetch, &[address]);
+                    this.b.effect(OpKind::Prefetch { level: 2 }, &[address]);
                 }
                 next.extend(sweep.step(this, &mut clear_row.moved(nest.axis, index, lanes), &copy(state, number)));
             }
@@ -370,8 +370,7 @@ impl<'f> Lowering<'f> {
         sweep: &mut dyn Sweep<'f>,
     ) -> Values {
         let nest = row.nest;
-        let rounded = self.b.binary_imm(BinaryOp::Add, live, (nest.lanes - 1).into());
-        let live = self.b.binary_imm(BinaryOp::DivU, rounded, nest.lanes.into());
+        let live = self.count_groups(live, nest.lanes);
         let state = self.vectors(row, done, live, state, sweep);
         if nest.limits.false_when_dead.is_empty() {
             return state;

@@ -78,6 +78,7 @@ impl Survey<'_> {
                     {
                         self.lifetimes[owner].last = self.lifetimes[owner].last.max(start);
                     }
+                    OpKind::Prefetch { .. } => {}
                     _ => self.lifetimes[owner].last = u32::MAX,
                 }
             }
