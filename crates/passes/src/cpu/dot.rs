@@ -109,8 +109,7 @@ impl Lowering<'_> {
         let lanes = self.lanes(columns).min(self.target.vector_bytes / ty.elem.bytes());
         let (vector, vectors) = (Type::vector(ty.elem, lanes), columns.div_ceil(lanes));
         let (height, width) = block_shape(rows, vectors, self.target.vector_registers);
-        let (height, width) = (knob("H", height), knob("W", width));
-        let steps = (1..=knob("STEPS", STEPS_PER_TURN)).rfind(|&steps| depth.is_multiple_of(steps)).unwrap_or(1);
+        let steps = (1..=STEPS_PER_TURN).rfind(|&steps| depth.is_multiple_of(steps)).unwrap_or(1);
         let [live_rows, live_columns, live_depth] = self.dot_extents(op);
         let [live_strips, live_panels, turns] =
             [(live_rows, height), (live_columns, width * lanes), (live_depth, steps)]
@@ -119,7 +118,7 @@ impl Lowering<'_> {
         let upcoming: Vec<Lines> = to_prefetch.into_iter().filter_map(|load| self.next_lines(load)).collect();
         let (strips, upcoming) = (rows.div_ceil(height), &upcoming[..]);
         let all_turns = u64::from(strips * vectors.div_ceil(width)) * u64::from(depth / steps);
-        let sums = ty.bytes() >= EVICTED_BYTES && knob("C", 1) == 1;
+        let sums = ty.bytes() >= EVICTED_BYTES;
         self.each_index(ty.shape.with(rank - 2, 1).with(last, 1), 0, origin, &mut |this, batch| {
             let [lhs, rhs, result] = [lhs, rhs, result].map(|buffer| Matrix::of(&mut this.b, buffer, &batch));
             // A panel of the right operand stays in the first cache while the left one streams past.
@@ -204,10 +203,6 @@ impl Lowering<'_> {
             store_cells(&mut self.b, address, sum);
         }
     }
-}
-
-pub fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(format!("K_{name}")).map_or(default, |v| v.parse().unwrap())
 }
 
 impl Product {

@@ -48,7 +48,7 @@ impl Lowering<'_> {
     pub fn forecasts(&self, block: Block) -> Vec<(Option<Op>, Forecast)> {
         let (f, ops) = (self.f, &self.f[block].ops);
         let loads: Vec<Forecast> = ops.iter().filter_map(|&op| self.forecast(op)).collect();
-        if loads.is_empty() || super::dot::knob("PF", 1) == 0 {
+        if loads.is_empty() {
             return Vec::new();
         }
         let dots: Vec<Op> = ops.iter().copied().filter(|&op| matches!(f[op].kind, OpKind::Dot { .. })).collect();

@@ -18,7 +18,7 @@ impl Lowering<'_> {
         let f = self.f;
         let is_wide = nest.lanes * store.bytes >= 16 && nest.extent() * store.bytes >= 2 * CACHE_LINE;
         let is_plain = f.elem(store.pointers.value) == Scalar::PTR && self.strides.is_closed(f, store.pointers.value);
-        if !is_wide || !is_plain || super::dot::knob("NT", 1) == 0 {
+        if !is_wide || !is_plain {
             return None;
         }
         // Such stores are weakly ordered, which another program could see only through an atomic or a volatile access.
