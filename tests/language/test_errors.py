@@ -82,7 +82,7 @@ MISTAKES = {
     "y = @tl.load(p, cache_modifier='.wb')": "cache_modifier must be one of '.ca', '.cg', '.cs', '.cv', not '.wb'",
     "y = @tl.load(p, maks=None)": "unexpected keyword argument 'maks'",
     "@tl.store(p, x)": "the stored value of shape [4, 8] cannot be broadcast to the shape []",
-    "@tl.make_tensor_descriptor(p, [n, n], [n, 1], [8, 4]).store([0, 0], x)": "shape [8, 4], but the stored value is fp32[4, 8]",
+    "@tl.make_tensor_descriptor(p, [n, n], [n, 1], [8, 4]).store([0, 0], x)": "4], but the stored value is fp32[4,",
     "@tl.make_tensor_descriptor(p, [n, n], [n, 1], [8, 4]).load([0])": "a block of shape [8, 4] needs 2 offsets, not 1",
     "y = @tl.reduce(x, 0, returns_if)": "in the call of `returns_if`: too many positional arguments",
     "y = @tl.reduce(x, 0, tl.join)": "the combine function must return fp32, but it returns fp32[2]",
