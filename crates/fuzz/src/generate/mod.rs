@@ -1,0 +1,218 @@
+//! Writes random kernels whose results the IR defines exactly.
+//!
+//! A kernel is a list of statements. Each takes values from a pool, converting or loading what the pool lacks, and adds
+//! its results to it; whatever nothing uses is stored. Three rules keep the results independent of the target:
+//!
+//! - Floats that are summed in the target's own order are small integers, so that every sum is exact.
+//! - The sign of a NaN, or of a zero that a target may choose, is removed before any op that would show it.
+//! - Each store has its own tensor, in which no two elements or programs share an address.
+
+mod access;
+mod combine;
+mod control;
+mod dot;
+mod elementwise;
+mod emit;
+mod pool;
+mod rearrange;
+mod view;
+
+use fastrand::Rng;
+use kernelc_ir::{Builder, Def, Function, Loc, Location, Op, OpKind, Param, Scalar, Shape, Stage, Value};
+use rustc_hash::FxHashSet;
+
+use crate::case::{Argument, Case, Contents, Launch, Tensor};
+use pool::Datum;
+
+const MAX_ELEMENTS: u64 = 1 << 14;
+const MAX_RANK: usize = 4;
+const MAX_DEPTH: usize = 2;
+
+/// What the shrinker may do to an op. It is kept as the column of the op's location, whose line is the statement.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It helps to keep the kernel well defined.
+    Support,
+    /// Any small values can stand for its results.
+    Data,
+    /// It can go.
+    Output,
+}
+
+impl Role {
+    pub fn of(function: &Function, op: Op) -> Role {
+        [Role::Support, Role::Data, Role::Output][function[function[op].loc].column as usize]
+    }
+}
+
+/// An i32 scalar that takes values from 0 to below `count`: a program id or a loop's index.
+#[derive(Clone, Copy)]
+struct Counter {
+    value: Value,
+    count: u32,
+}
+
+type Statement = fn(&mut Generator);
+
+/// With their weights.
+const STATEMENTS: [(Statement, usize); 15] = [
+    (Generator::load_statement, 2),
+    (Generator::store_statement, 1),
+    (Generator::elementwise, 8),
+    (Generator::rearrange, 4),
+    (Generator::reduce, 3),
+    (Generator::scan, 2),
+    (Generator::dot_statement, 2),
+    (Generator::dot_loop, 2),
+    (Generator::counted_loop, 2),
+    (Generator::while_loop, 1),
+    (Generator::branch, 2),
+    (Generator::atomic, 1),
+    (Generator::update_in_place, 1),
+    (Generator::store_and_reload, 1),
+    (Generator::assertion, 1),
+];
+
+struct Generator {
+    b: Builder,
+    rng: Rng,
+    arguments: Vec<Argument>,
+    roles: Vec<(Op, Loc)>,
+    line: u32,
+    /// Each case uses only some statements, types and extents, so that those meet each other often.
+    statements: Vec<Statement>,
+    elems: Vec<Scalar>,
+    extents: Vec<u32>,
+    max_elements: u64,
+    /// Whether sizes, strides and addresses are aligned as in a benchmark, which is what fast paths look for.
+    tidy: bool,
+    programs: Vec<Counter>,
+    loops: Vec<Counter>,
+    depth: usize,
+    pool: Vec<Datum>,
+    used: FxHashSet<Value>,
+}
+
+pub fn generate(seed: u64) -> Case {
+    let mut g = Generator::new(Rng::with_seed(seed));
+    let noise = g.tensor(Scalar::I8, MAX_ELEMENTS as usize, Contents::Within(1));
+    g.argument(Argument::Tensor(Tensor { misalignment: 0, ..noise }), Scalar::PTR);
+    let grid = g.pick(&[[1, 1, 1], [1, 1, 1], [2, 1, 1], [3, 1, 1], [5, 1, 1], [2, 3, 1], [1, 2, 1], [2, 1, 2]]);
+    for (axis, &count) in grid.iter().enumerate().filter(|&(axis, &count)| count > 1 || axis == 0) {
+        let value = g.op(OpKind::ProgramId(axis as u8), &[], Scalar::I32);
+        g.programs.push(Counter { value, count });
+    }
+    let length = g.pick(&[1, 2, 3, 4, 6, 8, 12]);
+    g.statements(length);
+    g.store_unused(0);
+
+    let largest = g.b.ops_within(g.b.body).iter().flat_map(|&op| &g.b[op].results).map(|&v| g.b.shape(v).count()).max();
+    let enough = (largest.unwrap_or(1) as u32).div_ceil(32 * 128).next_power_of_two();
+    let (warps, stages) = (g.pick(&[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32]).max(enough), g.rng.u32(1..=4));
+    let mut function = g.b.finish();
+    g.roles.into_iter().for_each(|(op, loc)| function[op].loc = loc);
+    Case { function, launch: Launch { grid, warps, stages }, arguments: g.arguments }
+}
+
+impl Generator {
+    fn new(mut rng: Rng) -> Generator {
+        use Scalar::*;
+        const ELEMS: [Scalar; 20] = [
+            F32, F32, F32, F32, I32, I32, I32, F16, F16, BF16, I64, I16, I8, F64, Bool, F8E4M3, F8E5M2, F8E4M3Fnuz,
+            F8E5M2Fnuz, F8E4M3B15,
+        ];
+        const ODD: [u32; 18] = [1, 2, 3, 5, 6, 7, 12, 17, 24, 31, 33, 48, 65, 96, 100, 192, 741, 1000];
+        let (tidy, odd_share) = (rng.bool(), [0, 0, 3, 8][rng.usize(..4)]);
+        let mut statements = vec![STATEMENTS[2].0];
+        for (statement, weight) in STATEMENTS {
+            statements.extend(std::iter::repeat_n(statement, if rng.u8(..5) < 3 { weight } else { 0 }));
+        }
+        let extent = |rng: &mut Rng| match rng.u8(..10) {
+            share if share < odd_share => ODD[rng.usize(..ODD.len())],
+            9 => 1 << rng.u8(..13),
+            _ => 1 << rng.u8(1..8),
+        };
+        Generator {
+            b: Builder::new("fuzz", Stage::Tile),
+            arguments: Vec::new(),
+            roles: Vec::new(),
+            line: 0,
+            statements,
+            elems: (0..rng.u8(1..=4)).map(|_| ELEMS[rng.usize(..ELEMS.len())]).collect(),
+            extents: (0..rng.u8(2..=4)).map(|_| extent(&mut rng)).collect(),
+            max_elements: [64, 256, 256, 1024, 1024, 2048, 4096, 4096, 8192][rng.usize(..9)],
+            tidy,
+            programs: Vec::new(),
+            loops: Vec::new(),
+            depth: 0,
+            pool: Vec::new(),
+            used: FxHashSet::default(),
+            rng,
+        }
+    }
+
+    fn statements(&mut self, count: usize) {
+        for _ in 0..count {
+            self.line += 1;
+            let loc = self.location(Role::Support);
+            self.b.set_loc(loc);
+            let index = self.rng.usize(..self.statements.len());
+            self.statements[index](self);
+        }
+    }
+
+    fn location(&mut self, role: Role) -> Loc {
+        self.b.intern(Location { line: self.line, column: role as u32, ..Location::default() })
+    }
+
+    /// Gives a role to the op that was built last.
+    fn mark_last(&mut self, role: Role) {
+        let loc = self.location(role);
+        self.roles.extend(self.b[self.b.current_block()].ops.last().map(|&op| (op, loc)));
+    }
+
+    fn mark_data(&mut self, value: Value) {
+        if let Def::Result(op, _) = self.b.def(value) {
+            let loc = self.location(Role::Data);
+            self.roles.push((op, loc));
+        }
+    }
+
+    fn chance(&mut self, percent: u8) -> bool {
+        self.rng.u8(..100) < percent
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn elem(&mut self) -> Scalar {
+        self.elems[self.rng.usize(..self.elems.len())]
+    }
+
+    /// An extent that keeps a tile of `count` elements within the case's limit.
+    fn extent(&mut self, count: u64) -> u32 {
+        let extent = self.extents[self.rng.usize(..self.extents.len())];
+        let room = (self.max_elements / count).max(1) as u32;
+        if extent <= room { extent } else { 1 << room.ilog2() }
+    }
+
+    fn shape(&mut self) -> Shape {
+        let mut extents: Vec<u32> = Vec::new();
+        for _ in 0..self.pick(&[0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4]) {
+            let extent = self.extent(Shape::new(&extents).count());
+            extents.insert(self.rng.usize(..=extents.len()), extent);
+        }
+        Shape::new(&extents)
+    }
+
+    fn argument(&mut self, argument: Argument, elem: Scalar) -> Value {
+        self.arguments.push(argument);
+        self.b.param(Param { name: format!("a{}", self.arguments.len() - 1).into(), divisor: 1 }, elem)
+    }
+
+    fn tensor(&mut self, elem: Scalar, len: usize, contents: Contents) -> Tensor {
+        let misalignment = if self.tidy || self.chance(50) { 0 } else { self.rng.usize(..16) };
+        Tensor { elem, len, misalignment, origin: 0, contents, seed: self.rng.u64(..1000), any_zero: false }
+    }
+}

@@ -1,0 +1,332 @@
+//! A new tensor for each access, and the many ways to spell its addresses and masks.
+//!
+//! The generator knows the value of every argument, so it can make a tensor exactly as large as the access needs.
+
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, HintKind, OpKind, Scalar, Shape, Type, Value};
+
+use super::{Counter, Generator};
+use crate::case::{Argument, Contents, Tensor};
+
+/// What is asked of a view.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub ty: Type,
+    pub contents: Contents,
+    /// No two elements or programs may share an address.
+    pub distinct: bool,
+    /// A loop will move this many times by one tile along this axis.
+    pub moving: Option<(usize, u32)>,
+    /// It must suit a block access.
+    pub block: bool,
+    pub any_zero: bool,
+}
+
+impl Request {
+    pub fn new(ty: Type, contents: Contents) -> Request {
+        Request { ty, contents, distinct: false, moving: None, block: false, any_zero: false }
+    }
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub request: Request,
+    pub base: Value,
+    /// The tile's axes, then any that have only a start.
+    pub axes: Vec<Axis>,
+    /// Added to the whole offset, which then counts as unsigned.
+    bias: Option<i64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub start: Value,
+    /// Each element's distance from the start; `None` beyond the tile's axes.
+    steps: Option<Value>,
+    pub guard: Guard,
+    pub extent: Value,
+    pub stride: Value,
+    /// The index is taken apart into rows of this many, which are this far apart, before it meets the stride.
+    rows: Option<(Value, Value)>,
+}
+
+/// What keeps an index inside the extent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guard {
+    Nothing,
+    Below,
+    /// The index may also be negative.
+    Between,
+    Wrap(BinaryOp),
+    Clamp,
+}
+
+/// An axis before its stride is known, with its size in strides.
+type Planned = (Axis, i64);
+
+impl Generator {
+    pub(super) fn counter(&mut self) -> Counter {
+        let counters = [&self.programs[..], &self.loops].concat();
+        self.pick(&counters)
+    }
+
+    pub(super) fn view(&mut self, request: Request) -> View {
+        let (rank, index) = (request.ty.shape.rank(), if self.chance(15) { Scalar::I64 } else { Scalar::I32 });
+        // Each counter moves along one axis. Programs must all move if they write.
+        let mut counters = self.programs.clone();
+        counters.retain(|counter| (request.distinct && counter.count > 1) || self.rng.bool());
+        counters.extend(self.loops.iter().filter(|_| self.rng.bool()));
+        self.rng.shuffle(&mut counters);
+        let mut planned = Vec::new();
+        for axis in 0..rank {
+            let moves = request.moving.is_some_and(|(moving, _)| moving == axis);
+            let counter = if !moves && self.chance(70) { counters.pop() } else { None };
+            planned.push(self.tile_axis(request, axis, counter, index));
+        }
+        for counter in counters {
+            let (start, size) = (self.resize(counter.value, index), i64::from(counter.count));
+            planned.push((
+                Axis { start, steps: None, guard: Guard::Nothing, extent: start, stride: start, rows: None },
+                size,
+            ));
+        }
+
+        let mut order: Vec<usize> = (0..rank).rev().collect();
+        if self.chance(30) {
+            self.rng.shuffle(&mut order);
+        }
+        let (mut stride, mut len, mut origin) = (if self.chance(90) { 1 } else { self.rng.i64(2..5) }, 1, 0);
+        for axis in order.into_iter().chain(rank..planned.len()) {
+            let (axis, size) = &mut planned[axis];
+            let direction = match self.rng.u8(..40) {
+                0 => -1,
+                1 if !request.distinct => 0,
+                _ => 1,
+            };
+            axis.stride = self.given(index, stride * direction);
+            len += (*size - 1) * stride * direction.abs();
+            origin += (*size - 1) * stride * i64::from(direction < 0);
+            stride *= *size;
+            stride = match self.rng.u8(..4) {
+                _ if self.tidy => (stride + 15) / 16 * 16,
+                0 => stride + self.rng.i64(1..9),
+                1 => (stride + 7) / 8 * 8,
+                _ => stride,
+            };
+        }
+        let linear = index == Scalar::I32 && origin == 0 && !request.block && request.moving.is_none();
+        let bias = (linear && self.chance(4)).then(|| self.pick(&[0, (1 << 31) - 8, 1 << 31, (1 << 31) - 3]));
+        let tensor = self.tensor(request.ty.elem, len as usize, request.contents);
+        let tensor = Tensor { origin: origin - bias.unwrap_or(0), any_zero: request.any_zero, ..tensor };
+        let base = self.argument(Argument::Tensor(tensor), Scalar::PTR);
+        View { request, base, axes: planned.into_iter().map(|(axis, _)| axis).collect(), bias }
+    }
+
+    fn tile_axis(&mut self, request: Request, axis: usize, counter: Option<Counter>, index: Scalar) -> Planned {
+        let count = request.ty.shape[axis];
+        let trips = request.moving.filter(|&(moving, _)| moving == axis).map(|(_, trips)| i64::from(trips.max(1)));
+        let linear = request.block || trips.is_some() || self.chance(if self.tidy { 90 } else { 70 });
+        let (steps, span) =
+            if linear { (self.iota(count), count.into()) } else { self.scattered(count, request.distinct) };
+        let guard = match self.rng.u8(..20) {
+            0..7 => Guard::Nothing,
+            7 => Guard::Between,
+            8..11 if !request.distinct && !request.block && trips.is_none() => {
+                use BinaryOp::*;
+                self.pick(&[
+                    Guard::Wrap(RemS),
+                    Guard::Wrap(RemS),
+                    Guard::Wrap(RemU),
+                    Guard::Wrap(FloorMod),
+                    Guard::Clamp,
+                ])
+            }
+            _ => Guard::Below,
+        };
+        let shift = match guard {
+            Guard::Between | Guard::Wrap(BinaryOp::FloorMod) => -self.pick(&[1, 2, 4, 8, 16]),
+            _ if self.chance(if self.tidy { 90 } else { 60 }) => 0,
+            _ => self.pick(&[1, 2, 3, 4, 8, 12, 16]),
+        };
+        let mut start = self.number(index, 0);
+        if let Some(counter) = counter {
+            let wide = self.resize(counter.value, index);
+            start = self.binary_imm(BinaryOp::Mul, wide, span);
+            if self.chance(15) {
+                let values = Shape::new(&[1 << span.trailing_zeros()]);
+                start = self.op(OpKind::Hint { kind: HintKind::MultipleOf, values }, &[start], index);
+            }
+        }
+        if shift != 0 {
+            let shift = self.given(index, shift);
+            start = self.binary(BinaryOp::Add, start, shift);
+        }
+        let reach = (shift + span * counter.map_or(1, |counter| counter.count.into()) * trips.unwrap_or(1)).max(1);
+        let extent = match self.rng.u8(..10) {
+            _ if guard == Guard::Nothing => reach,
+            0 | 1 => reach,
+            2 if guard == Guard::Below && self.chance(20) => 0,
+            _ if self.tidy && reach > 16 => 16 * self.rng.i64(reach / 32 + 1..=reach / 16),
+            2..6 => (reach - self.pick(&[1, 2, 3, 4, 8])).max(1),
+            _ => self.rng.i64(1..=reach),
+        };
+        let (mut size, mut rows) = (extent.max(1), None);
+        if !linear && self.chance(30) {
+            let (width, padding) = (self.pick(&[2, 3, 4, 8, 12, 16, 32]), self.pick(&[0, 1, 4, 16]));
+            size = (size - 1) / width * (width + padding) + width;
+            rows = Some((self.given(index, width), self.given(index, width + padding)));
+        }
+        let (steps, extent) = (self.resize(steps, index), self.given(index, extent));
+        (Axis { start, steps: Some(steps), guard, extent, stride: start, rows }, size)
+    }
+
+    /// Steps other than 0, 1, 2, …, and a bound on them.
+    fn scattered(&mut self, count: u32, distinct: bool) -> (Value, i64) {
+        use BinaryOp::*;
+        let (iota, span, small) = (self.iota(count), i64::from(count), self.pick(&[1, 2, 3, 4, 8]));
+        match self.rng.u8(..if distinct { 5 } else { 9 }) {
+            0 => (iota, span),
+            1 => {
+                let last = self.number(Scalar::I32, span - 1);
+                (self.binary(Sub, last, iota), span)
+            }
+            2 => (self.binary_imm(Mul, iota, small.min(3)), span * small.min(3)),
+            3 => {
+                let (shifted, op) = (self.binary_imm(Add, iota, small), self.pick(&[RemS, RemU]));
+                (self.binary_imm(op, shifted, span), span)
+            }
+            4 => (self.binary_imm(Xor, iota, small), (span + 15) / 16 * 16),
+            5 => {
+                let (divisor, op) = (self.given(Scalar::I32, small), self.pick(&[DivS, DivU, FloorDiv]));
+                (self.binary(op, iota, divisor), (span - 1) / small + 1)
+            }
+            6 => (self.binary_imm(And, iota, 2 * small - 1), 2 * small),
+            7 if count <= 256 => {
+                let shifted = self.binary_imm(Add, iota, 256 - 2 * small);
+                let byte = self.cast(CastOp::Trunc, shifted, Scalar::I8);
+                (self.cast(CastOp::Zext, byte, Scalar::I32), 256)
+            }
+            _ => {
+                let picks = self.shaped(Shape::new(&[count])).map(|datum| self.convert(datum, Scalar::I32).value);
+                let picks = picks.unwrap_or_else(|| self.binary(Mul, iota, iota));
+                (self.binary_imm(RemU, picks, span), span)
+            }
+        }
+    }
+
+    fn indices(&mut self, axis: Axis) -> Value {
+        axis.steps.map_or(axis.start, |steps| self.binary(BinaryOp::Add, axis.start, steps))
+    }
+
+    /// An axis's share of the offset.
+    fn offsets(&mut self, view: &View, position: usize) -> Value {
+        use BinaryOp::*;
+        let axis = view.axes[position];
+        let indices = self.indices(axis);
+        let mut indices = match axis.guard {
+            Guard::Wrap(op) => self.binary(op, indices, axis.extent),
+            Guard::Clamp => {
+                let last = self.binary_imm(Sub, axis.extent, 1);
+                self.binary(MinS, indices, last)
+            }
+            _ => indices,
+        };
+        if let Some((width, pitch)) = axis.rows {
+            let (row, column) = (self.binary(DivS, indices, width), self.binary(RemS, indices, width));
+            let skipped = self.binary(Mul, row, pitch);
+            indices = self.binary(Add, skipped, column);
+        }
+        if axis.steps.is_some() {
+            indices = self.along(indices, position, view.request.ty.shape.rank());
+        }
+        self.binary(Mul, indices, axis.stride)
+    }
+
+    /// The base, moved along the axes that the tile does not have.
+    pub(super) fn corner(&mut self, view: &View) -> Value {
+        (view.request.ty.shape.rank()..view.axes.len()).fold(view.base, |base, position| {
+            let offset = self.offsets(view, position);
+            self.ptr_add(base, offset, view.request.ty.elem)
+        })
+    }
+
+    pub(super) fn pointers(&mut self, view: &View) -> Value {
+        let (Type { elem, shape }, mut total) = (view.request.ty, None);
+        let at_once = view.bias.is_some() || self.chance(30);
+        let mut base = if at_once { view.base } else { self.corner(view) };
+        let stepwise = !at_once && self.chance(40);
+        for position in 0..if at_once { view.axes.len() } else { shape.rank() } {
+            let offsets = self.offsets(view, position);
+            match total {
+                _ if stepwise => base = self.ptr_add(base, offsets, elem),
+                None => total = Some(offsets),
+                Some(sum) => total = Some(self.binary(BinaryOp::Add, sum, offsets)),
+            }
+        }
+        if let Some(bias) = view.bias {
+            let bias = self.given(Scalar::I32, bias);
+            let biased = total.map_or(bias, |total| self.binary(BinaryOp::Add, total, bias));
+            total = Some(self.cast(CastOp::Zext, biased, Scalar::I64));
+        }
+        let total = total.map(|total| if self.chance(10) { self.resize(total, Scalar::I64) } else { total });
+        total.map_or(base, |total| self.ptr_add(base, total, elem))
+    }
+
+    pub(super) fn mask(&mut self, view: &View) -> Value {
+        let (shape, mut mask) = (view.request.ty.shape, None);
+        for (position, &axis) in view.axes.iter().enumerate() {
+            let (Guard::Below | Guard::Between, Some(steps)) = (axis.guard, axis.steps) else { continue };
+            let indices = self.indices(axis);
+            let mut inside = match self.rng.u8(..8) {
+                0 => {
+                    let last = self.binary_imm(BinaryOp::Sub, axis.extent, 1);
+                    self.compare(CompareOp::LeS, indices, last)
+                }
+                1 | 2 => {
+                    let left = self.binary(BinaryOp::Sub, axis.extent, axis.start);
+                    self.compare(CompareOp::LtS, steps, left)
+                }
+                3 => {
+                    let outside = self.compare(CompareOp::LeS, axis.extent, indices);
+                    self.binary_imm(BinaryOp::Xor, outside, 1)
+                }
+                4 => self.compare(CompareOp::LtU, indices, axis.extent),
+                _ => self.compare(CompareOp::LtS, indices, axis.extent),
+            };
+            if axis.guard == Guard::Between {
+                let zero = self.number(self.b.elem(indices), 0);
+                let started = self.compare(CompareOp::LeS, zero, indices);
+                inside = self.binary(BinaryOp::And, started, inside);
+            }
+            let inside = self.along(inside, position, shape.rank());
+            mask = Some(mask.map_or(inside, |mask| self.binary(BinaryOp::And, mask, inside)));
+        }
+        let mask = mask.unwrap_or_else(|| self.number(Scalar::Bool, 1));
+        let mask = self.spread(mask, shape);
+        let extra = match self.rng.u8(..if self.tidy { 40 } else { 20 }) {
+            0 => self.shaped(shape).map(|datum| self.convert(datum, Scalar::Bool).value),
+            1 if shape.rank() > 1 => {
+                let (rows, columns) = (self.coordinates(shape, 0), self.coordinates(shape, shape.rank() - 1));
+                Some(self.compare(CompareOp::LeS, columns, rows))
+            }
+            2 => {
+                let counter = self.counter().value;
+                Some(self.compare_imm(CompareOp::Ne, counter, 1))
+            }
+            _ => None,
+        };
+        extra.map_or(mask, |extra| self.binary(BinaryOp::And, mask, extra))
+    }
+
+    /// The operands of a block access, with `second` after the base, and its clipped axes.
+    pub(super) fn block_operands(&mut self, view: &View, second: Value) -> (Vec<Value>, u8) {
+        let axes = &view.axes[..view.request.ty.shape.rank()];
+        let mut operands = vec![self.corner(view), second];
+        let lists: [fn(&Axis) -> Value; 3] = [|axis| axis.extent, |axis| axis.stride, |axis| axis.start];
+        operands.extend(lists.into_iter().flat_map(|list| axes.iter().map(list)));
+        let all = self.rng.bool();
+        (
+            operands,
+            axes.iter().rev().fold(0, |clipped, axis| clipped << 1 | u8::from(all || axis.guard != Guard::Nothing)),
+        )
+    }
+}
