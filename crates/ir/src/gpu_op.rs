@@ -8,7 +8,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::op::attributes;
-use crate::{Builder, Effect, OpKind, Scalar, Type, Value, Values};
+use crate::{Builder, Effect, Function, OpKind, Scalar, Stage, Type, Value, Values};
 
 attributes! {
     pub enum GpuOp {
@@ -119,9 +119,21 @@ attributes! {
     }
 }
 
-/// The registers that each thread starts with, in a kernel that uses [`GpuOp::SetRegisters`].
-pub fn entry_registers(threads: u32) -> u32 {
-    (65536 / threads).min(255) / 8 * 8
+/// The registers that each thread starts with, in a kernel that uses [`GpuOp::SetRegisters`]: enough for its last
+/// warpgroup to have the lowest count that it sets and all others the highest, or else as many as there are.
+pub fn entry_registers(f: &Function) -> u32 {
+    const WARPGROUP: u32 = 128;
+    let threads = if let Stage::Thread { threads } = f.stage { threads } else { 1 };
+    let most = (65536 / threads).min(255) / 8 * 8;
+    let counts = |wanted: bool| {
+        f.ops_within(f.body).into_iter().filter_map(move |op| match f[op].kind {
+            OpKind::Gpu(GpuOp::SetRegisters { count, increase }) if increase == wanted => Some(count.min(256)),
+            _ => None,
+        })
+    };
+    let (Some(lowest), Some(highest)) = (counts(false).min(), counts(true).max()) else { return most };
+    let total = lowest * WARPGROUP + highest * threads.saturating_sub(WARPGROUP);
+    total.div_ceil(threads).next_multiple_of(8).min(most)
 }
 
 impl MatrixTypes {

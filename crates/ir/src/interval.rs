@@ -1,6 +1,6 @@
 //! Bounds on signed integers, and how ops move them.
 
-use crate::{BinaryOp, CastOp, CompareOp, Scalar};
+use crate::{BinaryOp, CastOp, CompareOp, Scalar, eval};
 
 /// Every value from `low` to `high`, read as signed. A bool is 0 or -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +34,15 @@ impl Interval {
     }
 
     pub fn binary(op: BinaryOp, ty: Scalar, lhs: Interval, rhs: Interval) -> Interval {
+        if let (Some(left), Some(right), false) = (lhs.as_point(), rhs.as_point(), op.is_float()) {
+            let [left, right] = [left, right].map(|side| side as u64 & ty.mask());
+            return Interval::point(ty.signed(eval::binary(op, ty, left, right)));
+        }
         Interval::without_wrapping(op, ty, lhs, rhs).unwrap_or(Interval::full(ty))
     }
 
     /// The bounds of `op`'s result, if they are known and it cannot wrap.
-    pub fn without_wrapping(op: BinaryOp, ty: Scalar, lhs: Interval, rhs: Interval) -> Option<Interval> {
+    fn without_wrapping(op: BinaryOp, ty: Scalar, lhs: Interval, rhs: Interval) -> Option<Interval> {
         use BinaryOp::*;
         let corners = |rhs: Interval, apply: fn(i128, i128) -> i128| {
             let ends = |side: Interval| [side.low, side.high].map(i128::from);
@@ -120,7 +124,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::eval;
 
     /// An interval of i8, and a value in it.
     fn member() -> impl Strategy<Value = (Interval, u64)> {

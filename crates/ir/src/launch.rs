@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, CastOp, CompareOp, Scalar, eval};
+use crate::{BinaryOp, CastOp, CompareOp, Interval, Scalar, eval};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaunchNeeds {
@@ -27,6 +27,12 @@ pub enum Formula {
         to: Scalar,
         value: Box<Formula>,
     },
+    /// (condition, if true, if false)
+    Select(Box<[Formula; 3]>),
+    /// Any index below this unsigned count, such as a program's or an iteration's. Only `Always` gives it a meaning.
+    Below(Box<Formula>),
+    /// Whether interval arithmetic proves this condition for every choice of the indices in it.
+    Always(Box<Formula>),
 }
 
 impl Formula {
@@ -39,7 +45,42 @@ impl Formula {
             Formula::Binary(op, ty, sides) => eval::binary(*op, *ty, of(&sides[0]), of(&sides[1])),
             Formula::Compare(op, ty, sides) => eval::compare(*op, *ty, of(&sides[0]), of(&sides[1])).into(),
             Formula::Cast { op, from, to, value } => eval::cast(*op, *from, *to, of(value)),
+            Formula::Select(parts) => of(&parts[if of(&parts[0]) == 0 { 2 } else { 1 }]),
+            Formula::Below(_) => 0,
+            Formula::Always(condition) => (condition.bounds(Scalar::Bool, arguments, grid).high < 0).into(),
         }
+    }
+
+    fn bounds(&self, ty: Scalar, arguments: &[u64], grid: [u32; 3]) -> Interval {
+        let of = |formula: &Formula, ty: Scalar| formula.bounds(ty, arguments, grid);
+        match self {
+            Formula::Binary(op, ty, sides) => Interval::binary(*op, *ty, of(&sides[0], *ty), of(&sides[1], *ty)),
+            Formula::Compare(op, ty, sides) => Interval::compare(*op, of(&sides[0], *ty), of(&sides[1], *ty)),
+            Formula::Cast { op, from, to, value } => of(value, *from).cast(*op, *from, *to),
+            Formula::Select(parts) => of(&parts[0], Scalar::Bool).select(of(&parts[1], ty), of(&parts[2], ty)),
+            Formula::Below(count) => of(count, ty).indices(ty),
+            _ => Interval::point(ty.signed(self.evaluate(arguments, grid))),
+        }
+    }
+
+    pub fn binary(op: BinaryOp, ty: Scalar, lhs: Formula, rhs: Formula) -> Formula {
+        match (op, &lhs, &rhs) {
+            (BinaryOp::Add, Formula::Const(0), _) | (BinaryOp::Mul, Formula::Const(1), _) => rhs,
+            _ => Formula::Binary(op, ty, Box::new([lhs, rhs])),
+        }
+    }
+
+    /// Truncates or sign-extends an integer.
+    pub fn resized(self, from: Scalar, to: Scalar) -> Formula {
+        let op = if to.bits() < from.bits() { CastOp::Trunc } else { CastOp::Sext };
+        if from.bits() == to.bits() { self } else { Formula::Cast { op, from, to, value: Box::new(self) } }
+    }
+
+    /// A guard that this integer is from `low` to `high` for every choice of indices. The span must fit in `ty`.
+    pub fn always_within(self, ty: Scalar, low: i64, high: i64) -> Formula {
+        let shifted = Formula::binary(BinaryOp::Add, ty, Formula::Const(low.wrapping_neg() as u64 & ty.mask()), self);
+        let span = Formula::Const(high.wrapping_sub(low) as u64 & ty.mask());
+        Formula::Always(Box::new(Formula::Compare(CompareOp::LeU, ty, Box::new([shifted, span]))))
     }
 }
 

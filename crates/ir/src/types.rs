@@ -173,6 +173,17 @@ impl Shape {
         self.iter().enumerate().filter(|(other, _)| *other != axis).map(|(_, &extent)| extent).collect()
     }
 
+    /// The axes whose extent is not 1.
+    pub fn long_axes(self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.rank()).filter(move |&axis| self[axis] > 1)
+    }
+
+    /// Each long axis with its counterpart in `other`, if the two shapes differ only in axes of extent 1.
+    pub fn axis_pairs(self, other: Shape) -> Option<impl Iterator<Item = (usize, usize)>> {
+        let same = self.long_axes().map(|axis| self[axis]).eq(other.long_axes().map(|axis| other[axis]));
+        same.then(|| self.long_axes().zip(other.long_axes()))
+    }
+
     /// Entry `i` of the result is entry `order[i]` of this.
     pub fn permuted(self, order: &[u32]) -> Shape {
         order.iter().map(|&axis| self[axis as usize]).collect()

@@ -25,8 +25,8 @@ pub(crate) struct Source {
 pub(crate) struct Recipe {
     pub source: Arc<Source>,
     pub known: Vec<Known>,
-    /// False for the variant that runs when a launch does not meet the usual one's needs.
-    pub tensor_maps: bool,
+    /// It is weaker in a variant that runs when a launch does not meet the usual one's needs.
+    pub speculation: gpu::Speculation,
 }
 
 /// Code and its plan, as the disk cache holds them.
@@ -111,7 +111,7 @@ impl Recipe {
             Target::Interpreter => (self.source.function.clone(), 1),
             Target::Cpu => (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, host_cpu())?)?, 1),
             Target::Gpu { features, .. } | Target::Simulator(features) => {
-                let options = gpu::Options { warps, stages: stages.max(1), tensor_maps: self.tensor_maps };
+                let options = gpu::Options { warps, stages: stages.max(1), speculation: self.speculation };
                 let lowered = gpu::lower(&self.specialized()?, &features, &options)?;
                 (verified("the GPU lowering", lowered.function)?, lowered.stages)
             }
@@ -128,7 +128,7 @@ impl Recipe {
                 format!("{:?}", Options { cache: None, cached_only: false, specialize: Vec::new(), ..options.clone() })
             }
         };
-        let settings = format!("{target:?} {code_options} {:?} {}", self.known, self.tensor_maps);
+        let settings = format!("{target:?} {code_options} {:?} {:?}", self.known, self.speculation);
         Key::of(&[build_id().unwrap_or_default(), settings.as_bytes(), format!("{function:#}").as_bytes()])
     }
 

@@ -82,7 +82,11 @@ impl Kernel {
         for &(index, demand) in &self.demands {
             known[index] = observe(demand, arguments[index]);
         }
-        let variant = Arc::new(Variant::new(Recipe { source: self.source.clone(), known, tensor_maps: true })?);
+        let variant = Arc::new(Variant::new(Recipe {
+            source: self.source.clone(),
+            known,
+            speculation: kernelc_passes::gpu::Speculation::TensorMaps,
+        })?);
         let mut variants = self.variants.write().unwrap_or_else(PoisonError::into_inner);
         Ok(variants.entry(self.key(arguments)).or_insert(variant).clone())
     }

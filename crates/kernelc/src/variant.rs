@@ -132,11 +132,11 @@ impl Variant {
         if self.plan().admits(arguments, grid) && unsafe { self.run(grid, arguments, queue) }? {
             return Ok(());
         }
-        if !self.recipe.tensor_maps {
-            return self.recipe.contain(|| Err(Error::internal("the fallback variant has needs of its own")));
-        }
+        let Some(speculation) = self.recipe.speculation.weaker() else {
+            return self.recipe.contain(|| Err(Error::internal("the last fallback variant has needs of its own")));
+        };
         if self.fallback.get().is_none() {
-            _ = self.fallback.set(Box::new(Variant::new(Recipe { tensor_maps: false, ..self.recipe.clone() })?));
+            _ = self.fallback.set(Box::new(Variant::new(Recipe { speculation, ..self.recipe.clone() })?));
         }
         // SAFETY: the caller's promise.
         unsafe { self.fallback.wait().launch(grid, arguments, queue) }

@@ -1,10 +1,10 @@
 //! Expands block loads and stores into accesses through tiles of pointers.
 
-use kernelc_ir::{BinaryOp, Builder, CastOp, CompareOp, Function, MemoryOrder, MemoryScope, Op, OpKind, Scalar, Type};
+use kernelc_ir::{BinaryOp, Builder, CastOp, CompareOp, Function, MemoryOrder, MemoryScope, OpKind, Scalar, Type};
 use kernelc_ir::{Value, Values, rewrite_ops};
 
 /// The operands of a `BlockLoad` or `BlockStore`.
-pub(crate) struct BlockOperands<'a> {
+struct BlockOperands<'a> {
     pub base: Value,
     /// The fill of a load, or the tile of a store.
     pub data: Value,
@@ -22,18 +22,14 @@ impl<'a> BlockOperands<'a> {
 }
 
 pub fn expand_blocks(f: &Function) -> Function {
-    expand_blocks_except(f, |_| false)
-}
-
-pub(crate) fn expand_blocks_except(f: &Function, mut stays: impl FnMut(Op) -> bool) -> Function {
     rewrite_ops(f, |b, op, operands| match f[op].kind {
-        OpKind::BlockLoad { clipped, access } if !stays(op) => {
+        OpKind::BlockLoad { clipped, access } => {
             let (block, ty) = (BlockOperands::new(operands), f.ty(f[op].results[0]));
             let (pointers, mask) = addresses(b, &block, ty, clipped);
             let other = b.splat(block.data, ty.shape);
             Some(b.emit(OpKind::Load(access), &[pointers, mask, other], &[ty], &[]))
         }
-        OpKind::BlockStore { clipped, access, combine } if !stays(op) => {
+        OpKind::BlockStore { clipped, access, combine } => {
             let block = BlockOperands::new(operands);
             let ty = b.ty(block.data);
             let (pointers, mask) = addresses(b, &block, ty, clipped);
@@ -84,7 +80,7 @@ fn addresses(b: &mut Builder, block: &BlockOperands, ty: Type, clipped: u8) -> (
     (b.ptr_add(pointers, corner, ty.elem.bytes()), mask)
 }
 
-pub(crate) fn fits_i32(f: &Function, value: Value) -> bool {
+fn fits_i32(f: &Function, value: Value) -> bool {
     f.elem(value).bits() <= 32
         || f.signed_constant(value).is_some_and(|constant| i32::try_from(constant).is_ok())
         || f.producer(value).is_some_and(|op| op.kind == OpKind::Cast(CastOp::Sext))

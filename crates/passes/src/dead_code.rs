@@ -6,34 +6,41 @@ use kernelc_ir::{Block, Def, Effect, Function, Op, OpKind, Value, Values};
 use crate::flow::Nesting;
 
 pub fn eliminate_dead_code(f: &mut Function) {
-    let nesting = Nesting::of(f);
-    let mut live = Liveness { ops: EntitySet::new(), values: EntitySet::new(), pending: Vec::new() };
-    f.walk(f.body, &mut |op| {
-        if f[op].kind.effect() == Effect::Write {
-            live.keep(f, &nesting, op);
-        }
-    });
-    while let Some(value) = live.pending.pop() {
-        if !live.values.insert(value) {
-            continue;
-        }
-        if let Def::Result(op, _) = f.def(value) {
-            live.keep(f, &nesting, op);
-        }
-        if let Some(channel) = nesting.channel_into(f, value) {
-            live.pending.extend(channel.sources.into_iter().chain(channel.sinks));
-        }
-    }
-    live.sweep(f, f.body);
+    let effects = f.ops_within(f.body).into_iter().filter(|&op| f[op].kind.effect() == Effect::Write);
+    Liveness::of(f, &Nesting::of(f), effects, []).sweep(f, f.body);
 }
 
-struct Liveness {
-    ops: EntitySet<Op>,
-    values: EntitySet<Value>,
+/// The ops and values that some others depend on.
+pub(crate) struct Liveness {
+    pub ops: EntitySet<Op>,
+    pub values: EntitySet<Value>,
     pending: Vec<Value>,
 }
 
 impl Liveness {
+    pub fn of(
+        f: &Function,
+        nesting: &Nesting,
+        ops: impl IntoIterator<Item = Op>,
+        values: impl IntoIterator<Item = Value>,
+    ) -> Liveness {
+        let mut live = Liveness { ops: EntitySet::new(), values: EntitySet::new(), pending: Vec::from_iter(values) };
+        ops.into_iter().for_each(|op| live.keep(f, nesting, op));
+        while let Some(value) = live.pending.pop() {
+            if !live.values.insert(value) {
+                continue;
+            }
+            match f.def(value) {
+                Def::Result(op, _) => live.keep(f, nesting, op),
+                Def::Param(block, _) => nesting.owner(block).into_iter().for_each(|op| live.keep(f, nesting, op)),
+            }
+            if let Some(channel) = nesting.channel_into(f, value) {
+                live.pending.extend(channel.sources.into_iter().chain(channel.sinks));
+            }
+        }
+        live
+    }
+
     /// Keeps `op` and the ops around it. What flows through channels is kept only when a sink is.
     fn keep(&mut self, f: &Function, nesting: &Nesting, op: Op) {
         for op in [op].into_iter().chain(nesting.enclosing(nesting.block_of(op))) {

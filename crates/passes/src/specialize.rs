@@ -114,11 +114,9 @@ fn axis_set(axes: impl Iterator<Item = usize>) -> u32 {
 
 /// The axes of `from` that become the given axes of `to`; all of them unless only extents of one differ.
 fn reshaped_axes(axes: u32, to: Shape, from: Shape) -> u32 {
-    let long = |shape: Shape| (0..shape.rank()).filter(move |&axis| shape[axis] > 1);
-    if long(to).map(|axis| to[axis]).eq(long(from).map(|axis| from[axis])) {
-        axis_set(long(to).zip(long(from)).filter(|(new, _)| axes >> new & 1 == 1).map(|(_, old)| old))
-    } else {
-        axis_set(long(from))
+    match to.axis_pairs(from) {
+        Some(pairs) => axis_set(pairs.filter(|(new, _)| axes >> new & 1 == 1).map(|(_, old)| old)),
+        None => axis_set(from.long_axes()),
     }
 }
 

@@ -116,7 +116,7 @@ impl Gpu<'_> {
                     self.kernel,
                     Place::Function,
                     "nvvm.maxnreg",
-                    &entry_registers(self.threads).to_string(),
+                    &entry_registers(self.function).to_string(),
                 );
                 format!("setmaxnreg.{}.sync.aligned.u32 {count};", if increase { "inc" } else { "dec" })
             }

@@ -37,6 +37,7 @@ pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, D
     let mut simulator = Simulator {
         launch,
         global,
+        entry_registers: entry_registers(&launch.executable.function),
         shared: Shared::new(&launch.executable.function),
         files: files.iter().map(Vec::as_slice).collect(),
         warps: Vec::new(),
@@ -54,6 +55,7 @@ pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, D
 struct Simulator<'a> {
     launch: Launch<'a>,
     global: Global<'a>,
+    entry_registers: u32,
     shared: Shared<'a>,
     /// Each warp's registers.
     files: Vec<&'a Registers>,
@@ -136,11 +138,12 @@ impl<'a> Issue<'a> {
 impl<'a> Simulator<'a> {
     fn run_block(&mut self, program: [u32; 3]) -> Result<(), Diagnostic> {
         let (code, count) = (&self.launch.executable.code, self.files.len());
+        let registers = self.entry_registers;
         let warp = |index| Warp {
             strand: Strand::new(code),
             clock: WarpClock::new(index, count),
             state: State::Running,
-            registers: entry_registers((count * WARP) as u32),
+            registers,
             committed_copies: 0,
             matrix: MatrixQueue::default(),
             bulk: BulkQueue::default(),
@@ -210,7 +213,7 @@ impl<'a> Simulator<'a> {
         if self.warps.chunks(WARPGROUP).any(|group| group.iter().any(|warp| warp.registers != group[0].registers)) {
             return Err("the warps of a warpgroup set different numbers of registers");
         }
-        let available = self.warps.len() as u32 * entry_registers((self.warps.len() * WARP) as u32);
+        let available = self.warps.len() as u32 * self.entry_registers;
         if self.warps.iter().map(|warp| warp.registers).sum::<u32>() > available {
             return Err("deadlock: the warps ask for more registers than the block started with");
         }

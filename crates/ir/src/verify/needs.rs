@@ -32,6 +32,8 @@ fn formula(node: &Formula, arguments: usize) -> Checked {
             ensure!(eval::cast_is_legal(*op, *from, *to), "a formula cannot {op:?} from {from} to {to}");
             return formula(value, arguments);
         }
+        Formula::Select(parts) => return parts.iter().try_for_each(|part| formula(part, arguments)),
+        Formula::Below(inner) | Formula::Always(inner) => return formula(inner, arguments),
         Formula::Binary(op, ty, sides) => (op.is_float(), ty, sides),
         Formula::Compare(op, ty, sides) => (op.is_float(), ty, sides),
     };

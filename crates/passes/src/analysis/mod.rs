@@ -4,6 +4,8 @@
 //! around between two elements of one tile.
 
 mod facts;
+pub(crate) mod formulas;
+pub(crate) mod polynomial;
 mod transfer;
 
 use cranelift_entity::{EntitySet, SecondaryMap};

@@ -1,8 +1,8 @@
 //! Chooses every tile's layout, once and by cost.
 //!
 //! Tiles that elementwise ops or control flow connect form one node and share a layout. Each access, reduction and
-//! scan is a node too. An edge costs what converting between its ends costs. Recomputable tiles and views have no
-//! node: they take whatever layout their user has. Nodes are settled from the largest to the smallest, each in the
+//! scan is a node too. An edge costs what converting between its ends costs. Recomputable tiles, views and loads that
+//! arrive in shared memory have no node: they take whatever layout their user has. Nodes are settled from the largest to the smallest, each in the
 //! cheapest of the layouts that it or a settled neighbour suggests, and then reconsidered with all neighbours known.
 
 use std::cmp::Reverse;
@@ -14,7 +14,8 @@ use kernelc_ir::{Block, Function, Op, OpKind, Shape, Value};
 
 use super::access::AccessPattern;
 use super::conversion::Conversion;
-use super::dot_plan::DotPlans;
+use super::dots::DotPlans;
+use super::schedule::{Context, Schedule};
 use super::views::{View, dropping, halves_bit, row_major};
 use crate::analysis::Analysis;
 use crate::flow;
@@ -33,10 +34,9 @@ pub(super) struct Layouts {
 }
 
 impl Layouts {
-    pub fn choose(f: &Function, analysis: &Analysis, dots: &DotPlans, thread_bits: u32) -> Layouts {
-        let (layouts, weights) = (Layouts::default(), SecondaryMap::new());
-        let mut graph =
-            Graph { f, analysis, dots, thread_bits, layouts, edges: Vec::new(), weights, early: Vec::new() };
+    pub fn choose(Context { f, analysis, dots, thread_bits, .. }: Context, schedule: &Schedule) -> Layouts {
+        let (layouts, edges, weights, early) = Default::default();
+        let mut graph = Graph { f, analysis, dots, schedule, thread_bits, layouts, edges, weights, early };
         graph.add_block(f.body, 1.0);
         graph.solve();
         for &(value, edge) in &graph.early {
@@ -88,8 +88,8 @@ enum Work {
     Accesses(AccessPattern),
     /// A reduction or scan over these position bits.
     Combines(u32),
-    /// The accumulator of a dot, which has no choice.
-    Multiplies(Layout),
+    /// Part of a dot or of an asynchronous copy, which has no choice.
+    Fixed(Layout),
 }
 
 /// Data flows from `producer` to `consumer`.
@@ -107,6 +107,7 @@ struct Graph<'f> {
     f: &'f Function,
     analysis: &'f Analysis,
     dots: &'f DotPlans,
+    schedule: &'f Schedule,
     thread_bits: u32,
     layouts: Layouts,
     edges: Vec<Edge>,
@@ -140,11 +141,17 @@ impl Graph<'_> {
 
     fn add_op(&mut self, op: Op, weight: f32) {
         let (f, data) = (self.f, &self.f[op]);
-        let is_kept = |&result: &Value| !self.analysis.recomputable(result) && View::step(f, result).is_none();
+        let staged = data.results.first().and_then(|result| self.schedule.staged.get(result));
+        let is_kept = |&result: &Value| {
+            !self.analysis.recomputable(result) && View::step(f, result).is_none() && staged.is_none()
+        };
         let kept = data.results.first().is_some_and(is_kept).then(|| self.holder(&data.results, weight));
         let pattern = AccessPattern::of(f, self.analysis, data);
         let shape = data.operands.first().map_or(Shape::SCALAR, |&operand| f.shape(operand));
         let work = match data.kind {
+            _ if let Some(pattern) = pattern.filter(|_| staged.is_some()) => {
+                Work::Fixed(pattern.coalesced(self.thread_bits))
+            }
             _ if let Some(pattern) = pattern => Work::Accesses(pattern),
             OpKind::Reduce { axis } | OpKind::Scan { axis, .. } => Work::Combines(shape.axis_mask(axis.into())),
             OpKind::Print { .. } | OpKind::Assert { .. } => Work::Holds,
@@ -178,9 +185,13 @@ impl Graph<'_> {
             OpKind::Dot { .. } => {
                 let plan = &self.dots[&op];
                 self.join(node, data.operands[2], weight);
+                for fragment in plan.operands.iter().filter(|fragment| fragment.in_registers) {
+                    let operand = self.node(fragment.shape, weight, Work::Fixed(fragment.layout.clone()));
+                    self.read(operand, fragment.value, None, weight);
+                }
                 let root = self.layouts.root(node);
                 if let Work::Holds = self.layouts.nodes[root].work {
-                    self.layouts.nodes[root].work = Work::Multiplies(plan.layout.clone());
+                    self.layouts.nodes[root].work = Work::Fixed(plan.layout.clone());
                 }
             }
             _ if data.kind.is_elementwise() || matches!(data.kind, OpKind::InlineAsm { .. }) => {
@@ -243,10 +254,10 @@ impl Graph<'_> {
         seeds.sort_by_key(|&node| {
             let Node { shape, weight, work, .. } = &self.layouts.nodes[node];
             let vector = if let Work::Accesses(pattern) = work { pattern.vector } else { 0 };
-            Reverse((shape.position_bits(), matches!(work, Work::Multiplies(_)), vector != 0, weight.to_bits(), vector))
+            Reverse((shape.position_bits(), matches!(work, Work::Fixed(_)), vector != 0, weight.to_bits(), vector))
         });
         let mut order = Vec::new();
-        let is_fixed = |node: &&usize| matches!(self.layouts.nodes[**node].work, Work::Multiplies(_));
+        let is_fixed = |node: &&usize| matches!(self.layouts.nodes[**node].work, Work::Fixed(_));
         for fixed in seeds.iter().filter(is_fixed).copied().collect::<Vec<_>>() {
             self.settle(fixed);
         }
@@ -279,7 +290,7 @@ impl Graph<'_> {
 
     fn settle(&mut self, node: usize) {
         let Node { shape, work, layout, edges, .. } = &self.layouts.nodes[node];
-        if let Work::Multiplies(fixed) = work {
+        if let Work::Fixed(fixed) = work {
             self.layouts.nodes[node].layout = Some(fixed.clone());
             return;
         }
@@ -311,7 +322,7 @@ impl Graph<'_> {
         let Node { work, weight, edges, .. } = &self.layouts.nodes[node];
         let registers = layout.register_count() as f32;
         let own = match work {
-            Work::Holds | Work::Multiplies(_) => registers * REGISTER_COST,
+            Work::Holds | Work::Fixed(_) => registers * REGISTER_COST,
             Work::Accesses(pattern) => pattern.cost(layout),
             Work::Combines(bits) => {
                 let partials = (1 << (layout.registers & !bits).count_ones()) as f32;

@@ -9,8 +9,15 @@ use kernelc_ir::layout::Layout;
 use kernelc_ir::{Block, Function, Op, OpKind, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// What a barrier stands before.
-pub(super) type Candidates = FxHashMap<Op, Vec<Touch>>;
+pub(super) type Candidates = FxHashMap<Op, Candidate>;
+
+/// A barrier that may turn out to be needless.
+pub(super) struct Candidate {
+    /// What it stands before.
+    pub touches: Vec<Touch>,
+    /// It is known to be needless, and only says what is touched.
+    pub needless: bool,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Touch {
@@ -83,8 +90,10 @@ impl<'a> Placer<'a> {
     fn visit(&mut self, f: &Function, block: Block, state: &mut Unordered<'a>) {
         for &op in &f[block].ops {
             match f[op].kind {
-                OpKind::Barrier if let Some(touches) = self.candidates.get(&op) => {
-                    if touches.iter().any(|later| state.iter().any(|earlier| self.conflict(earlier, later))) {
+                OpKind::Barrier if let Some(Candidate { touches, needless }) = self.candidates.get(&op) => {
+                    if !needless
+                        && touches.iter().any(|later| state.iter().any(|earlier| self.conflict(earlier, later)))
+                    {
                         self.needed.insert(op);
                     }
                     if self.needed.contains(&op) {

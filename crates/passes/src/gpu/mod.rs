@@ -3,28 +3,33 @@
 mod access;
 mod assign;
 mod barriers;
+mod budget;
 mod conversion;
-mod dot_plan;
+mod dots;
 mod emit;
 mod lower;
+mod schedule;
 mod scratch;
+mod speculate;
 mod views;
 
 use kernelc_ir::layout::LANE_BITS;
 use kernelc_ir::{Diagnostic, Effect, Function, GpuTarget, Loc, OpKind};
 
 use self::assign::Layouts;
+use self::budget::RegisterBudget;
 use self::emit::Emitter;
-use self::lower::Decisions;
+use self::schedule::{Context, Schedule};
 use crate::analysis::Analysis;
 use crate::flow::Nesting;
 use crate::{LowerError, eliminate_dead_code, expand_blocks, numerics};
 
 const MAX_WARPS: u32 = 32;
+const MAX_STAGES: u32 = 16;
 /// A thread has 255 registers. Far past that a kernel takes minutes to compile and runs from local memory.
 const MAX_ELEMENTS_PER_THREAD: u64 = 8192;
-/// Larger conversions take several rounds, so that they do not cost occupancy.
-const CONVERSION_BYTES: u32 = 32 << 10;
+/// The shared memory that a conversion may take, from the first choice on. Larger tiles move in several rounds.
+const CONVERSION_BYTES: [u32; 2] = [32 << 10, 8 << 10];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
@@ -32,8 +37,27 @@ pub struct Options {
     pub warps: u32,
     /// How many iterations of a pipelined loop are in flight, where shared memory allows.
     pub stages: u32,
-    /// The code may rely on conditions that only the launcher can check, as tensor maps do.
-    pub tensor_maps: bool,
+    pub speculation: Speculation,
+}
+
+/// What the code may rely on that only the launcher can check. A launch that fails a check takes the next variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Speculation {
+    /// That tiles of pointers are boxes of tensors that TMA can describe, and all of `Signs`.
+    TensorMaps,
+    /// That indices are not negative.
+    Signs,
+    Nothing,
+}
+
+impl Speculation {
+    pub fn weaker(self) -> Option<Speculation> {
+        match self {
+            Speculation::TensorMaps => Some(Speculation::Signs),
+            Speculation::Signs => Some(Speculation::Nothing),
+            Speculation::Nothing => None,
+        }
+    }
 }
 
 pub struct Lowered {
@@ -49,25 +73,78 @@ pub fn lower(f: &Function, target: &GpuTarget, options: &Options) -> Result<Lowe
         return Err(f.diagnostic(Loc::UNKNOWN, message).into());
     }
     let thread_bits = LANE_BITS as u32 + options.warps.ilog2();
-    let mut f = numerics::for_gpu(&expand_blocks(f), target);
-    eliminate_dead_code(&mut f);
-    let (f, analysis, nesting) = (&f, &Analysis::of(&f), &Nesting::of(&f));
+    let f = &prepare(f, target, options);
     check_legality(f, thread_bits)?;
-    let dots = &dot_plan::plan_dots(f, thread_bits);
-    let layouts = &Layouts::choose(f, analysis, dots, thread_bits);
+    let (analysis, nesting) = (&Analysis::of(f), &Nesting::of(f));
+    let dots = &dots::plan_dots(f, nesting, target, thread_bits);
+    let context = Context { f, analysis, nesting, dots, thread_bits };
 
-    let emitter = Emitter::new(f, *target, thread_bits, CONVERSION_BYTES);
-    let (mut function, candidates) = lower::emit(&Decisions { f, analysis, nesting, layouts, dots }, emitter).finish();
+    let (mut stage_limit, limit) = (MAX_STAGES, u64::from(target.shared_bytes));
+    loop {
+        let schedule = Schedule::plan(context, target, options, stage_limit);
+        let mut required = schedule.least_bytes();
+        if required <= limit {
+            let layouts = Layouts::choose(context, &schedule);
+            for conversion_bytes in CONVERSION_BYTES {
+                let function = write_code(context, target, &schedule, &layouts, conversion_bytes);
+                required = function.scratch_bytes.into();
+                if required <= limit {
+                    return Ok(Lowered {
+                        function,
+                        stages: schedule.stages().unwrap_or(options.stages.min(stage_limit)),
+                    });
+                }
+            }
+        }
+        stage_limit = match schedule.stages() {
+            Some(stages @ 2..) => stages - 1,
+            _ => return Err(LowerError::OutOfResources { resource: "shared memory", required, limit }),
+        };
+    }
+}
+
+/// Tile IR with only the ops that the lowering knows.
+fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
+    let has = |f: &Function, test: fn(&OpKind) -> bool| f.ops_within(f.body).into_iter().any(|op| test(&f[op].kind));
+    let mut f = expand_blocks(f);
+    let lifts = target.hopper && has(&f, |kind| matches!(kind, OpKind::Dot { .. }));
+    let speculation =
+        if options.speculation == Speculation::TensorMaps && !lifts { Speculation::Signs } else { options.speculation };
+    f = speculate::speculate(&f, speculation).unwrap_or(f);
+    if has(&f, |kind| matches!(kind, OpKind::Dot { .. })) {
+        f = dots::prepare_dots(&f, target);
+    }
+    f = numerics::for_gpu(&f, target);
+    eliminate_dead_code(&mut f);
+    f
+}
+
+fn write_code(
+    context: Context,
+    target: &GpuTarget,
+    schedule: &Schedule,
+    layouts: &Layouts,
+    conversion_bytes: u32,
+) -> Function {
+    let Context { f, dots, thread_bits, .. } = context;
+    let budget = RegisterBudget::new(schedule, dots, thread_bits, target.shared_bytes);
+    let emitter = Emitter::new(f, *target, thread_bits, budget.threads, conversion_bytes);
+    let (mut function, candidates) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
     let extents = scratch::allocate(&function, &candidates);
     barriers::place_barriers(&mut function, &candidates, &extents);
     eliminate_dead_code(&mut function);
-    let mut function = scratch::resolve(&function, &extents);
+    let mut function = scratch::resolve(&function, &extents, schedule.roles.as_ref().map(|_| 1 << thread_bits));
     eliminate_dead_code(&mut function);
-    if function.scratch_bytes > target.shared_bytes {
-        let (required, limit) = (function.scratch_bytes.into(), target.shared_bytes.into());
-        return Err(LowerError::OutOfResources { resource: "shared memory", required, limit });
+    for load in schedule.roles.iter().flat_map(|roles| &roles.loads) {
+        let (_, copy) = schedule.staged[load].produced.as_ref().expect("the producer loads it");
+        function.needs.tensor_maps.push(copy.map.clone());
+        for guard in &copy.guards {
+            if !function.needs.guards.contains(guard) {
+                function.needs.guards.push(guard.clone());
+            }
+        }
     }
-    Ok(Lowered { function, stages: options.stages })
+    function
 }
 
 fn check_legality(f: &Function, thread_bits: u32) -> Result<(), Diagnostic> {

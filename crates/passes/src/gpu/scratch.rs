@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use kernelc_ir::{Block, Function, OpKind, Scalar, Value, Values, rewrite_ops};
+use kernelc_ir::{Block, Function, GpuOp, OpKind, Scalar, Value, Values, rewrite_ops};
 use rustc_hash::FxHashMap;
 
 use super::barriers::{Candidates, Memory};
@@ -64,7 +64,7 @@ fn find_lifetimes(f: &Function, block: Block, candidates: &Candidates, buffers: 
         if let OpKind::Alloc { bytes } = f[op].kind {
             buffers.push(Buffer { pointer: f[op].results[0], bytes, live: start..start + 1 });
         }
-        for touch in candidates.get(&op).into_iter().flatten() {
+        for touch in candidates.get(&op).into_iter().flat_map(|candidate| &candidate.touches) {
             if let Some(buffer) = buffers.iter_mut().rfind(|buffer| Memory::Shared(buffer.pointer) == touch.memory) {
                 buffer.live.end = start + 1;
             }
@@ -79,12 +79,18 @@ fn find_lifetimes(f: &Function, block: Block, candidates: &Candidates, buffers: 
     }
 }
 
-/// Replaces each `Alloc` by its address.
-pub(super) fn resolve(f: &Function, extents: &FxHashMap<Value, Range<u32>>) -> Function {
-    let mut resolved = rewrite_ops(f, |b, op, _| {
-        let OpKind::Alloc { .. } = f[op].kind else { return None };
-        let base = b.op(OpKind::Scratch, &[], Scalar::SHARED_PTR);
-        Some(Values::from_slice(&[b.ptr_add_bytes(base, extents[&f[op].results[0]].start.into())]))
+/// Replaces each `Alloc` by its address. If only the first `consumers` threads hold tiles, barriers wait for just them.
+pub(super) fn resolve(f: &Function, extents: &FxHashMap<Value, Range<u32>>, consumers: Option<u32>) -> Function {
+    let mut resolved = rewrite_ops(f, |b, op, _| match f[op].kind {
+        OpKind::Alloc { .. } => {
+            let base = b.op(OpKind::Scratch, &[], Scalar::SHARED_PTR);
+            Some(Values::from_slice(&[b.ptr_add_bytes(base, extents[&f[op].results[0]].start.into())]))
+        }
+        OpKind::Barrier => {
+            let (threads, barrier) = (consumers?, b.i32(0));
+            Some(b.gpu(GpuOp::BarrierSync { threads }, &[barrier]))
+        }
+        _ => None,
     });
     resolved.scratch_bytes = extents.values().map(|extent| extent.end).max().unwrap_or(0);
     resolved

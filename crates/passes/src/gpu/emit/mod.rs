@@ -11,12 +11,14 @@ use std::ops::{Deref, DerefMut};
 
 pub(super) use combine::Combiner;
 use kernelc_ir::layout::{LANE_BITS, Layout, LinearMap};
-use kernelc_ir::{BinaryOp, Builder, CompareOp, Function, GpuOp, GpuTarget, OpKind, Scalar, Shape, Stage, Value};
+use kernelc_ir::{
+    BinaryOp, Builder, CompareOp, Function, GpuOp, GpuTarget, OpKind, Scalar, Shape, ShuffleMode, Stage, Value,
+};
 pub(super) use registers::{Registers, group};
 pub(super) use scan::Scan;
 pub(super) use shared::{Part, SharedTile};
 
-use super::barriers::{Candidates, Touch};
+use super::barriers::{Candidate, Candidates, Touch};
 
 /// A builder of thread IR.
 pub(super) struct Emitter {
@@ -28,12 +30,14 @@ pub(super) struct Emitter {
     /// Threads may be on different paths here, so there can be no barrier.
     pub divergent: bool,
     candidates: Candidates,
+    warp: Option<Value>,
 }
 
 impl Emitter {
-    pub fn new(source: &Function, target: GpuTarget, thread_bits: u32, conversion_bytes: u32) -> Emitter {
-        let builder = Builder::like(source, Stage::Thread { threads: 1 << thread_bits });
-        Emitter { builder, target, thread_bits, conversion_bytes, divergent: false, candidates: Candidates::default() }
+    /// `threads` may include some beyond those that `thread_bits` count, which hold no tiles.
+    pub fn new(source: &Function, target: GpuTarget, thread_bits: u32, threads: u32, conversion_bytes: u32) -> Emitter {
+        let (builder, candidates) = (Builder::like(source, Stage::Thread { threads }), Candidates::default());
+        Emitter { builder, target, thread_bits, conversion_bytes, divergent: false, candidates, warp: None }
     }
 
     pub fn finish(self) -> (Function, Candidates) {
@@ -42,20 +46,60 @@ impl Emitter {
 
     /// Announces the accesses that follow, so that they get a barrier if they need one.
     pub fn touch(&mut self, touches: Vec<Touch>) {
+        self.candidate(Candidate { touches, needless: false });
+    }
+
+    /// Records accesses that are already ordered after all that came before, for the sake of later ones.
+    pub fn note(&mut self, touches: Vec<Touch>) {
+        self.candidate(Candidate { touches, needless: true });
+    }
+
+    fn candidate(&mut self, candidate: Candidate) {
         if !self.divergent {
             self.effect(OpKind::Barrier, &[]);
             let barrier = *self[self.current_block()].ops.last().expect("just added");
-            self.candidates.insert(barrier, touches);
+            self.candidates.insert(barrier, candidate);
         }
+    }
+
+    /// Closes the open region, and runs it only where `condition` holds.
+    pub fn close_as_branch(&mut self, condition: Value) {
+        let taken = self.close_region(&[]);
+        self.open_region(&[], false);
+        let skipped = self.close_region(&[]);
+        self.emit(OpKind::If, &[condition], &[], &[taken, skipped]);
+    }
+
+    /// This warp's index. It comes through a shuffle, which shows the assembler that all lanes agree on it. The first
+    /// call must be at the start of the kernel.
+    pub fn uniform_warp(&mut self) -> Value {
+        if let Some(warp) = self.warp {
+            return warp;
+        }
+        let (thread, first_lane) = (self.thread_id(), self.i32(0));
+        let own = self.binary_imm(BinaryOp::ShrU, thread, LANE_BITS as i64);
+        let warp = self.gpu(GpuOp::Shuffle(ShuffleMode::Index), &[own, first_lane])[0];
+        *self.warp.insert(warp)
+    }
+
+    /// As [`of_thread`](Self::of_thread), for a map that ignores the lanes.
+    pub fn of_warp(&mut self, map: &LinearMap) -> Value {
+        let warp = self.uniform_warp();
+        self.image(warp, &map[LANE_BITS..])
     }
 
     pub fn thread_id(&mut self) -> Value {
         self.op(OpKind::Gpu(GpuOp::ThreadId), &[], Scalar::I32)
     }
 
-    /// The image of this thread's index. Input bits that move by the same distance share their instructions.
+    /// The image of this thread's index.
     pub fn of_thread(&mut self, map: &LinearMap) -> Value {
         let thread = self.thread_id();
+        self.image(thread, map)
+    }
+
+    /// Input bits that move by the same distance share their instructions.
+    fn image(&mut self, input: Value, map: &[u32]) -> Value {
         let (mut sum, mut covered) = (self.i32(0), 0);
         for distance in 1 - map.len() as i32..u32::BITS as i32 {
             let moved = |bit: usize| 1u32.checked_shl((bit as i32 + distance) as u32).map_or(0, |to| map[bit] & to);
@@ -64,7 +108,7 @@ impl Emitter {
                 continue;
             }
             let outputs = (0..map.len()).fold(0, |all, bit| all | moved(bit));
-            let kept = self.binary_imm(BinaryOp::And, thread, inputs.into());
+            let kept = self.binary_imm(BinaryOp::And, input, inputs.into());
             let shift = if distance < 0 { BinaryOp::ShrU } else { BinaryOp::Shl };
             let term = self.binary_imm(shift, kept, distance.abs().into());
             sum = self.binary(if covered & outputs == 0 { BinaryOp::Or } else { BinaryOp::Xor }, sum, term);

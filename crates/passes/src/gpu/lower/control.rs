@@ -1,54 +1,121 @@
 //! Branches and loops, which pass each tile as its registers.
 
-use kernelc_ir::{Block, Op, OpKind, Type, Value, Values};
+use kernelc_ir::{Block, CompareOp, Op, OpKind, Type, Value, Values};
 
 use super::Lowering;
 use super::elementwise::{groups, packing_order};
+use super::in_flight::InFlight;
+use super::pipeline::Prefetcher;
 use crate::gpu::emit::{Registers, group};
 
 impl Lowering<'_> {
     pub(super) fn branch(&mut self, op: Op) {
-        let data = &self.f[op];
+        let (data, rings, before) = (&self.f[op], self.rings_within(op), self.rings.clone());
         let mut types = Vec::new();
         let arm = |&region: &Block| {
+            self.rings = before.clone();
             self.out.open_region(&[], false);
             self.block(region);
-            let yields = self.flatten(&self.f[region].yields, &data.results);
+            self.wait_through(|_| true);
+            let mut yields = self.flatten(&self.f[region].yields, &data.results);
+            yields.extend(self.turns(&rings));
             types = self.out.types(&yields).to_vec();
             self.out.close_region(&yields)
         };
         let regions: Vec<Block> = data.regions.iter().map(arm).collect();
         let condition = self.scalar(data.operands[0]);
         let results = self.out.emit(OpKind::If, &[condition], &types, &regions);
-        self.unflatten(&data.results, &results);
+        let results = self.set_turns(&rings, &results);
+        self.unflatten(&data.results, results, &[]);
     }
 
     pub(super) fn counted_loop(&mut self, op: Op) {
-        let (data, body) = (&self.f[op], self.f[op].regions[0]);
-        let operands = self.flatten(&data.operands, &self.f[body].params);
+        let (f, data, body) = (self.f, &self.f[op], self.f[op].regions[0]);
+        let (rings, carried, prefetcher) = (self.rings_within(op), self.carried_dots(op), self.fill_pipeline(op));
+        let mut operands = self.flatten(&data.operands, &f[body].params);
+        operands.extend(self.turns(&rings));
         let types = self.out.types(&operands);
-        let region = self.loop_region(body, &types, &data.results);
+
+        let params = self.out.open_region(&types, true);
+        let words = self.set_turns(&rings, &params);
+        self.resume_dots(&carried, &f[body].params[1..], params[0]);
+        let resumed: Values = self.in_flight.iter().filter_map(|group| group.tile).collect();
+        self.unflatten(&f[body].params, words, &resumed);
+        self.loop_body(body, &carried, prefetcher.as_ref(), params[0]);
+        self.wait_through(|group| carried.iter().all(|&(dot, _)| dot != group.dot));
+        let running = std::mem::take(&mut self.in_flight);
+        let mut yields = self.flatten(&f[body].yields, &data.results);
+        yields.extend(self.turns(&rings));
+        let region = self.out.close_region(&yields);
+
         let results = self.out.emit(data.kind.clone(), &operands, &types[1..], &[region]);
-        self.unflatten(&data.results, &results);
+        let words = self.set_turns(&rings, &results);
+        self.resume_dots(&carried, &data.results, operands[0]);
+        self.in_flight.iter_mut().zip(running).for_each(|(group, last)| group.buffers = last.buffers);
+        let resumed: Values = self.in_flight.iter().filter_map(|group| group.tile).collect();
+        self.unflatten(&data.results, words, &resumed);
+        self.wait_through(|_| true);
+    }
+
+    /// Takes the `carried` dots to be running still, into `sinks`, unless `iterations` is zero.
+    fn resume_dots(&mut self, carried: &[(Op, usize)], sinks: &[Value], iterations: Value) {
+        let any = self.out.compare_imm(CompareOp::Ne, iterations, 0);
+        for (place, &(dot, index)) in carried.iter().enumerate() {
+            let mut loads = self.loads_read_by(dot);
+            loads.dedup();
+            loads.retain(|load| {
+                carried[place + 1..].iter().all(|&(later, _)| !self.loads_read_by(later).contains(load))
+            });
+            let rings: Vec<usize> = loads.into_iter().filter_map(|load| self.ring_of(load)).collect();
+            let releases = rings.into_iter().map(|ring| self.last_slot(ring, any)).collect();
+            let tile = Some(sinks[index]);
+            self.in_flight.push(InFlight {
+                tile,
+                releases,
+                from_last_iteration: true,
+                ..InFlight::new(dot, Vec::new())
+            });
+        }
+    }
+
+    fn loop_body(&mut self, body: Block, carried: &[(Op, usize)], mut prefetcher: Option<&Prefetcher>, index: Value) {
+        let deferred: Vec<Value> = carried.iter().flat_map(|&(dot, _)| self.loads_read_by(dot)).collect();
+        if let Some(prefetcher) = prefetcher {
+            self.await_copies(prefetcher, index);
+        }
+        let read_late = deferred.iter().any(|&load| self.ring_of(load).is_none());
+        if let Some(prefetcher) = prefetcher.take_if(|_| !read_late) {
+            self.refill_pipeline(prefetcher, index);
+        }
+        for &op in &self.f[body].ops {
+            self.op_between_turns(op, &deferred);
+            // The last iteration's slot is free once its dots are done in every warpgroup.
+            if let Some(prefetcher) =
+                prefetcher.take_if(|_| self.in_flight.iter().all(|group| !group.from_last_iteration))
+            {
+                self.out.effect(OpKind::Barrier, &[]);
+                self.refill_pipeline(prefetcher, index);
+            }
+        }
     }
 
     pub(super) fn conditional_loop(&mut self, op: Op) {
         let data = &self.f[op];
         let operands = self.flatten(&data.operands, &data.results);
         let types = self.out.types(&operands);
-        let test = self.loop_region(data.regions[0], &types, &self.f[data.regions[0]].yields);
-        let body = self.loop_region(data.regions[1], &types, &data.results);
-        let results = self.out.emit(OpKind::While, &operands, &types, &[test, body]);
-        self.unflatten(&data.results, &results);
-    }
-
-    /// Lowers `block`, whose yields flow into `sinks`.
-    fn loop_region(&mut self, block: Block, types: &[Type], sinks: &[Value]) -> Block {
-        let params = self.out.open_region(types, true);
-        self.unflatten(&self.f[block].params, &params);
-        self.block(block);
-        let yields = self.flatten(&self.f[block].yields, sinks);
-        self.out.close_region(&yields)
+        let f = self.f;
+        let region = |(&block, sinks): (&Block, &[Value])| {
+            let params = self.out.open_region(&types, true);
+            self.unflatten(&self.f[block].params, &params, &[]);
+            self.block(block);
+            self.wait_through(|_| true);
+            let yields = self.flatten(&self.f[block].yields, sinks);
+            self.out.close_region(&yields)
+        };
+        let sinks = [&f[data.regions[0]].yields[..], &data.results[..]];
+        let regions: Vec<Block> = data.regions.iter().zip(sinks).map(region).collect();
+        let results = self.out.emit(OpKind::While, &operands, &types, &regions);
+        self.unflatten(&data.results, &results, &[]);
     }
 
     /// The register bits whose elements travel together in one word.
@@ -59,7 +126,7 @@ impl Lowering<'_> {
     }
 
     /// The words of `values`, each in the layout of its sink.
-    pub(super) fn flatten(&mut self, values: &[Value], sinks: &[Value]) -> Values {
+    fn flatten(&mut self, values: &[Value], sinks: &[Value]) -> Values {
         self.elements.clear();
         let mut words = Values::new();
         for (&value, &sink) in values.iter().zip(sinks) {
@@ -73,8 +140,8 @@ impl Lowering<'_> {
         words
     }
 
-    /// Undoes [`flatten`](Self::flatten).
-    pub(super) fn unflatten(&mut self, sinks: &[Value], words: &[Value]) {
+    /// Undoes [`flatten`](Self::flatten). Tiles that are `in_flight` are defined only when their wait comes.
+    fn unflatten(&mut self, sinks: &[Value], words: &[Value], in_flight: &[Value]) {
         let mut words = words.iter().copied();
         for &sink in sinks {
             let (Type { elem, shape }, layout, bits) = (self.f.ty(sink), self.home(sink), self.word_bits(sink));
@@ -83,7 +150,11 @@ impl Lowering<'_> {
                 let elements = self.out.elements(&[word], elem);
                 group(first, &bits).zip(elements).for_each(|(position, element)| tile.set(position, element));
             }
-            self.define(sink, tile.trimmed(shape));
+            if in_flight.contains(&sink) {
+                self.tiles[sink] = vec![tile];
+            } else {
+                self.define(sink, tile.trimmed(shape));
+            }
         }
     }
 }

@@ -95,16 +95,20 @@ impl Lowering<'_> {
             OpKind::Atomic { order, .. } | OpKind::CompareExchange { order, .. } => (TouchKind::Atomic, order),
             _ => (TouchKind::Write, MemoryOrder::Relaxed),
         };
-        let touch = |root| match root {
-            Root::Alloc(pointer) => Touch::shared(self.scalar(pointer), kind),
-            Root::Param(index) => Touch { memory: Memory::Argument(index), kind, owners: owners.clone() },
-            Root::Unknown => Touch { memory: Memory::AnyGlobal, kind, owners: owners.clone() },
-        };
-        let mut touches: Vec<Touch> = roots(self.f, self.nesting, pattern.pointers).into_iter().map(touch).collect();
+        let mut touches = self.touches_of(pattern.pointers, kind, owners.clone());
         // One thread takes or releases a lock for the whole program, so all others must be on the right side of it.
         if single && order != MemoryOrder::Relaxed {
             touches.push(Touch { memory: Memory::AnyGlobal, kind: TouchKind::Write, owners });
         }
         self.out.touch(touches);
+    }
+
+    pub(super) fn touches_of(&self, pointers: Value, kind: TouchKind, owners: Option<Owners>) -> Vec<Touch> {
+        let touch = |root| match root {
+            Root::Alloc(pointer) => Touch::shared(self.scalar(pointer), kind),
+            Root::Param(index) => Touch { memory: Memory::Argument(index), kind, owners: owners.clone() },
+            Root::Unknown => Touch { memory: Memory::AnyGlobal, kind, owners: owners.clone() },
+        };
+        roots(self.f, self.nesting, pointers).into_iter().map(touch).collect()
     }
 }

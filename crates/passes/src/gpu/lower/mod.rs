@@ -3,76 +3,166 @@
 mod control;
 mod elementwise;
 mod fma;
+mod in_flight;
 mod memory;
+mod mma;
+mod pipeline;
+mod producer;
 mod rearrange;
 mod recompute;
 mod reduce;
+mod rings;
+mod staging;
+mod wgmma;
 
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::layout::Layout;
 use kernelc_ir::{Block, Function, Op, OpKind, Value, Values};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::in_flight::InFlight;
+use self::rings::RingState;
 use super::assign::Layouts;
-use super::dot_plan::DotPlans;
-use super::emit::{Emitter, Registers};
+use super::budget::RegisterBudget;
+use super::dots::{DotPlans, Instruction};
+use super::emit::{Emitter, Registers, SharedTile};
+use super::schedule::{Context, Schedule};
 use super::views::View;
 use crate::analysis::Analysis;
-use crate::flow::Nesting;
+use crate::flow::{Nesting, is_loop};
 
-/// All that was decided before any code is written.
-pub(super) struct Decisions<'f> {
-    pub f: &'f Function,
-    pub analysis: &'f Analysis,
-    pub nesting: &'f Nesting,
-    pub layouts: &'f Layouts,
-    pub dots: &'f DotPlans,
-}
-
-pub(super) fn emit(decisions: &Decisions, out: Emitter) -> Emitter {
-    let Decisions { f, analysis, nesting, layouts, dots } = *decisions;
-    let (scalars, tiles, elements) = Default::default();
-    let mut lowering =
-        Lowering { f, analysis, nesting, layouts, dots, uses: f.use_counts(), out, scalars, tiles, elements };
+pub(super) fn emit(
+    context: Context,
+    schedule: &Schedule,
+    layouts: &Layouts,
+    budget: &RegisterBudget,
+    out: Emitter,
+) -> Emitter {
+    let Context { f, analysis, nesting, dots, .. } = context;
+    let mut lowering = Lowering {
+        f,
+        analysis,
+        nesting,
+        dots,
+        schedule,
+        layouts,
+        uses: f.use_counts(),
+        early_operands: early_operands(context, schedule),
+        out,
+        scalars: SecondaryMap::new(),
+        tiles: SecondaryMap::new(),
+        elements: FxHashMap::default(),
+        arrived: FxHashMap::default(),
+        read_by_threads: FxHashSet::default(),
+        staged_operands: FxHashMap::default(),
+        rings: Vec::new(),
+        in_flight: Vec::new(),
+    };
     for (index, &param) in f.param_values().iter().enumerate() {
         lowering.scalars[param] = Some(lowering.out.param_values()[index]);
     }
-    lowering.block(f.body);
+    if let Some(roles) = &schedule.roles {
+        lowering.both_roles(roles, budget);
+    } else {
+        if dots.values().any(|plan| plan.instruction == Instruction::Wgmma) {
+            lowering.out.uniform_warp();
+        }
+        lowering.block(f.body);
+        lowering.wait_through(|_| true);
+    }
     lowering.out
+}
+
+/// For each tile, the operands that dots in later loops take of it from shared memory.
+fn early_operands(
+    Context { f, nesting, dots, .. }: Context,
+    schedule: &Schedule,
+) -> FxHashMap<Value, Vec<(Op, usize)>> {
+    let mut early = FxHashMap::<Value, Vec<_>>::default();
+    for dot in f
+        .ops_within(f.body)
+        .into_iter()
+        .filter(|op| dots.get(op).is_some_and(|plan| plan.instruction != Instruction::Fma))
+    {
+        let around = nesting.enclosing(nesting.block_of(dot)).find(|&op| is_loop(&f[op].kind));
+        for (side, fragment) in dots[&dot].operands.iter().enumerate() {
+            let source = View::of(f, fragment.value).source;
+            if around.is_some_and(|around| !nesting.is_inside(f, source, around))
+                && !schedule.staged.contains_key(&source)
+            {
+                early.entry(source).or_default().push((dot, side));
+            }
+        }
+    }
+    early
 }
 
 struct Lowering<'f> {
     f: &'f Function,
     analysis: &'f Analysis,
     nesting: &'f Nesting,
-    layouts: &'f Layouts,
     dots: &'f DotPlans,
+    schedule: &'f Schedule,
+    layouts: &'f Layouts,
     uses: SecondaryMap<Value, u32>,
+    early_operands: FxHashMap<Value, Vec<(Op, usize)>>,
     out: Emitter,
     scalars: SecondaryMap<Value, Option<Value>>,
     /// Each kept tile in its own layout, and then in those that it has been converted to.
     tiles: SecondaryMap<Value, Vec<Registers>>,
     /// Elements of recomputable tiles by their coordinates, for the op being lowered.
     elements: FxHashMap<(Value, Values), Value>,
+    /// Where the loads that ran ahead are.
+    arrived: FxHashMap<Value, SharedTile>,
+    /// Those of them that ordinary instructions have read.
+    read_by_threads: FxHashSet<Value>,
+    /// The `early_operands`, once they are in shared memory.
+    staged_operands: FxHashMap<(Op, usize), SharedTile>,
+    rings: Vec<RingState>,
+    /// Oldest first.
+    in_flight: Vec<InFlight>,
 }
 
 impl Lowering<'_> {
     fn block(&mut self, block: Block) {
         for &op in &self.f[block].ops {
-            self.op(op);
+            self.op_between_turns(op, &[]);
+        }
+    }
+
+    /// Lowers `op`, first taking the produced tiles that it is the first to use, and then giving back those that it is
+    /// the last to use, unless they are `deferred` to the next iteration.
+    fn op_between_turns(&mut self, op: Op, deferred: &[Value]) {
+        let schedule = self.schedule;
+        let bounded = |end: usize| {
+            let loads = schedule.roles.iter().flat_map(|roles| &roles.loads);
+            loads.filter(move |load| schedule.staged[load].users[end] == op).copied()
+        };
+        for load in bounded(0) {
+            self.acquire(load, self.ring_of(load).expect("it is produced"));
+        }
+        self.op(op);
+        for load in bounded(1) {
+            self.finish_with(load, self.ring_of(load).expect("it is produced"), deferred.contains(&load));
         }
     }
 
     fn op(&mut self, op: Op) {
         let (f, data) = (self.f, &self.f[op]);
         let is_deferred = |&result: &Value| {
-            !f.ty(result).is_scalar() && (self.analysis.recomputable(result) || View::step(f, result).is_some())
+            let is_derived = self.analysis.recomputable(result) || View::step(f, result).is_some();
+            !f.ty(result).is_scalar() && is_derived || self.schedule.staged.contains_key(&result)
         };
         if data.results.first().is_some_and(is_deferred) {
             return;
         }
         self.out.set_loc(data.loc);
         self.elements.clear();
+        if let OpKind::If | OpKind::For(_) | OpKind::While = data.kind
+            && !self.out.divergent
+        {
+            self.wait_through(|_| true);
+        }
         match data.kind {
             OpKind::If => self.branch(op),
             OpKind::For(_) => self.counted_loop(op),
@@ -82,7 +172,11 @@ impl Lowering<'_> {
             }
             OpKind::Reduce { axis } => self.reduce(op, axis.into()),
             OpKind::Scan { axis, reverse } => self.scan(op, axis.into(), reverse),
-            OpKind::Dot { .. } => self.dot_with_fmas(op),
+            OpKind::Dot { .. } => match self.dots[&op].instruction {
+                Instruction::Fma => self.dot_with_fmas(op),
+                Instruction::Mma => self.dot_with_mma(op),
+                Instruction::Wgmma => self.dot_with_wgmma(op),
+            },
             OpKind::Reshape | OpKind::Slice { .. } | OpKind::Gather { .. } => self.rearrange(op),
             OpKind::Concat { axis } => self.concat(op, axis.into()),
             OpKind::InlineAsm { .. } => self.inline_asm(op),
@@ -119,6 +213,12 @@ impl Lowering<'_> {
         for layout in self.layouts.wanted_in_loops(value) {
             self.kept(value, layout);
         }
+        self.stage_for_loops(value);
+    }
+
+    /// Whether defining `value` also prepares it for a later loop.
+    fn is_needed_early(&self, value: Value) -> bool {
+        !self.layouts.wanted_in_loops(value).is_empty() || self.early_operands.contains_key(&value)
     }
 
     /// Any value, in any layout.
@@ -132,8 +232,12 @@ impl Lowering<'_> {
         Registers::build(layout, ty.shape, ty.elem, |position| source.at(map.apply(position) | offset))
     }
 
-    /// A tile that has registers of its own.
+    /// A tile that is neither recomputed nor a view.
     fn kept(&mut self, value: Value, layout: &Layout) -> Registers {
+        if self.schedule.staged.contains_key(&value) {
+            return self.read_arrived(value, layout);
+        }
+        self.wait_for(value);
         let usable =
             |copy: &&Registers| copy.layout == *layout && copy.iter().all(|(_, value)| self.out.in_scope(value));
         if let Some(copy) = self.tiles[value].iter().find(usable) {

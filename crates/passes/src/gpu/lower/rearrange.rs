@@ -1,10 +1,11 @@
 //! Shape ops that no view expresses. All but the joining of equal halves go through shared memory.
 
+use kernelc_ir::layout::Layout;
 use kernelc_ir::{BinaryOp, CompareOp, Op, OpKind, Shape, Type, Value};
 
 use super::Lowering;
 use crate::gpu::emit::{Registers, SharedTile};
-use crate::gpu::views::{View, halves_bit, row_major};
+use crate::gpu::views::{View, halves_bit, order_from, row_major};
 
 impl Lowering<'_> {
     /// A reshape, slice or gather.
@@ -64,10 +65,18 @@ impl Lowering<'_> {
     pub(super) fn fetch_as_it_is(&mut self, value: Value) -> Registers {
         let (shape, view) = (self.f.shape(value), View::of(self.f, value));
         let layout = if self.analysis.recomputable(value) {
-            kernelc_ir::layout::Layout::blocked(shape, &row_major(shape), 1, self.out.thread_bits)
+            Layout::blocked(shape, &row_major(shape), 1, self.out.thread_bits)
         } else {
-            let back = view.map.transposed(self.f.shape(view.source).position_bits());
-            self.home(view.source).through(&back, shape.position_bits()).spread_over(!back.support())
+            let source = self.f.shape(view.source);
+            let own = self.schedule.staged.get(&view.source).map_or_else(
+                || self.home(view.source),
+                |staged| {
+                    let vector = 1 << staged.placement.consecutive().len();
+                    Layout::blocked(source, &order_from(source, staged.axis), vector, self.out.thread_bits)
+                },
+            );
+            let back = view.map.transposed(source.position_bits());
+            own.through(&back, shape.position_bits()).spread_over(!back.support())
         };
         self.fetch(value, &layout)
     }

@@ -105,10 +105,9 @@ impl Lowering<'_> {
 
     fn reshaped_coordinates(&mut self, coordinates: &[Value], shape: Shape, target: Shape) -> Values {
         let zero = self.out.i32(0);
-        let long = |shape: Shape| (0..shape.rank()).filter(move |&axis| shape[axis] > 1);
         let mut result = Values::from_elem(zero, target.rank());
-        if long(shape).map(|axis| shape[axis]).eq(long(target).map(|axis| target[axis])) {
-            long(shape).zip(long(target)).for_each(|(from, to)| result[to] = coordinates[from]);
+        if let Some(pairs) = shape.axis_pairs(target) {
+            pairs.for_each(|(from, to)| result[to] = coordinates[from]);
             return result;
         }
         let mut index = coordinates.iter().zip(shape.iter()).fold(zero, |outer, (&coordinate, &extent)| {

@@ -1,0 +1,37 @@
+//! How many threads a block has, and how its roles share the registers.
+
+use super::dots::DotPlans;
+use super::schedule::Schedule;
+
+const WARP: u32 = 32;
+const WARPGROUP: u32 = 128;
+/// With no more accumulators than this in a thread, a block leaves room for a producer as it is.
+const FEW_ACCUMULATORS: u32 = 64;
+/// What each block takes of its multiprocessor's shared memory, beyond its own.
+const RESERVED_BYTES: u64 = 1024;
+
+pub(super) struct RegisterBudget {
+    pub threads: u32,
+    /// The registers of a producer's and of a consumer's thread, where the first gives some to the second.
+    pub exchange: Option<(u32, u32)>,
+}
+
+impl RegisterBudget {
+    pub fn new(schedule: &Schedule, dots: &DotPlans, thread_bits: u32, shared_bytes: u32) -> RegisterBudget {
+        let consumers = 1 << thread_bits;
+        let Some(roles) = &schedule.roles else { return RegisterBudget { threads: consumers, exchange: None } };
+        let mut layouts: Vec<_> = dots.values().map(|plan| (plan.operands[0].in_registers, &plan.layout)).collect();
+        layouts.sort_by_key(|(chained, layout)| (*chained, std::cmp::Reverse(layout.registers.count_ones())));
+        layouts.dedup_by_key(|(chained, _)| *chained);
+        let accumulators: u32 = layouts.iter().map(|(_, layout)| layout.register_count()).sum();
+        let two_blocks_fit = 2 * (roles.bytes() + 2 * RESERVED_BYTES) <= u64::from(shared_bytes) + RESERVED_BYTES;
+        // Registers move only between whole warpgroups. Each pair uses the register file as fully as it can.
+        let exchange = match consumers / WARPGROUP {
+            _ if accumulators <= FEW_ACCUMULATORS && consumers < 4 * WARPGROUP => None,
+            1 => two_blocks_fit.then_some((24, 232)),
+            2 => Some((24, 240)),
+            _ => Some((24, 112)),
+        };
+        RegisterBudget { threads: consumers + if exchange.is_some() { WARPGROUP } else { WARP }, exchange }
+    }
+}

@@ -1,0 +1,7 @@
+//! Fits dots to the matrix instructions.
+
+mod plan;
+mod prepare;
+
+pub(super) use plan::{DotPlans, Fragment, Instruction, plan_dots};
+pub(super) use prepare::prepare_dots;

@@ -1,0 +1,149 @@
+//! Splits the block into its two roles, and writes the producer's.
+
+use kernelc_ir::{BinaryOp, Block, CompareOp, GpuOp, Op, OpKind, Scalar, Value, Values};
+
+use super::Lowering;
+use super::rings::Slot;
+use crate::analysis::polynomial::{Atom, Polynomial};
+use crate::flow::channels;
+use crate::gpu::barriers::{Touch, TouchKind};
+use crate::gpu::budget::RegisterBudget;
+use crate::gpu::schedule::{Roles, TensorCopy};
+
+impl Lowering<'_> {
+    /// The consumers are the block's first threads, and the producer is the warp after them.
+    pub(super) fn both_roles(&mut self, roles: &Roles, budget: &RegisterBudget) {
+        let barriers = self.set_up_rings(roles);
+        let everyone = self.out.i32(1);
+        self.out.gpu(GpuOp::BarrierSync { threads: budget.threads }, &[everyone]);
+        let (warp, consumer_warps) = (self.out.uniform_warp(), 1 << (self.out.thread_bits - 5));
+        let is_spare = self.out.compare_imm(CompareOp::LeU, warp, consumer_warps - 1);
+        let (is_spare, start) = (self.out.not(is_spare), self.rings.clone());
+
+        self.out.open_region(&[], false);
+        self.set_registers(budget.exchange.map(|(producer, _)| producer), false);
+        let is_producer = self.out.compare_imm(CompareOp::Eq, warp, consumer_warps);
+        self.out.open_region(&[], false);
+        self.out.divergent = true;
+        let elected = self.out.gpu(GpuOp::Elect, &[])[0];
+        for index in 0..roles.loads.len() as u32 {
+            let map = self.out.gpu(GpuOp::TensorMap(index), &[])[0];
+            self.out.gpu(GpuOp::TensorMapPrefetch, &[map, elected]);
+        }
+        self.produce(self.f.body, roles, elected);
+        self.out.divergent = false;
+        self.out.close_as_branch(is_producer);
+        let spare = self.out.close_region(&[]);
+
+        self.rings = start;
+        self.out.open_region(&[], false);
+        self.set_registers(budget.exchange.map(|(_, consumer)| consumer), true);
+        self.block(self.f.body);
+        self.wait_through(|_| true);
+        self.out.note(vec![Touch::shared(barriers, TouchKind::Read)]);
+        let consumers = self.out.close_region(&[]);
+        self.out.emit(OpKind::If, &[is_spare], &[], &[spare, consumers]);
+    }
+
+    fn set_registers(&mut self, count: Option<u32>, increase: bool) {
+        if let Some(count) = count {
+            self.out.gpu(GpuOp::SetRegisters { count, increase }, &[]);
+        }
+    }
+
+    fn produce(&mut self, block: Block, roles: &Roles, elected: Value) {
+        for &op in &self.f[block].ops {
+            let data = &self.f[op];
+            self.out.set_loc(data.loc);
+            match roles.loads.iter().position(|load| data.results.first() == Some(load)) {
+                Some(index) => self.start_tensor_copy(roles.loads[index], index as u32, elected),
+                None if !roles.producer.ops.contains(op) => {}
+                None if data.regions.is_empty() => self.op(op),
+                None => self.produce_within(op, roles, elected),
+            }
+        }
+    }
+
+    /// A branch or counted loop, with only the scalars that the producer needs.
+    fn produce_within(&mut self, op: Op, roles: &Roles, elected: Value) {
+        let (f, data, rings) = (self.f, &self.f[op], self.rings_within(op));
+        let needed: Vec<_> =
+            channels(f, op).filter(|channel| roles.producer.values.contains(channel.sinks[0])).collect();
+        let flowing = |this: &Self, source: usize| -> Values {
+            needed.iter().map(|channel| this.scalar(channel.sources[source])).chain(this.turns(&rings)).collect()
+        };
+        let bind = |this: &mut Self, sink: usize, values: &[Value]| {
+            let values = this.set_turns(&rings, values);
+            needed.iter().zip(values).for_each(|(channel, &value)| this.scalars[channel.sinks[sink]] = Some(value));
+        };
+        let mut operands = Values::from_slice(&[self.scalar(data.operands[0])]);
+        let (before, is_loop) = (self.rings.clone(), data.kind != OpKind::If);
+        if is_loop {
+            operands.extend(flowing(self, 0));
+        }
+        let (mut regions, mut types) = (Vec::new(), Default::default());
+        for (arm, &region) in data.regions.iter().enumerate() {
+            self.rings = before.clone();
+            let param_types = self.out.types(if is_loop { &operands } else { &[] });
+            let params = self.out.open_region(&param_types, is_loop);
+            if is_loop {
+                self.scalars[f[region].params[0]] = Some(params[0]);
+                bind(self, 0, &params[1..]);
+            }
+            self.produce(region, roles, elected);
+            let yields = flowing(self, if is_loop { 1 } else { arm });
+            types = self.out.types(&yields);
+            regions.push(self.out.close_region(&yields));
+        }
+        let kind = if is_loop { OpKind::For(Default::default()) } else { OpKind::If };
+        let results = self.out.emit(kind, &operands, &types, &regions);
+        bind(self, is_loop.into(), &results);
+    }
+
+    fn start_tensor_copy(&mut self, load: Value, map: u32, elected: Value) {
+        let (ring, copy) = self.schedule.staged[&load].produced.as_ref().expect("the producer loads it");
+        let TensorCopy { corner, conditions, boxes, .. } = copy;
+        let mut coordinates: Vec<Value> = corner.iter().map(|(origin, unit)| self.coordinate(origin, *unit)).collect();
+        for &condition in conditions {
+            let (holds, outside) = (self.scalar(condition), self.out.i32(i32::MIN));
+            coordinates[0] = self.out.select(holds, coordinates[0], outside);
+        }
+
+        // A ring starts empty: waiting for the phase before the first passes at once.
+        let Slot { tile, full, empty, parity } = self.take_turn(*ring);
+        let earlier = self.out.binary_imm(BinaryOp::Xor, parity, 1);
+        self.out.gpu(GpuOp::MbarrierWait, &[empty, earlier]);
+        let bytes =
+            self.out.i32((boxes.len() as u32 * copy.map.tile.iter().product::<u32>() * copy.map.element_bytes) as i32);
+        self.out.gpu(GpuOp::MbarrierExpect, &[full, bytes, elected]);
+        let map = self.out.gpu(GpuOp::TensorMap(map), &[])[0];
+        for (offset, steps) in boxes {
+            let mut operands = vec![map, self.out.ptr_add_bytes(tile, (*offset).into()), full];
+            let steps = steps.iter().chain(&[0]);
+            operands.extend(
+                coordinates.iter().zip(steps).map(|(&at, &step)| self.out.binary_imm(BinaryOp::Add, at, step.into())),
+            );
+            operands.push(elected);
+            self.out.gpu(GpuOp::TensorLoad { rank: coordinates.len() as u8 }, &operands);
+        }
+    }
+
+    /// `polynomial / unit`, which guards keep within an i32.
+    fn coordinate(&mut self, polynomial: &Polynomial, unit: u32) -> Value {
+        let divides = polynomial.terms().all(|(_, coefficient)| coefficient % i64::from(unit) == 0);
+        let (ty, early, late) = if divides { (Scalar::I32, unit, 1) } else { (Scalar::I64, 1, unit) };
+        let mut sum = self.out.int(ty, 0);
+        for (atoms, coefficient) in polynomial.terms() {
+            let mut product = self.out.int(ty, coefficient / i64::from(early));
+            for atom in atoms {
+                let &Atom::Scalar(value) = atom else { unreachable!("a corner has no coordinates") };
+                let factor = self.scalar(value);
+                let factor = self.out.resize(factor, ty, true);
+                product = self.out.mul(product, factor);
+            }
+            sum = self.out.add(sum, product);
+        }
+        let quotient = self.out.binary_imm(BinaryOp::ShrS, sum, late.ilog2().into());
+        self.out.resize(quotient, Scalar::I32, true)
+    }
+}

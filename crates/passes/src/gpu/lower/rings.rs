@@ -1,0 +1,157 @@
+//! The rings of buffers between the producer and the consumers, and the consumers' side of them.
+//!
+//! Each slot has two mbarriers: *full* ends a phase when a tile has landed, and *empty* when every consumer warp has
+//! given the slot back. Both roles count their turns at each ring, modulo twice its slots, which gives slot and parity.
+
+use kernelc_ir::{BinaryOp, CompareOp, GpuOp, Op, OpKind, Scalar, Value};
+
+use super::Lowering;
+use crate::gpu::emit::SharedTile;
+use crate::gpu::schedule::Roles;
+
+const MBARRIER_BYTES: u32 = 8;
+
+#[derive(Clone)]
+pub(super) struct RingState {
+    buffer: Value,
+    /// All the full barriers, then all the empty ones.
+    barriers: Value,
+    slots: u32,
+    slot_bytes: u32,
+    /// The turn of the next load.
+    pub turn: Value,
+}
+
+/// One turn at a ring.
+pub(super) struct Slot {
+    pub tile: Value,
+    pub full: Value,
+    pub empty: Value,
+    pub parity: Value,
+}
+
+/// A slot that is to be given back.
+#[derive(Clone)]
+pub(super) struct Release {
+    empty: Value,
+    enabled: Value,
+}
+
+impl Lowering<'_> {
+    /// Returns the buffer of all the barriers.
+    pub(super) fn set_up_rings(&mut self, roles: &Roles) -> Value {
+        let bytes = roles.rings.iter().map(|ring| 2 * ring.slots * MBARRIER_BYTES).sum();
+        let all_barriers = self.out.op(OpKind::Alloc { bytes }, &[], Scalar::SHARED_PTR);
+        let (thread, turn, mut barriers) = (self.out.thread_id(), self.out.i32(0), all_barriers);
+        let is_first = self.out.compare_imm(CompareOp::Eq, thread, 0);
+        let consumer_warps = 1 << (self.out.thread_bits - 5);
+        for ring in &roles.rings {
+            let buffer = self.out.op(OpKind::Alloc { bytes: ring.slots * ring.slot_bytes }, &[], Scalar::SHARED_PTR);
+            self.rings.push(RingState { buffer, barriers, slots: ring.slots, slot_bytes: ring.slot_bytes, turn });
+            for count in
+                [1, consumer_warps].into_iter().flat_map(|count| std::iter::repeat_n(count, ring.slots as usize))
+            {
+                self.out.gpu(GpuOp::MbarrierInit { count }, &[barriers, is_first]);
+                barriers = self.out.ptr_add_bytes(barriers, MBARRIER_BYTES.into());
+            }
+        }
+        self.out.gpu(GpuOp::MbarrierInitFence, &[]);
+        all_barriers
+    }
+
+    pub(super) fn ring_of(&self, load: Value) -> Option<usize> {
+        Some(self.schedule.staged.get(&load)?.produced.as_ref()?.0)
+    }
+
+    /// The rings that loads inside `op` use, whose turns it must carry.
+    pub(super) fn rings_within(&self, op: Op) -> Vec<usize> {
+        let rings = self.schedule.roles.iter().flat_map(|roles| roles.rings.iter().enumerate());
+        let is_inside = |&block: &_| self.nesting.enclosing(block).any(|around| around == op);
+        rings.filter(|(_, ring)| ring.blocks.iter().any(is_inside)).map(|(index, _)| index).collect()
+    }
+
+    pub(super) fn turns(&self, rings: &[usize]) -> impl Iterator<Item = Value> {
+        rings.iter().map(|&ring| self.rings[ring].turn)
+    }
+
+    /// Takes the turns from the end of `values`, and returns what is before them.
+    pub(super) fn set_turns<'v>(&mut self, rings: &[usize], values: &'v [Value]) -> &'v [Value] {
+        let (others, turns) = values.split_at(values.len() - rings.len());
+        rings.iter().zip(turns).for_each(|(&ring, &turn)| self.rings[ring].turn = turn);
+        others
+    }
+
+    /// The slot for the next load at `ring`, whose turn then passes.
+    pub(super) fn take_turn(&mut self, ring: usize) -> Slot {
+        let RingState { turn, slots, .. } = self.rings[ring];
+        let next = self.out.binary_imm(BinaryOp::Add, turn, 1);
+        self.rings[ring].turn = self.wrapped(next, 2 * slots);
+        self.slot(ring, turn)
+    }
+
+    /// `value` modulo `period`, where it is below twice that.
+    fn wrapped(&mut self, value: Value, period: u32) -> Value {
+        if period.is_power_of_two() {
+            return self.out.binary_imm(BinaryOp::RemU, value, period.into());
+        }
+        let reduced = self.out.binary_imm(BinaryOp::Sub, value, period.into());
+        self.out.binary(BinaryOp::MinU, value, reduced)
+    }
+
+    fn slot(&mut self, ring: usize, turn: Value) -> Slot {
+        let RingState { buffer, barriers, slots, slot_bytes, .. } = self.rings[ring];
+        let index = self.wrapped(turn, slots);
+        let odd = self.out.compare(CompareOp::Ne, index, turn);
+        let full = self.out.ptr_add(barriers, index, MBARRIER_BYTES);
+        Slot {
+            tile: self.out.ptr_add(buffer, index, slot_bytes),
+            full,
+            empty: self.out.ptr_add_bytes(full, (slots * MBARRIER_BYTES).into()),
+            parity: self.out.resize(odd, Scalar::I32, false),
+        }
+    }
+
+    /// Waits for a load's tile to land.
+    pub(super) fn acquire(&mut self, load: Value, ring: usize) {
+        let Slot { tile, full, parity, .. } = self.take_turn(ring);
+        self.out.gpu(GpuOp::MbarrierWait, &[full, parity]);
+        let placement = self.schedule.staged[&load].placement.clone();
+        self.arrived.insert(
+            load,
+            SharedTile { buffer: self.rings[ring].buffer, base: tile, placement, elem: self.f.elem(load) },
+        );
+    }
+
+    /// The release of the slot that was acquired last at `ring`.
+    pub(super) fn last_slot(&mut self, ring: usize, enabled: Value) -> Release {
+        let RingState { turn, slots, .. } = self.rings[ring];
+        let previous = self.out.binary_imm(BinaryOp::Add, turn, (slots - 1).into());
+        let previous = self.out.binary_imm(BinaryOp::RemU, previous, slots.into());
+        Release { empty: self.slot(ring, previous).empty, enabled }
+    }
+
+    /// Gives a load's slot back after its last use, once the groups that read it are done.
+    pub(super) fn finish_with(&mut self, load: Value, ring: usize, deferred: bool) {
+        if self.read_by_threads.remove(&load) {
+            self.out.gpu(GpuOp::ProxyFence, &[]);
+            self.out.gpu(GpuOp::SyncWarp, &[]);
+        }
+        if deferred {
+            return;
+        }
+        let (always, buffer) = (self.out.bool(true), self.rings[ring].buffer);
+        let release = self.last_slot(ring, always);
+        let reads_it =
+            |group: &&mut super::in_flight::InFlight| group.buffers.iter().any(|shared| shared.buffer == buffer);
+        match self.in_flight.iter_mut().rfind(reads_it) {
+            Some(group) => group.releases.push(release),
+            None => self.release(&release),
+        }
+    }
+
+    pub(super) fn release(&mut self, release: &Release) {
+        let is_first_lane = self.out.thread_bits_clear(31);
+        let arrives = self.out.and(is_first_lane, release.enabled);
+        self.out.gpu(GpuOp::MbarrierArrive, &[release.empty, arrives]);
+    }
+}

@@ -1,0 +1,79 @@
+//! Decides which loads run ahead of their uses, through rings of shared buffers. It comes before layouts, because
+//! such a tile has no registers: each user reads it in its own layout.
+//!
+//! A load moves ahead of the program's earlier accesses, so it must not read an argument that the code around it
+//! writes, and that code may hold no barrier, ordered atomic or unknown side effect.
+
+mod candidates;
+mod copy_ahead;
+mod roles;
+mod tensor_copy;
+
+use kernelc_ir::layout::Placement;
+use kernelc_ir::{Function, GpuTarget, Op, Value};
+use rustc_hash::FxHashMap;
+
+pub(super) use self::candidates::slab_placement;
+pub(super) use self::copy_ahead::Pipeline;
+pub(super) use self::roles::Roles;
+pub(super) use self::tensor_copy::TensorCopy;
+use super::dots::DotPlans;
+use super::{Options, Speculation};
+use crate::analysis::Analysis;
+use crate::flow::Nesting;
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// By the load's result.
+    pub staged: FxHashMap<Value, Staged>,
+    /// By the loop.
+    pub pipelines: FxHashMap<Op, Pipeline>,
+    pub roles: Option<Roles>,
+}
+
+/// A load whose tile arrives in shared memory.
+pub(super) struct Staged {
+    pub placement: Placement,
+    /// The axis that is contiguous there.
+    pub axis: usize,
+    pub slots: u32,
+    /// The first and the last op of its block that use it.
+    pub users: [Op; 2],
+    /// The ring that the producer fills, and how. Without it every thread copies its share.
+    pub produced: Option<(usize, TensorCopy)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub f: &'a Function,
+    pub analysis: &'a Analysis,
+    pub nesting: &'a Nesting,
+    pub dots: &'a DotPlans,
+    pub thread_bits: u32,
+}
+
+impl Schedule {
+    /// No loop gets more than `stage_limit` stages.
+    pub fn plan(context: Context, target: &GpuTarget, options: &Options, stage_limit: u32) -> Schedule {
+        let mut schedule = Schedule::default();
+        let candidates = candidates::find(context, options.stages, stage_limit);
+        if target.hopper && options.speculation == Speculation::TensorMaps {
+            roles::specialize_warps(context, &candidates, &mut schedule);
+        }
+        copy_ahead::pipeline_loops(context, &candidates, &mut schedule);
+        schedule
+    }
+
+    /// The most stages that any loop has.
+    pub fn stages(&self) -> Option<u32> {
+        self.staged.values().map(|staged| staged.slots).max()
+    }
+
+    /// The shared memory that is certainly in use at one time.
+    pub fn least_bytes(&self) -> u64 {
+        let bytes =
+            |value: &Value| u64::from(self.staged[value].slots) * u64::from(self.staged[value].placement.bytes());
+        let copied = self.pipelines.values().map(|pipeline| pipeline.loads.iter().map(bytes).sum());
+        copied.max().unwrap_or(0).max(self.roles.as_ref().map_or(0, Roles::bytes))
+    }
+}

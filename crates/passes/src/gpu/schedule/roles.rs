@@ -1,0 +1,110 @@
+//! Warp specialisation: a producer warp runs only the control flow and the scalars that TMA loads need, as far ahead
+//! of the other warps as its rings allow. Nested, consecutive and conditional loops need no special case.
+//!
+//! Legal where: the load lifts to a tensor copy and is undisturbed in the whole kernel, and the producer's part needs
+//! only scalars, counted loops, branches and undisturbed loads.
+
+use kernelc_ir::{Block, Effect, OpKind, Value};
+
+use super::candidates::{Candidate, is_undisturbed};
+use super::tensor_copy::{Lifter, TensorCopy};
+use super::{Context, Schedule};
+use crate::dead_code::Liveness;
+use crate::gpu::dots::Instruction;
+
+/// The most warps that leave room for a producer's warpgroup and a useful number of registers.
+const MAX_THREAD_BITS: u32 = 9;
+
+pub(in crate::gpu) struct Roles {
+    pub rings: Vec<Ring>,
+    /// The loads' results, in program order, which is also the order of the tensor maps.
+    pub loads: Vec<Value>,
+    /// What the producer runs.
+    pub producer: Liveness,
+}
+
+/// Buffers that are filled and emptied in turn. Loads in blocks that never run at one time share them.
+pub(in crate::gpu) struct Ring {
+    pub slots: u32,
+    pub slot_bytes: u32,
+    pub blocks: Vec<Block>,
+}
+
+impl Roles {
+    pub fn bytes(&self) -> u64 {
+        self.rings.iter().map(|ring| u64::from(ring.slots) * u64::from(ring.slot_bytes)).sum()
+    }
+}
+
+pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], schedule: &mut Schedule) {
+    let Context { f, analysis, nesting, dots, thread_bits } = context;
+    let worthwhile = dots.values().any(|plan| plan.instruction == Instruction::Wgmma);
+    if !worthwhile || thread_bits > MAX_THREAD_BITS {
+        return;
+    }
+    let lift = |candidate: &Candidate| {
+        let lifter = Lifter { f, analysis, nesting, pattern: candidate.pattern };
+        let copy = (candidate.width >= 16).then(|| lifter.lift(&candidate.placement, candidate.width))??;
+        let needed = producer_part(context, [(candidate, &copy)]);
+        (is_undisturbed(context, f.body, candidate.pattern.pointers) && can_produce(context, &needed)).then_some(copy)
+    };
+    let lifted: Vec<(&Candidate, TensorCopy)> =
+        candidates.iter().filter_map(|candidate| Some((candidate, lift(candidate)?))).collect();
+    let slots = |candidate: &Candidate| {
+        // What an inner loop reads all along changes too rarely to be worth a second buffer.
+        let Some((around, stages)) = candidate.repeats else { return 1 };
+        let is_inside = |other: &Candidate| {
+            other.repeats.is_some_and(|(inner, _)| nesting.enclosing(nesting.block_of(inner)).any(|op| op == around))
+        };
+        if lifted.iter().any(|(other, _)| is_inside(other)) { 1 } else { stages }
+    };
+    let slots: Vec<u32> = lifted.iter().map(|(candidate, _)| slots(candidate)).collect();
+    if slots.iter().all(|&slots| slots == 1) {
+        return;
+    }
+
+    let producer = producer_part(context, lifted.iter().map(|(candidate, copy)| (*candidate, copy)));
+    let mut roles = Roles { rings: Vec::new(), loads: Vec::new(), producer };
+    for ((candidate, copy), slots) in lifted.into_iter().zip(slots) {
+        let (block, slot_bytes) = (nesting.block_of(candidate.load), candidate.placement.bytes().max(128));
+        let contains = |outer: Block, inner: Block| {
+            outer == inner || nesting.enclosing(inner).any(|op| nesting.block_of(op) == outer)
+        };
+        let is_free = |ring: &Ring| {
+            let apart = ring.blocks.iter().all(|&other| !contains(other, block) && !contains(block, other));
+            apart && (ring.slots, ring.slot_bytes) == (slots, slot_bytes)
+        };
+        let ring = roles.rings.iter().position(is_free).unwrap_or_else(|| {
+            roles.rings.push(Ring { slots, slot_bytes, blocks: Vec::new() });
+            roles.rings.len() - 1
+        });
+        roles.rings[ring].blocks.push(block);
+        let result = f[candidate.load].results[0];
+        roles.loads.push(result);
+        schedule.staged.insert(result, super::Staged { produced: Some((ring, copy)), ..candidate.staged(slots) });
+    }
+    schedule.roles = Some(roles);
+}
+
+fn producer_part<'a>(
+    Context { f, nesting, .. }: Context,
+    copies: impl IntoIterator<Item = (&'a Candidate, &'a TensorCopy)>,
+) -> Liveness {
+    let (mut ops, mut values) = (Vec::new(), Vec::new());
+    for (candidate, copy) in copies {
+        ops.extend(nesting.owner(nesting.block_of(candidate.load)));
+        values
+            .extend(copy.corner.iter().flat_map(|(origin, _)| origin.scalars()).chain(copy.conditions.iter().copied()));
+    }
+    Liveness::of(f, nesting, ops, values)
+}
+
+fn can_produce(context: Context, needed: &Liveness) -> bool {
+    let f = context.f;
+    let can_run = |op: kernelc_ir::Op| match f[op].kind {
+        OpKind::Load(access) => !access.volatile && is_undisturbed(context, f.body, f[op].operands[0]),
+        ref kind => kind.effect() == Effect::Pure,
+    };
+    needed.values.keys().filter(|&value| needed.values.contains(value)).all(|value| f.ty(value).is_scalar())
+        && f.ops_within(f.body).into_iter().filter(|&op| needed.ops.contains(op)).all(can_run)
+}

@@ -1,0 +1,262 @@
+//! Lifts a load through a tile of pointers to a TMA copy.
+//!
+//! Legal where: the address is an argument plus a sum of coordinates times strides that are fixed for the launch; one
+//! axis is contiguous and every row starts on 16 bytes; the mask bounds coordinates by limits that are fixed for the
+//! launch, or is a scalar; masked elements are zero; and guards can show that no 32-bit offset wraps and that TMA
+//! clips only what the mask does. What remains of the address, such as a batch's offset, becomes one more axis.
+
+use kernelc_ir::launch::{Formula, TensorMap};
+use kernelc_ir::layout::{Placement, subsets_of};
+use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Scalar, Shape, Value};
+
+use crate::analysis::formulas::Formulas;
+use crate::analysis::polynomial::{Atom, AxisMap, Expander, Polynomial, renamed_axes};
+use crate::analysis::{Analysis, divisor_of};
+use crate::flow::Nesting;
+use crate::gpu::access::AccessPattern;
+use crate::gpu::views::order_from;
+
+const ALIGNMENT: u32 = 16;
+const MAX_RANK: usize = 5;
+const MAX_BOX: u32 = 256;
+const MAX_COORDINATE: i64 = i32::MAX as i64;
+
+pub(in crate::gpu) struct TensorCopy {
+    pub map: TensorMap,
+    pub guards: Vec<Formula>,
+    /// The coordinate of the tile's corner along each axis of the map, times the axis's unit.
+    pub corner: Vec<(Polynomial, u32)>,
+    /// Scalars that must all be true, or the whole tile is zeros.
+    pub conditions: Vec<Value>,
+    /// One for each instruction: its offset in the buffer, and what it adds to the coordinates.
+    pub boxes: Vec<(u32, Vec<u32>)>,
+}
+
+/// What a mask says of one axis: `coordinate + lower ≥ 0` and `coordinate + upper < 0`.
+#[derive(Clone, Default)]
+struct Bounds {
+    lower: Option<Polynomial>,
+    upper: Option<Polynomial>,
+}
+
+/// One axis of the map.
+struct Axis {
+    of_tile: usize,
+    stride: Polynomial,
+    origin: Polynomial,
+    extent: Polynomial,
+}
+
+pub(super) struct Lifter<'a> {
+    pub f: &'a Function,
+    pub analysis: &'a Analysis,
+    pub nesting: &'a Nesting,
+    pub pattern: AccessPattern,
+}
+
+impl Lifter<'_> {
+    /// The copy that fills `placement`, whose slabs are `width` bytes wide.
+    pub fn lift(&self, placement: &Placement, width: u32) -> Option<TensorCopy> {
+        [false, true].into_iter().find_map(|thorough| self.attempt(Expander::new(self.f, thorough), placement, width))
+    }
+
+    fn attempt(&self, mut expander: Expander, placement: &Placement, width: u32) -> Option<TensorCopy> {
+        let AccessPattern { pointers, mask, shape, element_bytes, axis: inner, .. } = self.pattern;
+        let own_axes: AxisMap = (0..shape.rank()).map(|axis| (shape[axis] > 1).then_some(axis)).collect();
+        let address = expander.expand(pointers, &own_axes)?;
+        let (mut bounds, mut conditions) = (vec![Bounds::default(); shape.rank()], Vec::new());
+        let offsets = std::mem::take(&mut expander.widened);
+        self.read_mask(&mut expander, mask, &own_axes, &mut bounds, &mut conditions)?;
+
+        let mut guards = Vec::new();
+        let long_axes = order_from(shape, inner).into_iter().filter(|&axis| shape[axis] > 1);
+        let axes: Vec<Axis> =
+            long_axes.map(|axis| self.axis(axis, &address, &bounds[axis], &mut guards)).collect::<Option<_>>()?;
+        let contiguous = axes.first()?.stride.as_constant() == Some(element_bytes.into());
+        let (base, remainder) = rest(&address, &axes).partition(|atom| self.is_fixed(atom));
+        let aligned =
+            self.divisor(&axes[0].origin).saturating_mul(element_bytes).min(self.divisor(&remainder)) >= ALIGNMENT;
+        if !contiguous || !aligned || remainder.scalars().any(|scalar| self.f.elem(scalar).is_ptr()) {
+            return None;
+        }
+        for offset in &offsets {
+            guards.extend(self.unwrapped_where_active(offset, &axes)?);
+        }
+        for compared in &expander.widened {
+            guards.extend(self.within(compared, i32::MIN.into(), MAX_COORDINATE)?);
+        }
+
+        let exact = |polynomial: &Polynomial| Formulas::exact(self.f, self.nesting).polynomial(polynomial, shape);
+        let (tile, boxes) = split_into_boxes(shape, &axes, placement, width)?;
+        let mut map = TensorMap {
+            element_bytes,
+            base: exact(&base)?,
+            extents: axes.iter().map(|axis| exact(&axis.extent)).collect::<Option<_>>()?,
+            strides: axes[1..].iter().map(|axis| exact(&axis.stride)).collect::<Option<_>>()?,
+            tile,
+            swizzle_bytes: if width > ALIGNMENT { width } else { 0 },
+        };
+        let mut corner: Vec<_> = axes.into_iter().map(|axis| (axis.origin, 1)).collect();
+        if !remainder.is_zero() {
+            guards.extend(self.within(&remainder, 0, (MAX_COORDINATE - 1) * i64::from(ALIGNMENT))?);
+            map.extents.push(Formula::Const(MAX_COORDINATE as u64));
+            map.strides.push(Formula::Const(ALIGNMENT.into()));
+            map.tile.push(1);
+            corner.push((remainder, ALIGNMENT));
+        }
+        (corner.len() <= MAX_RANK).then_some(TensorCopy { map, guards, corner, conditions, boxes })
+    }
+
+    fn axis(&self, axis: usize, address: &Polynomial, bounds: &Bounds, guards: &mut Vec<Formula>) -> Option<Axis> {
+        let (origin, extent) = match (&bounds.lower, &bounds.upper) {
+            (None, None) => (Polynomial::default(), Polynomial::constant(self.pattern.shape[axis].into())),
+            (Some(lower), None) => (lower.clone(), Polynomial::constant(MAX_COORDINATE)),
+            (Some(lower), Some(upper)) => (lower.clone(), lower.plus(upper, -1)),
+            (None, Some(upper)) => {
+                let origin = upper.partition(|atom| self.is_fixed(atom)).1;
+                (origin.clone(), origin.plus(upper, -1))
+            }
+        };
+        let least = if bounds.lower.is_some() { i32::MIN.into() } else { 0 };
+        guards.extend(self.within(&origin, least, MAX_COORDINATE)?);
+        guards.extend(self.within(&extent, 1, MAX_COORDINATE)?);
+        let stride = address.stride(axis);
+        (!stride.is_zero()).then_some(Axis { of_tile: axis, stride, origin, extent })
+    }
+
+    fn read_mask(
+        &self,
+        expander: &mut Expander,
+        mask: Value,
+        axes: &AxisMap,
+        bounds: &mut [Bounds],
+        conditions: &mut Vec<Value>,
+    ) -> Option<()> {
+        let f = self.f;
+        if let Some(scalar) = f.uniform(mask) {
+            conditions.extend((f.constant(scalar) != Some(1)).then_some(scalar));
+            return Some(());
+        }
+        if let Some((source, axes)) = renamed_axes(f, mask, axes) {
+            return self.read_mask(expander, source, &axes, bounds, conditions);
+        }
+        let op = f.producer(mask)?;
+        let (strict, unsigned) = match op.kind {
+            OpKind::Binary(BinaryOp::And) => {
+                return op
+                    .operands
+                    .iter()
+                    .try_for_each(|&part| self.read_mask(expander, part, axes, bounds, conditions));
+            }
+            OpKind::Compare(CompareOp::LtS) => (true, false),
+            OpKind::Compare(CompareOp::LeS) => (false, false),
+            OpKind::Compare(CompareOp::LtU) if self.analysis.range(op.operands[1]).low >= 0 => (true, true),
+            _ => return None,
+        };
+        let left =
+            if unsigned { expander.expand(op.operands[0], axes)? } else { expander.widen(op.operands[0], axes)? };
+        // The test is `excess < 0`.
+        let excess =
+            left.plus(&expander.widen(op.operands[1], axes)?, -1).plus(&Polynomial::constant(1), i64::from(strict) - 1);
+        let (corner, one) = (excess.at_corner(), Polynomial::constant(1));
+        let moving = excess.plus(&corner, -1);
+        let coordinate = |axis: usize| Polynomial::atom(Atom::Coordinate(axis));
+        let set = |slot: &mut Option<Polynomial>, bound: Polynomial| {
+            (*slot.get_or_insert(bound.clone()) == bound).then_some(())
+        };
+        if let Some(axis) = (0..bounds.len()).find(|&axis| moving == coordinate(axis)) {
+            // An i32 origin plus a coordinate can wrap only to what is outside for TMA too.
+            let origin = left.at_corner();
+            if unsigned {
+                (left.plus(&origin, -1) == moving).then_some(())?;
+                set(&mut bounds[axis].lower, origin)?;
+            }
+            return set(&mut bounds[axis].upper, corner);
+        }
+        let axis = (0..bounds.len()).find(|&axis| moving.plus(&coordinate(axis), 1).is_zero() && !unsigned)?;
+        set(&mut bounds[axis].lower, Polynomial::default().plus(&corner.plus(&one, 1), -1))
+    }
+
+    /// The guard that `offset` fits an i32 for every element inside the map.
+    fn unwrapped_where_active(&self, offset: &Polynomial, axes: &[Axis]) -> Option<Option<Formula>> {
+        if self.is_always_within(offset, i32::MIN.into(), MAX_COORDINATE) {
+            return Some(None);
+        }
+        let mut formulas = Formulas::bounding(self.f, self.nesting);
+        let (mut rest, mut sum) = (offset.at_corner(), Formula::Const(0));
+        for axis in axes.iter().filter(|axis| !offset.stride(axis.of_tile).is_zero()) {
+            let stride = offset.stride(axis.of_tile);
+            // Bounding by the extent is tighter than by the origin, where the origin cancels.
+            let without_origin = rest.plus(&axis.origin.times(&stride), -1);
+            let cancels = without_origin.terms().count() < rest.terms().count();
+            let count = if cancels {
+                axis.extent.clone()
+            } else {
+                Polynomial::constant(self.pattern.shape[axis.of_tile].into())
+            };
+            rest = if cancels { without_origin } else { rest };
+            let [stride, count] = [&stride, &count].map(|part| formulas.polynomial(part, self.pattern.shape));
+            let term = Formula::binary(BinaryOp::Mul, Scalar::I64, stride?, Formula::Below(Box::new(count?)));
+            sum = Formula::binary(BinaryOp::Add, Scalar::I64, sum, term);
+        }
+        let whole = Formula::binary(BinaryOp::Add, Scalar::I64, sum, formulas.polynomial(&rest, self.pattern.shape)?);
+        Some(Some(whole.always_within(Scalar::I64, i32::MIN.into(), MAX_COORDINATE)))
+    }
+
+    /// The guard for these bounds, if they need one. Nothing, if no guard can tell.
+    fn within(&self, polynomial: &Polynomial, low: i64, high: i64) -> Option<Option<Formula>> {
+        if self.is_always_within(polynomial, low, high) {
+            return Some(None);
+        }
+        let formula = Formulas::bounding(self.f, self.nesting).polynomial(polynomial, self.pattern.shape)?;
+        polynomial.as_constant().is_none().then(|| Some(formula.always_within(Scalar::I64, low, high)))
+    }
+
+    fn is_always_within(&self, polynomial: &Polynomial, low: i64, high: i64) -> bool {
+        let range = self.analysis.polynomial_range(polynomial, self.pattern.shape);
+        low <= range.low && range.high <= high
+    }
+
+    fn is_fixed(&self, atom: Atom) -> bool {
+        matches!(atom, Atom::Scalar(value) if Formulas::exact(self.f, self.nesting).value(value).is_some())
+    }
+
+    fn divisor(&self, polynomial: &Polynomial) -> u32 {
+        let of_atom =
+            |atom: &Atom| if let Atom::Scalar(value) = atom { self.analysis.facts(*value).divisor } else { 1 };
+        let terms = polynomial
+            .terms()
+            .map(|(atoms, factor)| atoms.iter().map(of_atom).fold(divisor_of(factor), u32::saturating_mul));
+        terms.min().unwrap_or(u32::MAX)
+    }
+}
+
+/// The address of the map's own corner.
+fn rest(address: &Polynomial, axes: &[Axis]) -> Polynomial {
+    axes.iter().fold(address.at_corner(), |rest, axis| rest.plus(&axis.origin.times(&axis.stride), -1))
+}
+
+type Boxes = (Vec<u32>, Vec<(u32, Vec<u32>)>);
+
+/// A box is one slab wide and at most 256 long, and it lands densely, so only its last axis may be padded.
+fn split_into_boxes(shape: Shape, axes: &[Axis], placement: &Placement, width: u32) -> Option<Boxes> {
+    let (mut tile, mut repeats, mut dense) = (Vec::new(), 0, true);
+    for (index, &Axis { of_tile: axis, .. }) in axes.iter().enumerate() {
+        let extent = shape[axis];
+        let length = match index {
+            0 => width / placement.element_bytes,
+            _ if !dense => 1,
+            _ if extent <= MAX_BOX => extent,
+            _ => MAX_BOX.min(divisor_of(extent.into())),
+        };
+        dense &= index == 0 || length == extent.next_power_of_two();
+        repeats |= shape.axis_mask(axis) & !shape.position(axis, length.next_power_of_two() - 1);
+        tile.push(length);
+    }
+    let at = |position| {
+        (placement.offsets.apply(position), axes.iter().map(|axis| shape.coordinate(position, axis.of_tile)).collect())
+    };
+    let boxes: Vec<(u32, Vec<u32>)> = subsets_of(repeats).filter(|&position| shape.holds(position)).map(at).collect();
+    let on_period = boxes.iter().all(|(offset, _)| offset.is_multiple_of((8 * width).max(128)));
+    (on_period && boxes.len() <= 16).then_some((tile, boxes))
+}
