@@ -1,18 +1,19 @@
 //! Loads and stores of the program's own, and the check that lets one loop do both.
 
-use kernelc_ir::{Access, BinaryOp, CastOp, CompareOp, OpData, OpKind, Scalar, Shape, Type, Value, Values};
+use kernelc_ir::{Access, BinaryOp, Builder, CastOp, CompareOp, OpData, OpKind, Scalar, Shape, Type, Value, Values};
 
 use super::limits::MemoryAccess;
 use super::lowering::Lowering;
 use super::nest::{Nest, Point, Staged, Zone};
 use super::plan::space_of;
+use super::spaced::{Spaced, WIDEST_SPACING};
 use super::term::{Term, long_axes};
 use crate::analysis::Step;
 
 /// Where the elements of one vector are.
 enum Addresses {
-    /// Side by side, from this pointer on.
-    From(Value),
+    /// From this pointer on, this many elements apart.
+    From(Value, i32),
     /// One pointer for each lane.
     Each(Value),
 }
@@ -47,10 +48,11 @@ impl Lowering<'_> {
         }
         let (ty, other) =
             (Type::vector(self.f.elem(term.value), point.place.lanes), point.place.widen(&mut self.b, other));
-        self.with_addresses(memory, point, &mut |this, addresses| {
+        self.with_addresses(memory, true, point, &mut |this, addresses| {
             let loaded = match addresses {
-                Addresses::From(first) => {
-                    this.b.op(OpKind::VecLoad { align: memory.bytes, access }, &[first, mask, other], ty)
+                Addresses::From(only, 0) => load_once(&mut this.b, only, access, mask, other),
+                Addresses::From(first, spacing) => {
+                    Spaced { first, spacing, access }.load(&mut this.b, Some(mask), other)
                 }
                 Addresses::Each(pointers) => {
                     let mask = this.b.broadcast(mask, ty.shape);
@@ -68,10 +70,11 @@ impl Lowering<'_> {
         self.b.constant(mask).map_or(mask, |all| self.b.bool(all == 1))
     }
 
-    /// Builds `access` with `body`, twice if only the run time can tell whether its elements are side by side.
+    /// Builds `access` with `body`, twice if only the run time can tell how its elements lie.
     fn with_addresses(
         &mut self,
         access: MemoryAccess,
+        is_load: bool,
         point: &Point,
         body: &mut dyn FnMut(&mut Self, Addresses) -> Values,
     ) -> Values {
@@ -81,21 +84,36 @@ impl Lowering<'_> {
             let zero = self.index(0);
             let row = self.evaluate(access.pointers, &mut point.element(zero));
             let first = self.b.ptr_add(row, index, access.bytes);
-            return body(self, Addresses::From(first));
+            return body(self, Addresses::From(first, 1));
         }
-        let is_consecutive = match self.strides.step(access.pointers, axis) {
-            _ if lanes == 1 => self.b.bool(false),
-            Step::Const(step) => self.b.bool(step == i64::from(access.bytes)),
-            Step::Uniform => self.has_unit_stride(access, nest, Zone::General),
-            Step::Unknown => self.b.bool(self.strides.is_consecutive(access.pointers, axis, lanes, access.bytes)),
-        };
-        self.branch(is_consecutive, &mut |this, is_consecutive| {
-            let addresses = match is_consecutive {
-                true => Addresses::From(this.evaluate(access.pointers, &mut point.element(index))),
+        let (spacing, is_spaced) = self.spacing(access, point);
+        let is_spaced = if spacing == 0 && !is_load { self.b.bool(false) } else { is_spaced };
+        self.branch(is_spaced, &mut |this, is_spaced| {
+            let addresses = match is_spaced {
+                true => Addresses::From(this.evaluate(access.pointers, &mut point.element(index)), spacing),
                 false => Addresses::Each(this.evaluate_wide(access.pointers, &mut point.clone())),
             };
             body(this, addresses)
         })
+    }
+
+    /// A small number of elements, and a scalar that says whether the lanes' addresses are that far apart.
+    fn spacing(&mut self, access: MemoryAccess, point: &Point) -> (i32, Value) {
+        let (axis, lanes, bytes) = (point.place.axis, point.place.lanes, i64::from(access.bytes));
+        let (always, never) = (self.b.bool(true), self.b.bool(false));
+        if lanes == 1 {
+            return (1, never);
+        } else if self.strides.is_consecutive(access.pointers, axis, lanes, access.bytes) {
+            return (1, always);
+        } else if self.strides.step(access.pointers, axis) == Step::Uniform {
+            return (1, self.has_unit_stride(access, point.nest, Zone::General));
+        }
+        let Some((slope, holds)) = self.slope(access.pointers, point) else { return (1, never) };
+        let is_close =
+            |&step: &i64| step % bytes == 0 && (step / bytes).unsigned_abs() <= WIDEST_SPACING.min(lanes).into();
+        let spacing = self.b.signed_constant(slope).filter(is_close).map_or(1, |step| step / bytes);
+        let matches = self.b.compare_imm(CompareOp::Eq, slope, spacing * bytes);
+        (spacing as i32, self.b.and(holds, matches))
     }
 
     pub fn has_unit_stride(&mut self, access: MemoryAccess, nest: &Nest, zone: Zone) -> Value {
@@ -181,14 +199,12 @@ impl Lowering<'_> {
         let is_whole = point.zone == Zone::Clear && self.b.constant(mask) == Some(1);
         let streams =
             point.nest.streams.filter(|_| is_whole && point.nest.limits.consecutive.contains(&store.pointers));
-        self.with_addresses(store, point, &mut |this, addresses| {
+        self.with_addresses(store, false, point, &mut |this, addresses| {
             match addresses {
-                Addresses::From(first) if let Some(streams) = streams => {
+                Addresses::From(first, _) if let Some(streams) = streams => {
                     this.store_streaming(store, first, values, streams, point);
                 }
-                Addresses::From(first) => {
-                    this.b.effect(OpKind::VecStore { align: store.bytes, access }, &[first, values, mask]);
-                }
+                Addresses::From(first, spacing) => Spaced { first, spacing, access }.store(&mut this.b, values, mask),
                 Addresses::Each(pointers) => {
                     let mask = this.b.broadcast(mask, this.b.shape(values));
                     this.b.effect(OpKind::Store(access), &[pointers, values, mask]);
@@ -242,4 +258,20 @@ impl Lowering<'_> {
         }
         extent
     }
+}
+
+/// A load whose lanes all have one address, which is read only if some lane wants it.
+fn load_once(b: &mut Builder, address: Value, access: Access, mask: Value, other: Value) -> Value {
+    let (ty, mut wanted) = (b.ty(other), mask);
+    while let [lanes] = *b.shape(wanted) {
+        let [low, high] = [0, lanes / 2].map(|start| match lanes {
+            2 => b.extract(wanted, start),
+            _ => b.op(OpKind::Slice { axis: 0, start }, &[wanted], Type::vector(Scalar::Bool, lanes / 2)),
+        });
+        wanted = b.binary(BinaryOp::Or, low, high);
+    }
+    let zero = b.bits(ty.elem, 0);
+    let element = b.op(OpKind::Load(access), &[address, wanted, zero], ty.elem);
+    let elements = b.splat(element, ty.shape);
+    b.select(mask, elements, other)
 }

@@ -3,6 +3,7 @@
 use kernelc_ir::{Access, Builder, CastOp, CompareOp, MAX_RANK, OpKind, Scalar, Shape, Type, Value};
 
 use super::nest::Place;
+use super::spaced::{Spaced, WIDEST_SPACING};
 use super::term::{Term, long_axes};
 
 pub(super) const CACHE_LINE: u32 = 64;
@@ -117,6 +118,10 @@ impl Buffer {
         let cells = match self.strides[place.axis] {
             0 => load_cells(b, address, self.cell(), 1),
             1 => load_cells(b, address, self.cell(), place.lanes),
+            _ if let Some((spaced, _)) = self.spaced(b, address, place) => {
+                let other = b.bits(Type::vector(self.cell(), place.lanes), 0);
+                spaced.load(b, None, other)
+            }
             _ => {
                 let (pointers, mask) = self.spread(b, address, place);
                 let other = b.bits(Type::vector(self.cell(), place.lanes), 0);
@@ -134,20 +139,25 @@ impl Buffer {
         let address = self.address(b, &place.index, place.axis);
         let cells = b.cast(CastOp::Zext, value, self.cell());
         let cells = place.widen(b, cells);
-        if place.lanes > 1 && self.strides[place.axis] != 1 {
+        if place.lanes == 1 || self.strides[place.axis] == 1 && self.padded {
+            store_cells(b, address, cells);
+        } else if let Some((spaced, mask)) = self.spaced(b, address, place) {
+            spaced.store(b, cells, mask);
+        } else {
             let (pointers, mask) = self.spread(b, address, place);
-            return b.effect(OpKind::Store(Access::default()), &[pointers, cells, mask]);
-        }
-        match place.in_tile(b) {
-            Some(mask) if !self.padded => {
-                let kind = OpKind::VecStore { align: self.elem.bytes(), access: Access::default() };
-                b.effect(kind, &[address, cells, mask]);
-            }
-            _ => store_cells(b, address, cells),
+            b.effect(OpKind::Store(Access::default()), &[pointers, cells, mask]);
         }
     }
 
-    /// The pointers and the mask of a vector whose elements are not neighbours.
+    /// A vector whose elements are close together, and its mask.
+    fn spaced(&self, b: &mut Builder, first: Value, place: &Place) -> Option<(Spaced, Value)> {
+        let (spacing, all) = (self.strides[place.axis], b.bool(true));
+        let spaced = Spaced { first, spacing: spacing as i32, access: Access::default() };
+        (place.lanes > 1 && spacing <= WIDEST_SPACING.min(place.lanes))
+            .then(|| (spaced, place.in_tile(b).unwrap_or(all)))
+    }
+
+    /// The pointers and the mask of a vector whose elements are far apart.
     fn spread(&self, b: &mut Builder, address: Value, place: &Place) -> (Value, Value) {
         let all = b.bool(true);
         let mask = place.in_tile(b).unwrap_or(all);

@@ -1,6 +1,6 @@
 //! Masks as loop limits: how far along a row its accesses need no tests, and from where they are all masked off.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, MAX_RANK, OpKind, Scalar, Shape, Value, Values};
 
 use super::lowering::Lowering;
 use super::nest::{Point, Staged, Zone};
@@ -150,6 +150,11 @@ impl Lowering<'_> {
                 return false;
             }
             if self.strides.clamp(term.value).is_some() {
+                // A remainder that no other row shares is likely a flat index, which is seldom below its divisor.
+                let is_shared = (0..MAX_RANK).any(|axis| access.pointers.varies(axis) && !term.varies(axis));
+                let op = self.f.producer(term.value).map(|op| &op.kind);
+                is_understood &= is_shared
+                    || !matches!(op, Some(OpKind::Binary(BinaryOp::RemS | BinaryOp::RemU | BinaryOp::FloorMod)));
                 is_understood &= self.idle_conditions(term, axis, &mut conditions).is_some();
                 clamps.push(term);
                 return false;

@@ -256,8 +256,9 @@ impl Lowering<'_> {
         let shape = self.f.shape(op.operands[0]);
         let axis = shape.rank() - 1;
         let terms: Vec<Term> = op.operands.iter().map(|&operand| Term::whole(self.f, operand)).collect();
-        let results: Vec<Buffer> = op.results.iter().map(|&result| self.new_buffer(self.f.ty(result), axis)).collect();
-        let types: Vec<Type> = results.iter().map(|buffer| buffer.elem.into()).collect();
+        let types: Vec<Type> = op.results.iter().map(|&result| self.f.elem(result).into()).collect();
+        let read = op.results.iter().filter(|&&result| self.plan.is_read(result));
+        let results: Vec<Buffer> = read.map(|&result| self.new_buffer(self.f.ty(result), axis)).collect();
         let nest = self.scalar_nest(shape, axis, &terms);
         self.each_vector(&nest, &mut |this, point| {
             let operands: Values = terms.iter().map(|&term| this.evaluate(term, point)).collect();

@@ -17,6 +17,8 @@ mod prepare;
 mod reduce;
 mod replay;
 mod scratch;
+mod slope;
+mod spaced;
 mod streaming;
 mod strides;
 mod term;
@@ -34,9 +36,12 @@ pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerErr
         let message = "inline assembly is written for a GPU and cannot run on the CPU";
         return Err(LowerError::Unsupported(source.diagnostic(source[op].loc, message)));
     }
-    let mut tiles = prepare::widen_dots(&expand_blocks(source));
+    let mut tiles = expand_blocks(source);
+    if ops.iter().any(|&op| matches!(source[op].kind, OpKind::Dot { .. })) {
+        tiles = prepare::widen_dots(&prepare::accumulate_in_dots(&tiles));
+    }
     eliminate_dead_code(&mut tiles);
-    let mut loops = lowering::lower(&tiles, target);
+    let mut loops = prepare::drop_needless_locks(&lowering::lower(&tiles, target));
     eliminate_dead_code(&mut loops);
     scratch::assign(&numerics::for_cpu(&loops, target))
 }

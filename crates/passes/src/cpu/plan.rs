@@ -34,6 +34,16 @@ struct Readers {
     last: u32,
 }
 
+impl Readers {
+    /// All uses as an address count as one, since most need only a vector's first lane.
+    fn for_operand(&self, op: &OpData, index: usize) -> Readers {
+        match (&op.kind, index) {
+            (OpKind::Load(_) | OpKind::Store(_), 0) => Readers { ways: [0].into_iter().collect(), ..*self },
+            _ => self.clone(),
+        }
+    }
+}
+
 pub(super) struct Plan {
     spans: SecondaryMap<Op, Span>,
     stored: SecondaryMap<Value, bool>,
@@ -87,6 +97,10 @@ impl Plan {
     /// Whether a tile that could be lazy is stored where it is defined.
     pub fn is_stored(&self, value: Value) -> bool {
         self.stored[value]
+    }
+
+    pub fn is_read(&self, value: Value) -> bool {
+        self.readers[value].last != 0
     }
 
     pub fn wants_row_major(&self, value: Value) -> bool {
@@ -203,7 +217,9 @@ impl Planner<'_> {
                     readers.repeated |= data.kind == OpKind::Broadcast;
                     readers.ways.iter_mut().for_each(|way| *way = way.rotate_left(7).wrapping_add(span.end.into()));
                 }
-                data.operands.iter().for_each(|&operand| self.read(operand, block, &readers));
+                for (index, &operand) in data.operands.iter().enumerate() {
+                    self.read(operand, block, &readers.for_operand(data, index));
+                }
                 continue;
             }
             if can_be_lazy(f, data) {
@@ -228,7 +244,7 @@ impl Planner<'_> {
                     _ if can_be_lazy(f, data) => nest(span.start, 0),
                     _ => nest(span.start, index),
                 };
-                self.read(operand, block, &readers);
+                self.read(operand, block, &readers.for_operand(data, index));
             }
         }
     }

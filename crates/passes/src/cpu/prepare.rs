@@ -1,11 +1,32 @@
-//! Rewrites of tile IR that leave the lowering fewer cases.
+//! Small rewrites before and after the lowering.
 
-use kernelc_ir::{Builder, CastOp, Function, HintKind, OpKind, Scalar, Value, Values, rewrite_ops};
+use kernelc_ir::{
+    Access, AtomicOp, BinaryOp, Builder, CastOp, Function, HintKind, OpData, OpKind, Scalar, Value, Values, rewrite_ops,
+};
 
 use super::term::is_view;
+use crate::flow::Nesting;
 
 /// An `f32` holds the sum of this many products of 8-bit integers exactly.
 const EXACT_DEPTH: u32 = 1024;
+
+/// Turns `sum + dot(a, b, 0)` into `dot(a, b, sum)`, which saves a pass over the result.
+pub(super) fn accumulate_in_dots(source: &Function) -> Function {
+    let (uses, nesting) = (source.use_counts(), Nesting::of(source));
+    rewrite_ops(source, |b, op, operands| {
+        let OpKind::Binary(BinaryOp::Add | BinaryOp::FAdd) = source[op].kind else { return None };
+        let is_absorbed = |&side: &usize| {
+            let product = source[op].operands[side];
+            let is_local = uses[product] == 1 && nesting.home(source, product) == nesting.block_of(op);
+            let is_bare =
+                |dot: &OpData| matches!(dot.kind, OpKind::Dot { .. }) && b.constant(dot.operands[2]) == Some(0);
+            is_local && b.producer(operands[side]).is_some_and(is_bare)
+        };
+        let side = (0..2).rfind(is_absorbed)?;
+        let (dot, sum) = (b.producer(operands[side])?.clone(), operands[1 - side]);
+        Some(Values::from_slice(&[b.op(dot.kind, &[dot.operands[0], dot.operands[1], sum], b.ty(sum))]))
+    })
+}
 
 /// Gives the three operands of every dot one type that the machine multiplies natively.
 pub(super) fn widen_dots(source: &Function) -> Function {
@@ -46,4 +67,31 @@ fn storable(b: &mut Builder, operand: Value) -> Value {
     }
     let values = b.shape(operand).iter().map(|_| 1).collect();
     b.op(OpKind::Hint { kind: HintKind::Constant, values }, &[operand], b.ty(operand))
+}
+
+/// Turns the scalar atomics on a program's own memory, which no other thread sees, into a load and a store.
+pub(super) fn drop_needless_locks(source: &Function) -> Function {
+    rewrite_ops(source, |b, op, operands| {
+        let (&OpKind::Atomic { op, .. }, &[pointer, value, mask]) = (&source[op].kind, operands) else { return None };
+        if b.elem(pointer) != Scalar::SHARED_PTR {
+            return None;
+        }
+        let combine = match op {
+            AtomicOp::Add => BinaryOp::Add,
+            AtomicOp::FAdd => BinaryOp::FAdd,
+            AtomicOp::And => BinaryOp::And,
+            AtomicOp::Or => BinaryOp::Or,
+            AtomicOp::Xor => BinaryOp::Xor,
+            AtomicOp::MinS => BinaryOp::MinS,
+            AtomicOp::MaxS => BinaryOp::MaxS,
+            AtomicOp::MinU => BinaryOp::MinU,
+            AtomicOp::MaxU => BinaryOp::MaxU,
+            AtomicOp::Exchange => return None,
+        };
+        let zero = b.bits(b.ty(value), 0);
+        let old = b.op(OpKind::Load(Access::default()), &[pointer, mask, zero], b.ty(value));
+        let new = b.binary(combine, old, value);
+        b.effect(OpKind::Store(Access::default()), &[pointer, new, mask]);
+        Some(Values::from_slice(&[old]))
+    })
 }

@@ -3,6 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::{Block, Function, Op, OpKind, Scalar, Value, Values, rewrite_ops};
 
+use super::spaced::WIDEST_SPACING;
 use crate::LowerError;
 
 /// The most scratch that one program can have.
@@ -10,8 +11,8 @@ const LIMIT: u64 = 1 << 30;
 
 const ALIGNMENT: u64 = 64;
 
-/// A vector that starts at a buffer's last element stays within this many bytes.
-const OVERHANG: u64 = 128;
+/// A read that starts at a buffer's last element, of 16 spaced elements of 8 bytes, stays within this many bytes.
+const OVERHANG: u64 = 16 * 8 * WIDEST_SPACING as u64;
 
 struct Lifetime {
     op: Op,

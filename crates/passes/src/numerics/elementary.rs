@@ -85,6 +85,13 @@ fn reduce_by_ln_2(x: Expr<'_>) -> (Exponent<'_>, Expr<'_>) {
     (exponent, exponent.value.mul_add(-low, exponent.value.mul_add(-high, x)))
 }
 
+/// The argument of an exponential that is zero below `low` and infinite above `high`, and whether it is zero. That case
+/// computes something harmless: masked scores of minus infinity are common, and an underflow costs x86 over 100 cycles.
+fn within(x: Expr<'_>, low: f64, high: f64) -> (Expr<'_>, Expr<'_>) {
+    let vanishes = x.lt(low);
+    (x.at_most(high).unless(vanishes, 0.0), vanishes)
+}
+
 /// e to `x`, plus a `tail` that is small beside it.
 pub(super) fn exp<'a>(x: Expr<'a>, tail: Option<Expr<'a>>) -> Expr<'a> {
     // |r| ≤ ½ ln 2
@@ -95,10 +102,10 @@ pub(super) fn exp<'a>(x: Expr<'a>, tail: Option<Expr<'a>>) -> Expr<'a> {
         0.0013888888943998522, 0.00019841269535680108, 2.4801492794837094e-5, 2.7557565626860684e-6,
         2.763034638642092e-7, 2.500553542803456e-8,
     ];
-    let clamped = x.at_least(x.by_width(-110.0, -750.0)).at_most(x.by_width(89.0, 710.0));
+    let (clamped, vanishes) = within(x, x.by_width(-104.0, -746.0), x.by_width(89.0, 710.0));
     let (exponent, rest) = reduce_by_ln_2(clamped);
     let rest = tail.map_or(rest, |tail| rest + clamped.eq(x).select(tail, 0.0));
-    exponent.scale(rest.polynomial(x.by_width(SINGLE, DOUBLE)))
+    exponent.scale(rest.polynomial(x.by_width(SINGLE, DOUBLE))).unless(vanishes, 0.0)
 }
 
 fn exp2(x: Expr<'_>) -> Expr<'_> {
@@ -110,9 +117,9 @@ fn exp2(x: Expr<'_>) -> Expr<'_> {
         0.0001540353044904509, 1.525273363366477e-5, 1.3215438831379419e-6, 1.0178160193848649e-7, 7.07323379293215e-9,
         4.438839071475427e-10,
     ];
-    let x = x.at_least(x.by_width(-160.0, -1080.0)).at_most(x.by_width(129.0, 1025.0));
+    let (x, vanishes) = within(x, x.by_width(-150.0, -1075.0), x.by_width(129.0, 1025.0));
     let exponent = Exponent::nearest(x, 1.0);
-    exponent.scale((x - exponent.value).polynomial(x.by_width(SINGLE, DOUBLE)))
+    exponent.scale((x - exponent.value).polynomial(x.by_width(SINGLE, DOUBLE))).unless(vanishes, 0.0)
 }
 
 /// Half of e^x - 1, for x from -40 to the first whose half overflows.

@@ -6,7 +6,7 @@ use kernelc_ir::{Access, AtomicOp, BinaryOp, Builder, CachePolicy, CastOp, DotPr
 use kernelc_ir::{MemoryScope, OpKind, Scalar, Shape, Type, Value, Values};
 use kernelc_passes::{LowerError, cpu};
 
-use crate::harness::{Tiles, check, count_ops, failures, kernel, lower, targets};
+use crate::harness::{Tiles, WORDS, check, count_ops, failures, kernel, lower, targets};
 
 const OUT: i32 = 40_000;
 
@@ -139,6 +139,68 @@ fn a_clamp_that_changes_nothing_leaves_loads_consecutive() {
         check(&f, &[&[0, 500], &[0, 80], &[0, 79], &[30, 70], &[-20, 500], &[200, 70], &[0, 0], &[3, -50]]);
         assert!(plain_loads(&widest(&f)) > 0, "{clamp:?}");
     }
+}
+
+#[test]
+fn a_split_flat_index_is_consecutive_between_multiples() {
+    for (quotient, remainder) in [(DivS, RemS), (FloorDiv, FloorMod), (ShrS, And), (DivU, RemU)] {
+        for is_stored in [false, true] {
+            let f = kernel(|b, [start, width]| {
+                let at = line(b, 100, 0);
+                let flat = b.plus(at, start);
+                let by = if remainder == And { [b.i32(5), b.i32(31)] } else { [width; 2] };
+                let (row, column) = (b.apply(quotient, flat, by[0]), b.apply(remainder, flat, by[1]));
+                let row = b.binary_imm(And, row, 63);
+                let down = b.binary_imm(Mul, row, 300);
+                for (offsets, start) in [(b.add(down, column), OUT), (row, OUT + 100)] {
+                    let offsets = b.binary_imm(Add, offsets, 1000);
+                    let words = b.read(offsets, None);
+                    output(b, words, start, None);
+                }
+                if is_stored {
+                    output(b, row, OUT + 200, None);
+                }
+            });
+            check(&f, &[&[0, 40], &[25, 40], &[7, 16], &[0, 15], &[-50, 40], &[3, 0], &[i32::MAX - 40, 77]]);
+            assert!(plain_loads(&widest(&f)) > 0, "{quotient:?}");
+        }
+    }
+}
+
+#[test]
+fn elements_a_few_apart_need_no_gather_and_leave_their_gaps_alone() {
+    for spacing in [-5, -4, -1, 0, 2, 3, 4, 5] {
+        let f = kernel(|b, [n]| {
+            let at = line(b, 70, 0);
+            let (live, offsets) = (b.test(LtS, at, n), b.binary_imm(Mul, at, spacing));
+            // The first or the last lane is at the very end of the memory.
+            let read = b.binary_imm(Add, offsets, WORDS as i64 - 1 - (69 * spacing).max(0));
+            let row = b.read(read, Some(live));
+            let written = b.binary_imm(Add, if spacing == 0 { at } else { offsets }, OUT.into());
+            b.write(written, row, Some(live));
+        });
+        check(&f, &[&[70], &[37], &[0]]);
+        assert_eq!(gathers(&widest(&f)) == 0, spacing.abs() <= 4);
+    }
+}
+
+#[test]
+fn atomics_on_a_programs_own_memory_take_no_lock() {
+    let f = kernel(|b, []| {
+        let (bins, at) = (line(b, 8, 0), line(b, 50, 0));
+        let (base, data) = (b.op(OpKind::Alloc { bytes: 32 }, &[], Scalar::SHARED_PTR), b.read(at, None));
+        let [(pointers, all), (picked, each)] = [bins, b.binary_imm(And, data, 7)].map(|offsets| {
+            let base = b.splat(base, b.shape(offsets));
+            (b.ptr_add(base, offsets, 4), b.bits(b.ty(offsets).with_elem(Scalar::Bool), 1))
+        });
+        b.effect(OpKind::Store(Access::default()), &[pointers, bins, all]);
+        let kind = OpKind::Atomic { op: AtomicOp::Add, order: MemoryOrder::Relaxed, scope: MemoryScope::Program };
+        b.op(kind, &[picked, at, each], b.ty(at));
+        let sums = b.op(OpKind::Load(Access::default()), &[pointers, all, bins], b.ty(bins));
+        output(b, sums, OUT, None);
+    });
+    check(&f, &[&[]]);
+    assert_eq!(count_ops(&widest(&f), |op| matches!(op.kind, OpKind::Atomic { .. })), 0);
 }
 
 #[test]
@@ -312,6 +374,24 @@ fn a_dot_shortens_k_only_if_both_operands_end_in_zeros() {
 }
 
 #[test]
+fn a_sum_joins_the_dot_that_only_it_uses() {
+    let added = |f: &Function| count_ops(f, |op| op.kind == OpKind::Binary(FAdd));
+    for is_shared in [false, true] {
+        let f = kernel(|b, [n]| {
+            let [lhs, rhs, sum] = [0, 500, 1000].map(|start| operand(b, [20, 20], start, (0, n), 1));
+            let alone = product(b, lhs, rhs, None);
+            let result = b.binary(FAdd, sum, alone);
+            output_corner(b, result, OUT, n, n);
+            if is_shared {
+                output_corner(b, alone, OUT + 400, n, n);
+            }
+        });
+        check(&f, &[&[20], &[11]]);
+        assert_eq!(added(&widest(&f)) > 0, is_shared);
+    }
+}
+
+#[test]
 fn sums_of_bytes_are_exact_at_any_depth() {
     for depth in [1024, 1101] {
         let f = kernel(|b, [n]| {
@@ -352,7 +432,7 @@ fn a_load_that_moves_is_prefetched() {
         let f = kernel(|b, [n]| {
             let (at, program) = (line(b, 1024, 0), b.op(OpKind::ProgramId(0), &[], Scalar::I32));
             // The third program's addresses, which are only asked for, are outside the memory.
-            let start = b.binary_imm(Mul, if moves { program } else { n }, 60_000);
+            let start = b.binary_imm(Mul, if moves { program } else { n }, 200_000);
             let offsets = b.plus(at, start);
             let row = b.read(offsets, None);
             output(b, row, OUT, None);

@@ -1,11 +1,13 @@
 //! Builds kernels over one array of words, and compares their lowerings with them.
 
+use std::sync::LazyLock;
+
 use kernelc_interp::Options;
 use kernelc_ir::{Access, Builder, CpuTarget, Function, OpKind, Param, Scalar, Shape, Stage, Value, Values};
 use kernelc_passes::{cpu, optimize};
 
 /// The words of memory that a kernel has.
-pub const WORDS: usize = 1 << 16;
+pub const WORDS: usize = 1 << 18;
 
 /// AVX-512, AVX2, and 16-byte vectors with no fused multiply-add.
 pub fn targets() -> [CpuTarget; 3] {
@@ -121,7 +123,9 @@ impl Tiles for Builder {
 
 /// The memory after two programs have run on it.
 fn run(f: &Function, numbers: &[i32]) -> Result<Vec<i32>, String> {
-    let mut memory: Vec<i32> = (0..WORDS as u32).map(|word| word.wrapping_mul(0x9e37_79b9) as i32 >> 22).collect();
+    static INITIAL: LazyLock<Vec<i32>> =
+        LazyLock::new(|| (0..WORDS as u32).map(|word| word.wrapping_mul(0x9e37_79b9) as i32 >> 22).collect());
+    let mut memory = INITIAL.clone();
     let start = memory.as_mut_ptr() as u64;
     let arguments: Vec<u64> =
         [start].into_iter().chain(numbers.iter().map(|&number| u64::from(number as u32))).collect();
@@ -144,7 +148,8 @@ pub fn check(f: &Function, launches: &[&[i32]]) {
         for (lowered, width) in &lowered {
             let context = || format!("with {numbers:?} and {width}-byte vectors, in\n{}\n{lowered}", optimize(f));
             let got = run(lowered, numbers).unwrap_or_else(|error| panic!("{error} {}", context()));
-            if let Some(word) = (0..WORDS).find(|&word| got[word] != expected[word]) {
+            if got != expected {
+                let word = (0..WORDS).find(|&word| got[word] != expected[word]).unwrap();
                 panic!("word {word} is {}, not {}, {}", got[word], expected[word], context());
             }
         }

@@ -6,11 +6,13 @@ use kernelc_ir::{OpKind, Scalar, Shape, Type, Value, Values};
 use crate::harness::{Tiles, check, kernel};
 
 const EXTENTS: [u32; 12] = [1, 1, 2, 3, 4, 5, 8, 13, 16, 17, 32, 70];
+const DIVISIONS: [BinaryOp; 5] =
+    [BinaryOp::DivS, BinaryOp::RemS, BinaryOp::FloorDiv, BinaryOp::FloorMod, BinaryOp::ShrS];
 const MOST_ELEMENTS: u64 = 1200;
 
 /// Loads and stores go to the words around this one, and the last tiles to those from `RESULTS` on.
-const SHARED: i32 = 16_000;
-const RESULTS: i32 = 40_000;
+const SHARED: i32 = 120_000;
+const RESULTS: i32 = 250_000;
 
 struct Writer<'b> {
     b: &'b mut Builder,
@@ -84,7 +86,7 @@ impl Writer<'_> {
         for axis in order.into_iter().map(|axis| axis as usize) {
             let mut index = self.b.iota_along(shape, axis);
             let bound = self.numbers[0];
-            index = match self.below(if may_repeat { 10 } else { 1 }) {
+            index = match self.below(if may_repeat { 12 } else { 1 }) {
                 1 => self.b.apply(BinaryOp::RemS, index, bound),
                 2 => self.b.apply(BinaryOp::MinS, index, bound),
                 3 => self.b.binary_imm(BinaryOp::Mul, index, 0),
@@ -92,13 +94,22 @@ impl Writer<'_> {
                     let scattered = self.tile_of(self.b.shape(index));
                     self.b.binary_imm(BinaryOp::And, scattered, 1)
                 }
+                5 | 6 => {
+                    let (shift, by) = (self.pick(&[0, -9, 30]), self.pick(&[3, 15, 20]));
+                    let (index, by) = (self.b.binary_imm(BinaryOp::Add, index, shift), self.b.i32(by));
+                    let (op, by) = (self.pick(&DIVISIONS), self.pick(&[by, bound]));
+                    self.b.apply(op, index, by)
+                }
                 _ => index,
             };
             let offset = self.b.binary_imm(BinaryOp::Mul, index, stride);
             (offsets, stride) = (self.b.plus(offsets, offset), stride * i64::from(shape[axis]));
         }
         if self.below(3) == 0 {
-            offsets = self.b.times(offsets, self.numbers[1]);
+            let factor = self.pick(&[-2, -1, 2, 3]);
+            let factors = [self.b.i32(factor), self.numbers[1]];
+            let factor = self.pick(&factors);
+            offsets = self.b.times(offsets, factor);
         }
         let offsets = self.b.binary_imm(BinaryOp::Add, offsets, (SHARED + start).into());
         self.b.broadcast(offsets, shape)
