@@ -1,15 +1,16 @@
 """A compiler for Triton and TileLang tile kernels, for NVIDIA GPUs and CPUs."""
 
-from . import knobs, language, runtime, tools
+from . import backends, compiler, errors, knobs, language, runtime, testing, tools
 from ._native import __version__
-from .compiler import CompiledKernel
-from .errors import CompilationError, KernelError, OutOfResources, TritonError
+from .compiler import CompiledKernel, compile
+from .errors import CompilationError, InterpreterError, KernelError, OutOfResources, TritonError
 from .language._source import constexpr_function
-from .runtime import JITFunction, KernelInterface, MockTensor, TensorWrapper, reinterpret
+from .runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, autotune, heuristics, reinterpret
+from .runtime._async_compile import AsyncCompileMode, FutureKernel
 from .runtime._allocation import set_allocator
 from .runtime.jit import jit
 
-__all__ = [
+__all__ = ["AsyncCompileMode", "FutureKernel", "Config", "InterpreterError", "autotune", "heuristics", "compile", "backends", "compiler", "errors", "testing",
     "CompilationError",
     "CompiledKernel",
     "JITFunction",

@@ -3,7 +3,7 @@
     with kernelc.knobs.runtime.scope():
         kernelc.knobs.runtime.simulate = "sm_90"
 
-A warm launch reads no variables: the ones that choose code are read when a kernel is defined or first launched, when
+A warm launch reads no variables: the ones that choose code are read at import, when a kernel is first launched, when
 a setting is assigned, and by `refresh_knobs()`.
 """
 
@@ -104,6 +104,7 @@ class _Runtime(_Group):
     debug = _Knob(_switch, False, "KERNELC_DEBUG", "TRITON_DEBUG")
     launch_enter_hook: _Knob[Any] = _Knob(_any, None)
     launch_exit_hook: _Knob[Any] = _Knob(_any, None)
+    jit_post_compile_hook: _Knob[Any] = _Knob(_any, None)
 
 
 class _Language(_Group):
@@ -158,6 +159,11 @@ class _Mode(NamedTuple):
     fp_fusion: bool
     line_info: bool
     lowering: str | None
+
+    @property
+    def on_host(self) -> bool:
+        """Kernels without tensors stay off the GPU."""
+        return bool(self.simulate or self.interpret)
 
 
 _mode: _Mode

@@ -43,7 +43,8 @@ pub(crate) struct Artifact {
     pub registers: Option<(u32, u32)>,
 }
 
-pub(crate) fn host_cpu() -> &'static CpuTarget {
+/// The processor that this process runs on.
+pub fn host_cpu() -> &'static CpuTarget {
     static HOST: OnceLock<CpuTarget> = OnceLock::new();
     HOST.get_or_init(codegen::host_cpu)
 }

@@ -20,8 +20,9 @@ pub use kernelc_runtime::{Plan, build_id};
 pub use options::{Options, Queue, Specialize, Target};
 pub use variant::{Listing, Resources, Variant};
 
-/// The CPU's threads.
+/// The processor and its threads.
 pub mod cpu {
+    pub use crate::compile::host_cpu as target;
     pub use kernelc_runtime::cpu::{thread_count, watch_forks};
 }
 

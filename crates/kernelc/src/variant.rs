@@ -168,8 +168,8 @@ impl Variant {
                 // SAFETY: the caller's promise.
                 return Ok(unsafe { self.on_device(device)?.launch(plan, grid, arguments, stream) }?);
             }
-            // SAFETY: the caller's promise; the object is loaded as long as `self` lives.
             (Code::Cpu { kernel, .. }, Queue::Host) => {
+                // SAFETY: the caller's promise; the object is loaded as long as `self` lives.
                 unsafe { kernel.launch(grid, arguments) }.map_err(|failure| match failure {
                     cpu::Failure::Assertion(index) => Error::Execution(plan.assertions[index].diagnostic()),
                     cpu::Failure::OutOfMemory => Error::OutOfResources {

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 __all__ = ["install"]
@@ -50,12 +50,22 @@ def install(only: Iterable[str] | None = None, triton_version: str = "3.6.0") ->
         for name, module in list(sys.modules.items()):
             if name.startswith("kernelc.") and not name.startswith(_NOT_TRITON):
                 sys.modules[name.replace("kernelc", "triton", 1)] = module
+        _rename_builtins()
     elif packages and not is_total:
         global _plain_import
         if not _switched:
             _plain_import, builtins.__import__ = builtins.__import__, _import_for_some
         _switched.update(packages)
     _bequeath({"only": None if is_total else sorted(_switched), "triton_version": triton_version})
+
+
+def _rename_builtins() -> None:
+    """`torch.compile` copies a kernel's source, with imports for only those names that say they are Triton's."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("kernelc.language"):
+            for value in vars(module).values():
+                if isinstance(value, FunctionType) and value.__module__.startswith("kernelc.language"):
+                    value.__module__ = value.__module__.replace("kernelc", "triton", 1)
 
 
 def _bequeath(arguments: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Compiled kernels."""
 
 from ..errors import CompilationError
-from .compiler import CompiledKernel
+from . import errors
+from .compiler import ASTSource, CompiledKernel, compile, make_backend
 
-__all__ = ["CompilationError", "CompiledKernel"]
+__all__ = ["ASTSource", "CompilationError", "CompiledKernel", "compile", "errors", "make_backend"]

@@ -84,8 +84,33 @@ def _find_nvidia_packages() -> None:
 
 
 def build_kernel(function: "JITFunction", types: Mapping[str, ArgumentType], options: Options) -> "_native.Kernel":
-    _find_nvidia_packages()
     ir = build_function(function, {name: _for_front_end(type) for name, type in types.items()}, options)
     params = [(type, param._specialize) for param in function.params for type in native_types(types[param.name])]
     native, specialize = [type for type, _ in params], [how for _, how in params]
+    return _kernel(ir, native, specialize, options)
+
+
+def _kernel(ir: Any, native: list[str], specialize: list[str], options: Options) -> "_native.Kernel":
+    _find_nvidia_packages()
     return _native.Kernel(ir, native, specialize, options, knobs.cache._open(), knobs.cache.only)
+
+
+class Code:
+    """A variant and its kernel. It pickles as tile IR, and comes back through the disk cache when it is next used."""
+
+    def __init__(self, kernel: "_native.Kernel", variant: "_native.Variant", options: Options) -> None:
+        self.kernel, self.variant, self.options = kernel, variant, options
+
+    def __getstate__(self) -> dict[str, Any]:
+        if "_recipe" not in vars(self):
+            examples = [1 if is_one else 3 * divisor for divisor, is_one in self.variant.assumptions]
+            self._recipe = self.kernel.source, self.kernel.types, self.kernel.specialize, examples
+        return {"options": self.options, "_recipe": self._recipe}
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("kernel", "variant"):
+            raise AttributeError(name)
+        source, types, specialize, examples = self._recipe
+        kernel = _kernel(source, types, specialize, self.options)
+        self.kernel, self.variant = kernel, kernel.variant(examples)
+        return getattr(self, name)

@@ -21,13 +21,17 @@ class Machine(NamedTuple):
     """The card's compute capability."""
     lowering: int = 0
     """The capability whose features the code may use."""
-    shared_bytes: int | None = None
+    shared_bytes: int = 0
 
     @property
     def target(self) -> GPUTarget:
         """The machine as a kernel sees it."""
         return GPUTarget("cuda", self.lowering, 32) if self.lowering else GPUTarget("cpu", 0, 1)
 
+
+# The most shared memory that a block can have, by compute capability.
+_SHARED_BYTES = {80: 166_912, 87: 166_912, 90: 232_448, 100: 232_448, 103: 232_448, 110: 232_448}
+_LEAST_SHARED_BYTES = 101_376
 
 device_properties = functools.cache(_native.device_properties)
 
@@ -41,7 +45,26 @@ def machine_of(device: int) -> Machine:
         return Machine("cuda", arch, lowering, properties["max_shared_mem"])
     if mode.interpret:
         return Machine("interpreter")
-    return Machine("simulator", arch := int(mode.simulate[3:]), arch) if mode.simulate else Machine("cpu")
+    if mode.simulate:
+        arch = int(mode.simulate[3:])
+        return Machine("simulator", arch, arch, _SHARED_BYTES.get(arch, _LEAST_SHARED_BYTES))
+    return Machine("cpu")
+
+
+def machine_for(target: GPUTarget | None) -> Machine:
+    """`None` means the device where a kernel without tensors would run."""
+    from ..runtime._arguments import default_device
+
+    if target is None:
+        return machine_of(default_device())
+    if target.backend == "cpu":
+        return machine_of(HOST)
+    if target.backend != "cuda":
+        raise ValueError(f"kernelc compiles for cuda and cpu, not {target.backend}")
+    # Asking the driver would start it, which a compile worker that is about to fork cannot afford.
+    arch = int(target.arch)
+    lowering = min(arch, int(knobs._mode.lowering[3:])) if knobs._mode.lowering else arch
+    return Machine("cuda", arch, lowering, _SHARED_BYTES.get(arch, _LEAST_SHARED_BYTES))
 
 
 @dataclass(frozen=True)

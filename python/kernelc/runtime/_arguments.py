@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
@@ -83,7 +84,7 @@ def _export(tensor: Any) -> Any:
 
 
 def _torch_with_cuda() -> Any:
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     return torch if hasattr(torch, "cuda") and torch.cuda.is_initialized() else None
 
 
@@ -92,10 +93,27 @@ def current_stream(device: int) -> int:
     return torch._C._cuda_getCurrentRawStream(device) if torch else 0
 
 
+def current_gpu() -> int:
+    torch = _torch_with_cuda()
+    return torch.cuda.current_device() if torch else 0
+
+
 def default_device() -> int:
     """Where a kernel with no tensor runs: on the current GPU, unless there is none or it is to be simulated."""
-    if knobs._mode.simulate or knobs._mode.interpret:
-        return HOST
-    if torch := _torch_with_cuda():
-        return torch.cuda.current_device()
-    return 0 if _native.device_count() else HOST
+    return HOST if knobs._mode.on_host or not _native.device_count() else current_gpu()
+
+
+def device_of(values: Iterable[Any]) -> int:
+    """Where a kernel with these arguments runs."""
+    devices = list(_devices(values))
+    return max(devices) if devices else default_device()
+
+
+def _devices(values: Iterable[Any]) -> Iterator[int]:
+    for value in values:
+        value = value.base if isinstance(value, TensorDescriptor) else value
+        if isinstance(value, tuple):
+            yield from _devices(value)
+        elif hasattr(value, "data_ptr") or hasattr(value, "__dlpack__"):
+            if (device := read_tensor(value)[2]) is not None:
+                yield device

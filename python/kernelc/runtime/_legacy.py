@@ -33,7 +33,7 @@ def build_kernel(
     constants = dict(constants or {})
     if unknown := constants.keys() - fn.arg_names:
         raise TypeError(f"{fn.__name__}() has no parameter named {min(unknown)}")
-    function = JITFunction(fn.fn, debug=fn.debug)
+    function: JITFunction = JITFunction(fn.fn, debug=fn.debug)
     function.src, function.params = fn.src, [copy.copy(param) for param in fn.params]
     types = (text.strip() for text in signature.split(",") if text.strip())
     for param in function.params:

@@ -5,10 +5,11 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
+from types import SimpleNamespace
 from typing import Any, Generic, TypeVar, overload
 
 from .. import _native, knobs
-from ..compiler._build import ArgumentType, Descriptor, Group, build_kernel, spell
+from ..compiler._build import ArgumentType, Code, Descriptor, Group, build_kernel, spell
 from ..compiler._options import OPTION_NAMES, SHARED_NAMES, Options, machine_of, parse_options
 from ..compiler._watch import watched
 from ..compiler.compiler import CompiledKernel
@@ -16,6 +17,7 @@ from ..errors import CompilationError
 from ..language import constexpr, pointer_type
 from ..language._source import ConstexprFunction, JITCallable, constexpr_function
 from ..tools.tensor_descriptor import TensorDescriptor
+from ._async_compile import active_mode
 from ._tensors import MockTensor, TensorWrapper, reinterpret, type_name
 
 __all__ = [
@@ -110,17 +112,24 @@ class JITFunction(JITCallable, KernelInterface[T]):
         self.pre_run_hooks: list[Callable[..., Any]] = []
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if self.pre_run_hooks or type(self).run is not _plain_run:
+        if self.pre_run_hooks or knobs._has_launch_hooks or type(self).run is not _plain_run:
             return super().__getitem__(grid)
         return self._binder.launcher(self, grid)
 
-    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
+        if not warmup and not knobs._has_launch_hooks:
+            return self._binder.launch(self, grid, args, kwargs)
+        program, arguments = self._binder.prepare(self, args, kwargs)
         if warmup:
-            program, arguments = self._binder.prepare(self, args, kwargs)
-            return program.compile(arguments)
-        return self._binder.launch(self, grid, args, kwargs)
+            mode = active_mode.get()
+            return mode._submit(program, arguments) if mode else program.compile(arguments)
+        kernel = program.compile(arguments)
+        given = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        values = {param.name: given.get(param.name, param.default) for param in self.params}
+        kernel[grid(values) if callable(grid) else grid](*values.values())
+        return kernel
 
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         """Has `hook(*args, **kwargs)` called before every launch."""
@@ -138,7 +147,7 @@ class JITFunction(JITCallable, KernelInterface[T]):
         return f"JITFunction({self.module}:{self.__qualname__})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_binder"}
+        return {name: value for name, value in vars(self).items() if name not in ("_binder", "_syntax", "_logged")}
 
     @functools.cached_property
     def _binder(self) -> "_native.Binder":
@@ -172,7 +181,12 @@ class JITFunction(JITCallable, KernelInterface[T]):
         def wrap(variant: "_native.Variant") -> CompiledKernel:
             if knobs.compilation.log:
                 _log(self, types, options, kernel, variant)
-            return CompiledKernel(self, types, options, kernel, variant, device)
+            compiled = CompiledKernel(self, types, Code(kernel, variant, options))
+            if hook := knobs.runtime.jit_post_compile_hook:
+                about = SimpleNamespace(module=self.module, name=self.__qualname__, jit_function=self)
+                facts = {"key": compiled.hash, "signature": compiled.src.signature, **vars(options)}
+                hook(key=compiled.hash, repr=self.__name__, fn=about, compile=facts, is_manual_warmup=False, already_compiled=variant.was_cached)
+            return compiled
 
         return _native.Program(kernel, ones, watched([self, *types.values()]), wrap)
 

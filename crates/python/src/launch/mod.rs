@@ -23,6 +23,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(tensor::read_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(system::add_package_directories, module)?)?;
     module.add_function(wrap_pyfunction!(system::build_id, module)?)?;
+    module.add_function(wrap_pyfunction!(system::cpu_name, module)?)?;
     module.add_function(wrap_pyfunction!(system::cpu_thread_count, module)?)?;
     module.add_function(wrap_pyfunction!(system::device_count, module)?)?;
     module.add_function(wrap_pyfunction!(system::device_properties, module)?)?;

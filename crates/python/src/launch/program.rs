@@ -17,13 +17,13 @@ use super::system::Cache;
 use super::tensor::Device;
 use crate::frontend::Function;
 
-/// `kernelc.compiler._options.Target`.
+/// `kernelc.compiler._options.Machine`.
 #[derive(FromPyObject)]
 struct TargetFields {
     backend: String,
     arch: u32,
     lowering: u32,
-    shared_bytes: Option<u32>,
+    shared_bytes: u32,
 }
 
 /// `kernelc.compiler._options.Options`.
@@ -42,8 +42,7 @@ struct OptionFields {
 impl TargetFields {
     fn target(&self) -> PyResult<Target> {
         let features = || {
-            let usual = if (90..120).contains(&self.lowering) { GpuTarget::SM_90 } else { GpuTarget::SM_80 };
-            GpuTarget::for_card(self.lowering, self.shared_bytes.unwrap_or(usual.shared_bytes))
+            GpuTarget::for_card(self.lowering, self.shared_bytes)
                 .ok_or_else(|| PyValueError::new_err(format!("kernelc needs sm_80 or later, not sm_{}", self.lowering)))
         };
         match self.backend.as_str() {
@@ -61,28 +60,37 @@ impl TargetFields {
 pub struct Kernel {
     kernel: kernelc::Kernel,
     params: Vec<(Arc<str>, Kind)>,
+    #[pyo3(get)]
+    types: Vec<String>,
+    #[pyo3(get)]
+    specialize: Vec<String>,
 }
 
 #[pymethods]
 impl Kernel {
+    /// `function` is a `Function` or its text.
     /// For each parameter, `types` has a name such as `*fp32`, and `specialize` is `fully`, `on_one` or `never`.
     #[new]
     fn new(
-        function: &Bound<'_, Function>,
+        function: &Bound<'_, PyAny>,
         types: Vec<String>,
         specialize: Vec<String>,
         fields: OptionFields,
         cache: Option<&Cache>,
         cached_only: bool,
     ) -> PyResult<Kernel> {
-        let (py, function, target) = (function.py(), function.borrow().0.clone(), fields.machine.target()?);
+        let (py, target) = (function.py(), fields.machine.target()?);
+        let function = match function.extract::<&str>() {
+            Ok(text) => kernelc::ir::parse(text).map_err(|error| to_python(py, error))?,
+            Err(_) => function.cast::<Function>()?.borrow().0.clone(),
+        };
         let kinds = types.iter().map(|name| Kind::parse(name)).collect::<PyResult<Vec<_>>>()?;
         if !kinds.iter().map(|kind| kind.scalar()).eq(function.param_values().iter().map(|&value| function.elem(value)))
         {
             return Err(PyTypeError::new_err(format!("the parameters of {} are not {types:?}", function.name)));
         }
         let params = function.params.iter().map(|param| param.name.clone()).zip(kinds).collect();
-        let specialize = specialize.iter().map(|word| match word.as_str() {
+        let permitted = specialize.iter().map(|word| match word.as_str() {
             "never" => Specialize::Never,
             "on_one" => Specialize::OnOne,
             _ => Specialize::Fully,
@@ -95,16 +103,27 @@ impl Kernel {
         options.line_info = fields.line_info;
         options.cooperative = fields.launch_cooperative_grid;
         options.dependent_launch = fields.launch_pdl;
-        options.specialize = specialize.collect();
+        options.specialize = permitted.collect();
         options.cache = cache.map(|cache| cache.0.clone());
         options.cached_only = cached_only;
         let kernel = py.detach(|| kernelc::Kernel::new(function, target, options));
-        Ok(Kernel { kernel: kernel.map_err(|error| to_python(py, error))?, params })
+        Ok(Kernel { kernel: kernel.map_err(|error| to_python(py, error))?, params, types, specialize })
     }
 
     #[getter]
     fn param_names(&self) -> Vec<&str> {
         self.params.iter().map(|(name, _)| &**name).collect()
+    }
+
+    /// The tile IR, with its locations.
+    #[getter]
+    fn source(&self) -> String {
+        format!("{:#}", self.kernel.function())
+    }
+
+    /// The variant for arguments with these bits.
+    fn variant(&self, py: Python<'_>, arguments: Vec<u64>) -> PyResult<Variant> {
+        py.detach(|| self.kernel.variant(&arguments)).map(Variant).map_err(|error| to_python(py, error))
     }
 
     fn written_params(&self) -> Vec<bool> {

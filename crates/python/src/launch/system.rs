@@ -47,6 +47,11 @@ pub fn build_id() -> &'static [u8] {
 }
 
 #[pyfunction]
+pub fn cpu_name() -> &'static str {
+    &kernelc::cpu::target().cpu
+}
+
+#[pyfunction]
 pub fn cpu_thread_count() -> usize {
     kernelc::cpu::thread_count()
 }

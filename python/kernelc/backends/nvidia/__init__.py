@@ -1,0 +1,1 @@
+"""Names that libraries import from Triton's NVIDIA back end."""

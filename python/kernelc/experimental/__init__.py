@@ -1,0 +1,1 @@
+"""Triton's experimental packages, so that libraries which import them still load."""
