@@ -109,6 +109,20 @@ class _Finder:
         return ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
 
     @staticmethod
+    def find_distributions(context: Any) -> list[Any]:
+        """Libraries also ask `importlib.metadata` for the version."""
+        from importlib.metadata import Distribution
+
+        class StandIn(Distribution):
+            def read_text(self, filename: str) -> str | None:
+                return f"Name: {context.name}\nVersion: {_versions[context.name]}\n" if filename == "METADATA" else None
+
+            def locate_file(self, path: Any) -> Any:
+                return os.path.join(os.path.dirname(os.path.dirname(__file__)), path)
+
+        return [StandIn()] if context.name in _PACKAGES else []
+
+    @staticmethod
     def create_module(spec: ModuleSpec) -> None:
         return None
 

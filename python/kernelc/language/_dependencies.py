@@ -31,7 +31,7 @@ def fingerprint(value: Any) -> str:
 def is_library(value: Any) -> bool:
     """Whether a function or class belongs to kernelc or to Python, so that its name says what it does."""
     package = str(getattr(value, "__module__", "")).partition(".")[0]
-    return package == "kernelc" or package in sys.stdlib_module_names
+    return package in ("kernelc", "triton") or package in sys.stdlib_module_names
 
 
 class _Survey:

@@ -1,0 +1,134 @@
+"""The checks that `test_driver.py` runs in a process whose libcuda is `mock_driver.c`."""
+
+import ctypes
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from runtime_kernels import add, fresh
+
+import kernelc
+import kernelc.language as tl
+
+library = ctypes.CDLL("libcuda.so.1")
+word = ctypes.c_uint64
+
+
+class Record(ctypes.Structure):
+    _fields_ = [
+        *((name, word) for name in ("launches", "device")),
+        ("grid", word * 3),
+        *((name, word) for name in ("threads", "shared", "stream", "is_cubin", "attribute", "loads", "encodings")),
+        ("params", word * 16),
+    ]
+
+
+record = Record.in_dll(library, "record")
+
+
+def configure(**values):
+    for name, value in values.items():
+        word.in_dll(library, name).value = value
+
+
+def tensor(device, address=1 << 20, dtype="float32"):
+    return SimpleNamespace(data_ptr=lambda: address, dtype=dtype, device=SimpleNamespace(type="cuda", index=device))
+
+
+def current_context():
+    library.cuCtxGetCurrent(ctypes.byref(context := word()))
+    return context.value
+
+
+def each_launch_goes_to_its_tensors_device():
+    configure(param_count=4)
+    for device, target in [(0, "sm_90a"), (1, "sm_80"), (0, "sm_90a")]:
+        compiled = add[5, 6, 7](tensor(device, 256), tensor(device, 512), tensor(device, 768), -4, num_warps=2)
+        assert (record.device, list(record.grid), record.threads, record.stream) == (device, [5, 6, 7], 64, 0)
+        assert record.params[:4] == [256, 512, 768, 2**32 - 4]
+        assert f".target {target}" in compiled.asm["ptx"] and current_context() == 0
+    assert (record.launches, record.loads, record.is_cubin) == (3, 2, 1)
+    compiled[1, 1, 1](tensor(0), tensor(0), tensor(0), 4, stream=1234)
+    assert record.stream == 1234
+
+    library.cuCtxPushCurrent_v2(word(1))
+    x = tensor(1)
+    add[(1,)](x, x, x, 4)
+    assert (record.device, current_context()) == (1, 1)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda device: add[(1,)](*[tensor(device)] * 3, 4, 256), [0, 1] * 20))
+
+
+def devices_must_agree():
+    x, host = tensor(0), np.zeros(4, np.float32)
+    for launch, error, message in [
+        (lambda: add[(1,)](x, tensor(1), x, 4), ValueError, "'y': the tensor is on cuda:1, but 'x' is on cuda:0"),
+        (lambda: add[(1,)](host, x, x, 4), ValueError, "'x' is on the CPU and not pinned"),
+        (lambda: add[(1,)](*[tensor(2)] * 3, 4), ValueError, "sm_80 or later"),
+        (lambda: add[(1,)](*[tensor(3)] * 3, 4), kernelc.errors.DriverError, "no CUDA device 3"),
+        (lambda: add.warmup(x, x, x, 4)[(1,)](*[tensor(1)] * 3, 4), ValueError, "cannot run on this GPU"),
+    ]:
+        with pytest.raises(error, match=message):
+            launch()
+    assert record.launches == 0
+    configure(pinned_address=host.ctypes.data, param_count=1)
+    add[(1,)](host, x, x, 4)
+    assert record.params[0] == host.ctypes.data + 4096
+
+
+def the_driver_compiles_ptx_when_it_must():
+    configure(refuse_cubins=1)
+    add[(1,)](*[tensor(0)] * 3, 4)
+    assert (record.launches, record.is_cubin) == (1, 0)
+
+
+def an_older_driver_gets_ptx():
+    compiled = add[(1,)](*[tensor(0)] * 3, 4)
+    assert (record.is_cubin, compiled.asm["cubin"], compiled.n_regs) == (0, b"", 33)
+
+
+def too_old_a_driver_is_an_error():
+    with pytest.raises(kernelc.errors.DriverError, match="R535"):
+        add[(1,)](*[tensor(0)] * 3, 4)
+    assert kernelc.runtime.driver.active.get_current_target().backend == "cpu"
+
+
+@kernelc.jit
+def product(a, b, out, K, SIZE: tl.constexpr):
+    left = tl.make_tensor_descriptor(a, [SIZE, K], [K, 1], [SIZE, 64])
+    right = tl.make_tensor_descriptor(b, [SIZE, K], [K, 1], [SIZE, 64])
+    total = tl.zeros([SIZE, SIZE], tl.float32)
+    for k in range(0, K, 64):
+        total = tl.dot(left.load([0, k]), right.load([0, k]).T, total)
+    tl.store(out + tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE), total)
+
+
+def shared_memory_and_launch_attributes():
+    @kernelc.jit
+    def gather(x, N: tl.constexpr):
+        index = tl.arange(0, N)
+        tl.store(x + index, tl.gather(tl.load(x + index), tl.load(x + N + index).to(tl.int32), 0))
+
+    compiled = gather[(1,)](tensor(0), 16384, num_warps=16)
+    assert record.shared == compiled.metadata.shared > 48 << 10
+    fresh(add)[(1,)](*[tensor(0)] * 3, 4, launch_cooperative_grid=True)
+    assert record.attribute == 2
+    fresh(add)[(1,)](*[tensor(0)] * 3, 4, launch_pdl=True)
+    assert record.attribute == 0, "a kernel that never waits must not start early"
+
+
+def a_kernel_without_tensors_runs_on_the_gpu():
+    @kernelc.jit
+    def nothing(n):
+        pass
+
+    nothing[(1,)](3)
+    assert record.launches == 1
+    assert kernelc.runtime.driver.active.get_current_target().arch == 90
+    assert kernelc.runtime.driver.active.utils.get_device_properties(1)["max_shared_mem"] == 101376
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,72 @@
+"""CPU launches beside other threads, PyTorch's pool and forks."""
+
+import threading
+
+import numpy as np
+import pytest
+from runtime_kernels import python, write
+
+import kernelc
+import kernelc.language as tl
+
+
+def test_a_running_kernel_lets_python_run():
+    @kernelc.jit
+    def wait_for(flags):
+        tl.store(flags, 1)
+        tl.debug_barrier()
+        while tl.load(flags + 1, volatile=True) == 0:
+            pass
+
+    flags = np.zeros(2, np.int32)
+    waiter = threading.Thread(target=wait_for[(1,)], args=[flags], daemon=True)
+    waiter.start()
+    while waiter.is_alive() and not flags[0]:
+        waiter.join(0.01)
+    flags[1] = 1
+    waiter.join(60)
+    assert flags[0] and not waiter.is_alive()
+
+
+@pytest.mark.parametrize("prelude", ["", "import torch; torch.set_num_threads(3); torch.ones(1 << 20).sum()"])
+def test_threads_are_shared_with_torch_and_survive_a_fork(tmp_path, prelude):
+    script = f"""
+        import os, signal
+        import numpy as np
+        {prelude}
+        from runtime_kernels import add
+
+        def threads_after_launching():
+            x, out = np.arange(1 << 20, dtype=np.float32), np.zeros(1 << 20, np.float32)
+            add[(1024,)](x, x, out, 1 << 20, 1024)
+            assert np.array_equal(out, 2 * x)
+            return [open(f"/proc/self/task/{{task}}/comm").read() for task in os.listdir("/proc/self/task")]
+
+        signal.alarm(120)
+        before = len(os.listdir("/proc/self/task"))
+        assert len(threads_after_launching()) - before == (0 if "torch" in globals() else 2)
+        if os.fork() == 0:
+            signal.alarm(120)
+            os._exit(len(threads_after_launching()))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+    """
+    python(write(tmp_path / "script.py", script), OMP_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1)
+
+
+def test_launches_leak_nothing(tmp_path):
+    script = """
+        import resource
+        import numpy as np
+        from runtime_kernels import add, tl
+
+        x = np.zeros(64, np.float32)
+
+        def peak_after(launches):
+            for n in range(launches):
+                add[lambda meta: (1,)](x, x, x, n % 64, BLOCK=tl.constexpr(64))
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+        before = peak_after(1000)
+        assert peak_after(100_000) - before < 500
+    """
+    python(write(tmp_path / "script.py", script))
