@@ -6,13 +6,17 @@ from .compiler import CompiledKernel, compile
 from .errors import CompilationError, InterpreterError, KernelError, OutOfResources, TritonError
 from .language._source import constexpr_function
 from .runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, autotune, heuristics, reinterpret
-from .runtime._async_compile import AsyncCompileMode, FutureKernel
 from .runtime._allocation import set_allocator
+from .runtime._async_compile import AsyncCompileMode, FutureKernel
 from .runtime.jit import jit
 
-__all__ = ["AsyncCompileMode", "FutureKernel", "Config", "InterpreterError", "autotune", "heuristics", "compile", "backends", "compiler", "errors", "testing",
+__all__ = [
+    "AsyncCompileMode",
     "CompilationError",
     "CompiledKernel",
+    "Config",
+    "FutureKernel",
+    "InterpreterError",
     "JITFunction",
     "KernelError",
     "KernelInterface",
@@ -21,8 +25,14 @@ __all__ = ["AsyncCompileMode", "FutureKernel", "Config", "InterpreterError", "au
     "TensorWrapper",
     "TritonError",
     "__version__",
+    "autotune",
+    "backends",
     "cdiv",
+    "compile",
+    "compiler",
     "constexpr_function",
+    "errors",
+    "heuristics",
     "jit",
     "knobs",
     "language",
@@ -30,6 +40,7 @@ __all__ = ["AsyncCompileMode", "FutureKernel", "Config", "InterpreterError", "au
     "reinterpret",
     "runtime",
     "set_allocator",
+    "testing",
     "tools",
 ]
 

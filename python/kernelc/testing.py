@@ -138,11 +138,17 @@ class Mark:
         is_single = isinstance(self.benchmarks, Benchmark)
         for bench in [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks:
             rows = [self._measure(bench, x, kwargs) for x in bench.x_vals]
-            heads = [*bench.x_names, *(f"{name} ({bench.ylabel})" if bench.ylabel else name for name in bench.line_names)]
+            heads = [
+                *bench.x_names,
+                *(f"{name} ({bench.ylabel})" if bench.ylabel else name for name in bench.line_names),
+            ]
             table = [[*xs, *(figure for figure, _, _ in lines)] for xs, lines in rows]
             if diff_col and len(bench.line_names) == 2:
                 heads, table = [*heads, "Diff"], [[*row, row[-1] - row[-2]] for row in table]
-            cells = [heads, *([f"{c:.{save_precision}f}" if isinstance(c, float) else str(c) for c in row] for row in table)]
+            cells = [
+                heads,
+                *([f"{c:.{save_precision}f}" if isinstance(c, float) else str(c) for c in row] for row in table),
+            ]
             if print_data:
                 widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
                 print(f"{bench.plot_name}:", *("  ".join(map(str.rjust, row, widths)) for row in cells), sep="\n")
@@ -230,6 +236,6 @@ def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None
 
 
 def _peak(per_cycle: Mapping[str, int], dtype: Any, clock_khz: float, device: int | None) -> float:
-    if (name := type_name(dtype)) not in per_cycle:
+    if (name := type_name(dtype) or "") not in per_cycle:
         raise ValueError(f"no peak is known for {dtype}")
     return _properties(device)["multiprocessor_count"] * per_cycle[name] * clock_khz / 1e9

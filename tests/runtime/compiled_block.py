@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch._higher_order_ops import triton_kernel_wrap
 from torch._inductor.async_compile import AsyncCompile
 from triton.language import sigmoid
 
@@ -56,6 +57,7 @@ def main(device):
     expected = list(losses(copy.deepcopy(model), x, labels))
     torch.testing.assert_close(list(losses(torch.compile(model), x, labels)), expected, rtol=1e-4, atol=0)
     torch.testing.assert_close(torch.compile(with_a_kernel, fullgraph=True)(x), 2 * F.silu(x + 1))
+    assert triton_kernel_wrap.identify_mutated_tensors(silu, {"x": x, "out": x, "n": 5, "BLOCK": 8}, {}) == ["out"]
 
 
 if __name__ == "__main__":

@@ -85,6 +85,7 @@ def the_driver_compiles_ptx_when_it_must():
 
 
 def an_older_driver_gets_ptx():
+    """PyTorch's nvJitLink is of CUDA 13."""
     compiled = add[(1,)](*[tensor(0)] * 3, 4)
     assert (record.is_cubin, compiled.asm["cubin"], compiled.n_regs) == (0, b"", 33)
 

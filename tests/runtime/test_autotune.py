@@ -93,7 +93,9 @@ def test_results_are_kept_for_each_configuration():
 def test_pruning():
     watch, x = Stopwatch(best=0), torch.ones(100)
     pruning = {
-        "early_config_prune": lambda configs, arguments, **_: [c for c in configs if c.kwargs["BLOCK"] < arguments["n"]],
+        "early_config_prune": lambda configs, arguments, **_: [
+            c for c in configs if c.kwargs["BLOCK"] < arguments["n"]
+        ],
         "perf_model": lambda BLOCK, **_: -BLOCK,
         "top_k": 2,
     }

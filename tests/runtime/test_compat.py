@@ -23,7 +23,9 @@ LIBRARY = """
 
 def test_importing_is_light():
     heavy = {"torch", "numpy", "triton", "concurrent.futures", "subprocess", "tempfile"}
-    python("-c", f"import sys; before = {{*sys.modules}}; import kernelc; assert not {heavy} & {{*sys.modules}} - before")
+    python(
+        "-c", f"import sys; before = {{*sys.modules}}; import kernelc; assert not {heavy} & {{*sys.modules}} - before"
+    )
 
 
 def test_install_aliases_every_module(tmp_path):

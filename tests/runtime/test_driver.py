@@ -29,5 +29,6 @@ def mock_directory(tmp_path_factory):
         ("too_old_a_driver_is_an_error", 12_000),
     ],
 )
-def test_against_the_mock(mock_directory, check, version):
-    python(HERE / "on_mock_driver.py", check, LD_LIBRARY_PATH=mock_directory, MOCK_CUDA_VERSION=version)
+def test_against_the_mock(mock_directory, tmp_path, check, version):
+    variables = {"LD_LIBRARY_PATH": mock_directory, "MOCK_CUDA_VERSION": version, "KERNELC_CACHE_DIR": tmp_path}
+    python(HERE / "on_mock_driver.py", check, **variables)

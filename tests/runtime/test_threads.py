@@ -1,6 +1,7 @@
 """CPU launches beside other threads, PyTorch's pool and forks."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,19 +14,19 @@ import kernelc.language as tl
 def test_a_running_kernel_lets_python_run():
     @kernelc.jit
     def wait_for(flags):
-        tl.store(flags, 1)
-        tl.debug_barrier()
+        tl.atomic_xchg(flags, 1)
         while tl.load(flags + 1, volatile=True) == 0:
             pass
 
     flags = np.zeros(2, np.int32)
     waiter = threading.Thread(target=wait_for[(1,)], args=[flags], daemon=True)
     waiter.start()
-    while waiter.is_alive() and not flags[0]:
+    deadline = time.monotonic() + 60
+    while waiter.is_alive() and not flags[0] and time.monotonic() < deadline:
         waiter.join(0.01)
-    flags[1] = 1
+    overlapped, flags[1] = flags[0], 1
     waiter.join(60)
-    assert flags[0] and not waiter.is_alive()
+    assert overlapped and not waiter.is_alive()
 
 
 @pytest.mark.parametrize("prelude", ["", "import torch; torch.set_num_threads(3); torch.ones(1 << 20).sum()"])
@@ -67,6 +68,6 @@ def test_launches_leak_nothing(tmp_path):
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
         before = peak_after(1000)
-        assert peak_after(100_000) - before < 500
+        assert peak_after(30_000) - before < 200
     """
     python(write(tmp_path / "script.py", script))

@@ -96,6 +96,10 @@ def test_timing_with_a_graph():
 @pytest.mark.backends("cpu", "cuda")
 def test_torch_compile_goes_through_kernelc(tmp_path, device):
     script = Path(__file__).with_name("compiled_block.py")
-    variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_COMPILE_THREADS": 2, "KERNELC_CACHE_DIR": tmp_path / "ours"}
-    python("-m", "kernelc", "run", script, device, **variables)
+    variables = {
+        "TORCHINDUCTOR_CACHE_DIR": tmp_path,
+        "TORCHINDUCTOR_COMPILE_THREADS": 2,
+        "KERNELC_CACHE_DIR": tmp_path / "ours",
+    }
+    assert "Traceback" not in python("-m", "kernelc", "run", script, device, **variables).stderr
     assert len([path for path in (tmp_path / "ours").rglob("*") if path.is_file()]) > 5

@@ -3,7 +3,7 @@
 use kernelc_ir::{Function, OpKind, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// For each parameter, whether the address of some store or atomic derives from it by pointer arithmetic, casts and
+/// For each parameter, whether the address of some store or atomic, or an operand of impure assembly, derives from it by pointer arithmetic, casts and
 /// control flow. A pointer that is loaded from memory derives from none.
 pub(crate) fn written_params(f: &Function) -> Vec<bool> {
     let (mut pending, mut sources) = (Vec::new(), FxHashMap::<Value, Vec<Value>>::default());
@@ -19,6 +19,7 @@ pub(crate) fn written_params(f: &Function) -> Vec<bool> {
             OpKind::Store(_) | OpKind::BlockStore { .. } | OpKind::Atomic { .. } | OpKind::CompareExchange { .. } => {
                 pending.push(data.operands[0]);
             }
+            OpKind::InlineAsm { pure: false, .. } => pending.extend(&data.operands),
             OpKind::Load(_) | OpKind::BlockLoad { .. } | OpKind::Compare(_) => {}
             OpKind::PtrAdd { .. } => flow(&data.operands[..1], &data.results),
             OpKind::If => (0..2).for_each(|arm| flow(&region(arm).yields, &data.results)),

@@ -45,7 +45,9 @@ class CudaDriver(DriverBase):
         return _native.device_properties(device)
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return divmod(self.get_device_properties(self.get_current_device() if device is None else device)["capability"], 10)
+        return divmod(
+            self.get_device_properties(self.get_current_device() if device is None else device)["capability"], 10
+        )
 
     def get_current_target(self) -> GPUTarget:
         major, minor = self.get_device_capability()

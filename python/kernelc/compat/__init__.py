@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
 from typing import Any
 
+from . import _torch
+
 __all__ = ["install"]
 
 _PACKAGES = {"triton": "kernelc", "tilelang": "kernelc.tilelang"}
@@ -51,6 +53,7 @@ def install(only: Iterable[str] | None = None, triton_version: str = "3.6.0") ->
             if name.startswith("kernelc.") and not name.startswith(_NOT_TRITON):
                 sys.modules[name.replace("kernelc", "triton", 1)] = module
         _rename_builtins()
+        _torch.install()
     elif packages and not is_total:
         global _plain_import
         if not _switched:
@@ -89,7 +92,7 @@ def _facade(name: str) -> ModuleType:
     if name not in _facades:
         ours, facade = importlib.import_module(_PACKAGES[name]), ModuleType(name)
         spec = ModuleSpec(name, None, origin=ours.__file__, is_package=True)
-        own = {"__name__": name, "__package__": name, "__spec__": spec, "__version__": _versions[name]}
+        own = {"__name__": name, "__package__": name, "__spec__": spec, "__path__": [], "__version__": _versions[name]}
         vars(facade).update(vars(ours), **own, __getattr__=lambda attribute: getattr(ours, attribute))
         _facades[name] = facade
     return _facades[name]

@@ -44,14 +44,18 @@ class ASTSource:
         self,
         fn: "JITFunction",
         signature: Mapping[str, Any],
-        constexprs: Mapping[str | _Path, Any] | None = None,
+        constexprs: Mapping[Any, Any] | None = None,
         attrs: Mapping[_Path, Any] | None = None,
     ) -> None:
         self.fn, self.name, self.signature, self.attrs = fn, fn.__name__, signature, attrs or {}
         constexprs = constexprs or {}
-        if unknown := [name for name in (*signature, *constexprs) if not isinstance(name, tuple) and name not in fn.arg_names]:
+        if unknown := [
+            name for name in (*signature, *constexprs) if not isinstance(name, tuple) and name not in fn.arg_names
+        ]:
             raise TypeError(f"{self.name}() has no parameter named {unknown[0]!r}")
-        self.constants = {(fn.arg_names.index(at),) if isinstance(at, str) else at: value for at, value in constexprs.items()}
+        self.constants = {
+            (fn.arg_names.index(at),) if isinstance(at, str) else at: value for at, value in constexprs.items()
+        }
 
     def _types(self) -> dict[str, ArgumentType]:
         def type_at(path: _Path, spelt: Any) -> ArgumentType:
@@ -78,7 +82,7 @@ class ASTSource:
         elif isinstance(argument, Descriptor):
             yield from (0 for _ in native_types(argument))
         elif isinstance(argument, str):
-            least = max(1, parse_type(argument).element_ty.primitive_bitwidth // 8) if argument[0] == "*" else 1
+            least = max(1, parse_type(argument.lstrip("*k")).primitive_bitwidth // 8) if argument[0] == "*" else 1
             yield 3 * dict(self.attrs.get(path, ())).get("tt.divisibility", least)
 
 
@@ -172,12 +176,24 @@ class CompiledKernel:
         return launch
 
     def run(
-        self, x: int, y: int, z: int, stream: int | None, _function: Any, _packed: Any, metadata: Any, enter: Any, exit: Any, *args: Any
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int | None,
+        _function: Any,
+        _packed: Any,
+        metadata: Any,
+        enter: Any,
+        exit: Any,
+        *args: Any,
     ) -> None:
         """Triton's lowest-level launch, which PyTorch calls."""
         self._launch((x, y, z), stream, metadata, enter, exit, args)
 
-    def _launch(self, grid: Sequence[int], stream: int | None, metadata: Any, enter: Any, exit: Any, args: tuple[Any, ...]) -> None:
+    def _launch(
+        self, grid: Sequence[int], stream: int | None, metadata: Any, enter: Any, exit: Any, args: tuple[Any, ...]
+    ) -> None:
         flatten = self._flatteners.get(len(args))
         if flatten is None:
             raise TypeError(f"{self.name}() takes {len(self._types)} arguments but {len(args)} were given")
@@ -200,7 +216,9 @@ class CompiledKernel:
     def _flatteners(self) -> dict[int, Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
         """By the number of arguments, which may be all of them or leave out the compile-time ones."""
         types = list(self._types.values())
-        declared = [type for type, param in zip(types, self._jit_function.params, strict=True) if not param.is_constexpr]
+        declared = [
+            type for type, param in zip(types, self._jit_function.params, strict=True) if not param.is_constexpr
+        ]
         run_time = [type for type in types if not isinstance(type, constexpr)]
         return {len(expected): _flattener(expected) for expected in (run_time, declared, types)}
 
@@ -209,7 +227,7 @@ class CompiledKernel:
 
 
 class _LaunchMetadata(dict[str, Any]):
-    def get(self, *key_and_default: Any) -> Any:  # type: ignore[override]
+    def get(self, *key_and_default: Any) -> Any:
         """With no key, everything, as Triton's hooks expect."""
         return super().get(*key_and_default) if key_and_default else self
 
@@ -229,7 +247,9 @@ def make_backend(target: GPUTarget) -> BaseBackend:
     return BaseBackend(target)
 
 
-def compile(src: ASTSource, target: GPUTarget | None = None, options: Mapping[str, Any] | None = None) -> CompiledKernel:
+def compile(
+    src: ASTSource, target: GPUTarget | None = None, options: Mapping[str, Any] | None = None
+) -> CompiledKernel:
     """Compiles for `target`, which need not be present. The default is the current GPU, or else the CPU."""
     if not isinstance(src, ASTSource):
         raise TypeError("compile takes an ASTSource; kernelc does not read Triton's own IR")

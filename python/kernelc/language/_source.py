@@ -201,8 +201,13 @@ class ConstexprFunction(JITCallable):
 
     def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
         # `cdiv` is one of these, and is called for every launch.
-        if not kwargs and constexpr not in map(type, args):
-            return self.fn(*args)
+        # `torch.compile` traces it too, and cannot follow `constexpr in map(type, args)`.
+        for arg in args:
+            if isinstance(arg, constexpr):
+                break
+        else:
+            if not kwargs:
+                return self.fn(*args)
         return self.fn(*map(unwrap, args), **{name: unwrap(value) for name, value in kwargs.items()})
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

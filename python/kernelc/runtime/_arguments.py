@@ -115,5 +115,5 @@ def _devices(values: Iterable[Any]) -> Iterator[int]:
         if isinstance(value, tuple):
             yield from _devices(value)
         elif hasattr(value, "data_ptr") or hasattr(value, "__dlpack__"):
-            if (device := read_tensor(value)[2]) is not None:
-                yield device
+            device = read_tensor(value)[2]
+            yield from () if device is None else (device,)

@@ -43,7 +43,9 @@ def sample(
         flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
 
         def measure(count: int) -> list[float]:
-            events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(count)]
+            events = [
+                (torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(count)
+            ]
             for start, end in events:
                 prepare()
                 flush.zero_()

@@ -309,8 +309,22 @@ def autotune(
     """
 
     def decorate(fn: Any) -> Autotuner:
-        hooks, timing = (pre_hook, post_hook, prune_configs_by), (warmup, rep, use_cuda_graph, do_bench)
-        return Autotuner(fn, fn.arg_names, configs, key, reset_to_zero, restore_value, *hooks, *timing, cache_results)
+        return Autotuner(
+            fn,
+            fn.arg_names,
+            configs,
+            key,
+            reset_to_zero,
+            restore_value,
+            pre_hook,
+            post_hook,
+            prune_configs_by,
+            warmup,
+            rep,
+            use_cuda_graph,
+            do_bench,
+            cache_results,
+        )
 
     return decorate
 
@@ -318,7 +332,9 @@ def autotune(
 class Heuristics(KernelInterface):
     """Computes some arguments from the others at each launch."""
 
-    def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> None:
+    def __init__(
+        self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[[dict[str, Any]], Any]]
+    ) -> None:
         self.fn, self.arg_names, self.values = fn, arg_names, values
 
     def run(self, *args: Any, **kwargs: Any) -> Any:

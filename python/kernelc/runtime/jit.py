@@ -185,7 +185,14 @@ class JITFunction(JITCallable, KernelInterface[T]):
             if hook := knobs.runtime.jit_post_compile_hook:
                 about = SimpleNamespace(module=self.module, name=self.__qualname__, jit_function=self)
                 facts = {"key": compiled.hash, "signature": compiled.src.signature, **vars(options)}
-                hook(key=compiled.hash, repr=self.__name__, fn=about, compile=facts, is_manual_warmup=False, already_compiled=variant.was_cached)
+                hook(
+                    key=compiled.hash,
+                    repr=self.__name__,
+                    fn=about,
+                    compile=facts,
+                    is_manual_warmup=False,
+                    already_compiled=variant.was_cached,
+                )
             return compiled
 
         return _native.Program(kernel, ones, watched([self, *types.values()]), wrap)

@@ -1,0 +1,88 @@
+"""Tells `torch.compile` which tensors a user's kernel writes to.
+
+PyTorch finds that out by reading Triton's own IR. Without it, it warns and assumes that every tensor is written, which
+costs copies. This puts kernelc's answer in the place of that function.
+"""
+
+import importlib.machinery
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from ..backends.compiler import GPUTarget
+from ..compiler._build import ArgumentType, Descriptor, build_kernel
+from ..compiler._options import machine_for, parse_options
+from ..language import constexpr
+from ..runtime import Autotuner
+from ..runtime._tensors import type_name
+
+_MODULE = "torch._higher_order_ops.triton_kernel_wrap"
+
+
+def install() -> None:
+    if _MODULE in sys.modules:
+        _patch(sys.modules[_MODULE])
+    else:
+        sys.meta_path.insert(0, _PatchOnImport)
+
+
+class _PatchOnImport(importlib.machinery.SourceFileLoader):
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _MODULE else None
+        if spec and type(spec.loader) is importlib.machinery.SourceFileLoader:
+            spec.loader = cls(name, spec.loader.path)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _patch(module)
+
+
+def _patch(module: Any) -> None:
+    original = getattr(module, "identify_mutated_tensors", None)
+
+    def identify_mutated_tensors(kernel: Any, kwargs: Mapping[str, Any], *rest: Any, **named: Any) -> list[str]:
+        try:
+            return _written(kernel, kwargs, *rest, **named)
+        except Exception:
+            # PyTorch's own version explains itself and assumes the worst.
+            return original(kernel, kwargs, *rest, **named)  # type: ignore[misc]
+
+    if original:
+        module.identify_mutated_tensors = identify_mutated_tensors
+
+
+def _written(kernel: Any, arguments: Mapping[str, Any], tma_descriptor_metadata: Mapping[str, Any]) -> list[str]:
+    choices = [config.kwargs for config in kernel.configs] if isinstance(kernel, Autotuner) else [{}]
+    function = kernel.fn if isinstance(kernel, Autotuner) else kernel
+    devices = {getattr(getattr(value, "device", None), "type", None) for value in arguments.values()}
+    target = None if "cuda" in devices else GPUTarget("cpu", 0, 1)
+    written = set()
+    for choice in choices:
+        values = {**arguments, **choice}
+        types = {
+            param.name: _type_of(param, values.get(param.name, param.default), tma_descriptor_metadata.get(param.name))
+            for param in function.params
+        }
+        built = build_kernel(function, types, parse_options({}, machine_for(target)))
+        written |= {
+            name for name, is_written in zip(built.param_names, built.written_params(), strict=True) if is_written
+        }
+    return [name for name in function.arg_names if name in written]
+
+
+def _type_of(param: Any, value: Any, descriptor: Any) -> ArgumentType:
+    if param.is_constexpr and type(value).__module__.startswith(("torch", "sympy")):
+        raise TypeError("a symbolic constant could choose any branch")
+    if param.is_constexpr or isinstance(value, str | constexpr | None):
+        return constexpr(value)
+    if hasattr(value, "dtype"):
+        element = type_name(value.dtype) or ""
+        # PyTorch describes a descriptor as ("stable", (block_shape,)).
+        return Descriptor(element, tuple(descriptor[1][0]), "zero") if descriptor else f"*{element}"
+    if isinstance(value, tuple | list):
+        raise TypeError("PyTorch does not follow tensors into tuples")
+    kind = type(value).__name__.lower()
+    return param.annotation_type or ("fp32" if "float" in kind else "u1" if "bool" in kind else "i32")
