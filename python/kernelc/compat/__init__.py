@@ -47,6 +47,7 @@ def install(only: Iterable[str] | None = None, triton_version: str = "3.6.0") ->
     if packages is None and not is_total:
         is_total = True
         sys.meta_path.insert(0, _Finder)
+        sys.meta_path.append(_TvmFinder)
         sys.modules["triton"] = _facade("triton")
         # Importing an alias would rebind its name in its parent, where a value may be shadowing the module.
         for name, module in list(sys.modules.items()):
@@ -133,6 +134,21 @@ class _Finder:
     def exec_module(placeholder: ModuleType) -> None:
         name = placeholder.__name__
         sys.modules[name] = _facade(name) if name in _PACKAGES else importlib.import_module(_our_name(name) or name)
+
+
+class _TvmFinder(_Finder):
+    """TileLang brings a `tvm` with it. This finder comes last, so a real TVM is found first."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name in ("tvm", "tvm.tir", "tvm.tirx") and "kernelc.tilelang" in sys.modules:
+            return ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    @staticmethod
+    def exec_module(placeholder: ModuleType) -> None:
+        name = placeholder.__name__
+        sys.modules[name] = importlib.import_module(f"kernelc.tilelang.{name.replace('tirx', 'tir')}")
 
 
 def _import_for_some(

@@ -1,0 +1,156 @@
+"""From traced statements to tile IR: one function for each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ... import _native
+from .._trace.buffers import Buffer, Extent
+from .._trace.dtypes import INT32
+from .._trace.expressions import Load, PrimExpr, Size, Var, walk
+from .._trace.functions import PrimFunc, located
+from .._trace.statements import Block, Effect, Launch, Let
+from .analysis import Analysis
+from .arithmetic import Arithmetic
+from .evaluator import Choices, Retry
+from .structure import normalized
+from .translator import Translator
+from .values import Tile, element_name
+
+_LARGEST_GRID = 2**31 - 1
+
+
+class Kernel(NamedTuple):
+    function: Any
+    #: What each of the function's parameters is.
+    params: list[Buffer | Var]
+    grid: tuple[Extent, ...]
+    threads: int
+
+
+class Program(NamedTuple):
+    kernels: list[Kernel]
+    #: The `assert` statements outside the kernels, which a launch checks.
+    checks: list[Effect]
+
+
+def sizes_in(*values: Any) -> Iterator[Size]:
+    return (node for node in walk(*(v for v in values if isinstance(v, PrimExpr))) if isinstance(node, Size))
+
+
+def lower(function: PrimFunc, fast_math: bool) -> Program:
+    if function._refusal is not None:
+        raise function._refusal
+    params = [param for param in (*function.params, *function._workspace) if param is not None]
+    buffers = [param for param in params if isinstance(param, Buffer)]
+    sizes = {size.name: size for buffer in buffers for size in sizes_in(*buffer.shape, *buffer.strides)}
+    named = {param.name for param in params if isinstance(param, Size)}
+    params += [size for name, size in sizes.items() if name not in named]
+    program = Program([], [])
+    for statement in function._body:
+        try:
+            if isinstance(statement, Launch):
+                for part in _phases(statement):
+                    name = function.__name__ + (f"_{len(program.kernels)}" if program.kernels else "")
+                    program.kernels.append(_kernel(name, params, part, fast_math))
+            elif isinstance(statement, Effect) and statement.name in ("assert", "assume"):
+                program.checks.append(statement)
+            else:
+                raise NotImplementedError("run-time statements belong inside `with T.Kernel(...)`")
+        except (ValueError, NotImplementedError) as error:
+            raise located(error, statement.trace) from None
+    return program
+
+
+def _phases(launch: Launch) -> Iterator[Launch]:
+    """Splits a kernel where its whole grid synchronises, so that the programs need not all run at once."""
+    phases: list[Block] = [[]]
+    for statement in launch.body:
+        if isinstance(statement, Effect) and statement.name == "sync_grid":
+            phases.append([s for s in phases[-1] if isinstance(s, Let) and _is_recomputable(s.value)])
+        else:
+            phases[-1].append(statement)
+    written: set[Buffer] = set()
+    for body in phases:
+        if len(phases) > 1:
+            usage = Analysis(body, launch.thread, 1).total
+            if kept := [buffer for buffer in usage.reads if buffer.space != "global" and buffer in written]:
+                raise NotImplementedError(f"`{kept[0].name}` is on chip, so it cannot be used across T.sync_grid")
+            written |= {*usage.writes, *usage.atomics}
+        yield replace(launch, body=body)
+
+
+def _is_recomputable(value: PrimExpr) -> bool:
+    return all(
+        not isinstance(node, Load)
+        and getattr(node, "name", "") != "atomic"
+        and (not isinstance(node, Var) or node.definition is None or _is_recomputable(node.definition))
+        for node in walk(value)
+    )
+
+
+def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math: bool) -> Kernel:
+    body = normalized(launch.body, launch.thread_count)
+    analysis, choices = Analysis(body, launch.thread, launch.thread_count), Choices()
+    touched = {buffer for buffer, _ in analysis.total.accesses()}
+    used = [param for param in params if not isinstance(param, Buffer) or param in touched]
+    while True:
+        builder = _native.Builder(name)
+        builder.locate(launch.trace)
+        try:
+            translator = Translator(Arithmetic(builder, fast_math), launch, analysis, choices)
+            _enter(translator, used)
+            translator.run(body)
+            return Kernel(builder.finish(), used, launch.grid, launch.thread_count)
+        except Retry:
+            continue
+        except (TypeError, ValueError, NameError, OverflowError, NotImplementedError) as error:
+            raise located(error, tuple(builder.trace())) from error
+
+
+def _enter(translator: Translator, params: Sequence[Buffer | Var]) -> None:
+    """Gives the parameters, the buffers in shared memory and the program's indices their values."""
+    emit, builder, launch = translator.emit, translator.builder, translator.launch
+    for param in params:
+        if isinstance(param, Buffer):
+            translator.bases[param] = builder.param(param.name, "ptr")
+        elif isinstance(param, Size):
+            handle = builder.param(param.name, element_name(param.dtype))
+            translator.values[param.name] = Tile(handle, param.dtype, (), (0, (1 << param.dtype.bits - 1) - 1))
+        else:
+            translator.values[id(param)] = Tile(builder.param(param.name, element_name(param.dtype)), param.dtype)
+    for buffer in translator.choices.in_memory:
+        size = -(-buffer.size * buffer.dtype.bits // 8)
+        translator.bases[buffer] = emit.op({"alloc": {"bytes": size}}, [], "shared_ptr", [])
+    counts = [
+        emit.number(max(size, 1))
+        if isinstance(size, int)
+        else Tile(emit.op({"num_programs": axis}, [], "i32", []), INT32, (), (1, _LARGEST_GRID))
+        for axis, size in enumerate(launch.grid)
+    ]
+    ids = [emit.op({"program_id": axis}, [], "i32", []) for axis in range(len(counts))]
+    if launch.swizzle is not None and len(counts) > 1:
+        width, by_rows = launch.swizzle
+        across, along = (0, 1) if by_rows else (1, 0)
+        linear = _unsigned(emit, "add", _unsigned(emit, "mul", ids[1], counts[0].handle), ids[0])
+        ids[across], ids[along] = _in_panels(emit, linear, counts[across].handle, counts[along].handle, width)
+    for var, handle, count in zip(launch.program, ids, counts, strict=True):
+        translator.values[id(var)] = Tile(handle, INT32, (), (0, count.bounds[1] - 1))
+
+
+def _unsigned(emit: Arithmetic, op: str, a: int, b: int) -> int:
+    return emit.op({"binary": op}, [a, b], "i32", [])
+
+
+def _in_panels(emit: Arithmetic, linear: int, columns: int, rows: int, width: int) -> tuple[int, int]:
+    """The column and row of a program when they run down each column of a panel of `width` rows before the next."""
+    height = emit.number(width).handle
+    area = _unsigned(emit, "mul", height, columns)
+    top = _unsigned(emit, "mul", _unsigned(emit, "div_u", linear, area), height)
+    height = _unsigned(emit, "min_u", _unsigned(emit, "sub", rows, top), height)
+    within = _unsigned(emit, "rem_u", linear, area)
+    return _unsigned(emit, "div_u", within, height), _unsigned(
+        emit, "add", top, _unsigned(emit, "rem_u", within, height)
+    )

@@ -1,0 +1,190 @@
+"""What must be known of a kernel before its statements are translated in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._trace.buffers import Buffer
+from .._trace.expressions import Load, Op, PrimExpr, Var, difference, walk
+from .._trace.statements import Block, Declare, For, If, Let, Parallel, Statement, Store, TileOp, While, descendants
+
+
+def _nodes(values: Iterable[Any]) -> Iterator[PrimExpr]:
+    return walk(*(value for value in values if isinstance(value, PrimExpr)))
+
+
+def atomic_target(node: PrimExpr) -> Load | None:
+    """The element that `node` updates, if it is an atomic."""
+    if not isinstance(node, Op) or node.name != "atomic":
+        return None
+    return Load(node.detail[2], node.args[1:])
+
+
+class Usage:
+    """What a statement touches, with everything nested in it. Buffers are roots, in order of appearance."""
+
+    def __init__(self) -> None:
+        self.reads: dict[Buffer, None] = {}
+        self.writes: dict[Buffer, None] = {}
+        self.atomics: dict[Buffer, None] = {}
+        self.vars: dict[int, None] = {}
+
+    def add(self, other: Usage) -> None:
+        for name, found in vars(other).items():
+            getattr(self, name).update(found)
+
+    def accesses(self) -> list[tuple[Buffer, str]]:
+        kinds = (self.reads, "read"), (self.writes, "write"), (self.atomics, "atomic")
+        return [(buffer, kind) for buffers, kind in kinds for buffer in buffers]
+
+
+def usage_of(statement: Statement) -> Usage:
+    """What `statement` touches by itself."""
+    usage = Usage()
+    for node in _nodes(statement.operands()):
+        if isinstance(node, Load):
+            usage.reads[node.buffer.root] = None
+        elif isinstance(node, Var):
+            usage.vars[id(node)] = None
+        elif (target := atomic_target(node)) is not None:
+            usage.atomics[target.buffer.root] = None
+    usage.writes.update((target.buffer.root, None) for target in statement.targets())
+    if isinstance(statement, Declare):
+        usage.writes[statement.buffer] = None
+    return usage
+
+
+def _dependents(var: Var, body: Block) -> set[int]:
+    """The variables in `body` that are computed from `var`, or count up to something that is."""
+    found = {id(var)}
+    for statement in descendants(body):
+        if isinstance(statement, Let | For) and any(id(node) in found for node in _nodes(statement.operands())):
+            found.add(id(statement.var))
+    return found
+
+
+def indexed_by(var: Var, body: Block, stores_only: bool = False) -> list[Buffer]:
+    """The buffers that `body` accesses at positions that depend on `var`."""
+    dependents = _dependents(var, body)
+    roots = [root for s in descendants(body) for root in (*(() if stores_only else s.operands()), *s.targets())]
+    loads = [node for node in (roots if stores_only else _nodes(roots)) if isinstance(node, Load)]
+    return [load.buffer.root for load in loads if any(id(node) in dependents for node in walk(*load.indices))]
+
+
+class Analysis:
+    def __init__(self, body: Block, thread: Var, threads: int) -> None:
+        self.usage: dict[Statement, Usage] = {}
+        self._own: dict[Statement, Usage] = {}
+        self.total = self._summarize(body)
+        #: The buffers that a `gemm` reads or writes.
+        self.multiplied = {
+            part.buffer.root
+            for statement in descendants(body)
+            if isinstance(statement, TileOp) and statement.name == "gemm"
+            for part in (*statement.inputs, statement.output)
+        }
+        #: The parallel loops that each thread runs whole, and those whose iterations are dealt to the threads in turn
+        #: because it matters which thread runs which. In the others, an iteration belongs to no particular thread.
+        self.per_thread: set[Parallel] = set()
+        self.dealt: set[Parallel] = set()
+        for loop in descendants(body):
+            if isinstance(loop, Parallel) and (loop.per_thread or self._fills_local(loop)):
+                self.per_thread.add(loop)
+        self._live_before(body, frozenset())
+        #: The ids of the variables, and the local buffers, that may differ between threads.
+        self.varying: set[Any] = {id(thread)}
+        known = -1
+        while threads > 1 and known != len(self.varying) + len(self.dealt):
+            known = len(self.varying) + len(self.dealt)
+            self._propagate(body, False, False)
+
+    def _summarize(self, block: Block) -> Usage:
+        total = Usage()
+        for statement in block:
+            self._own[statement] = usage_of(statement)
+            self.usage[statement] = usage = Usage()
+            usage.add(self._own[statement])
+            for inner in statement.blocks():
+                usage.add(self._summarize(inner))
+            total.add(usage)
+        return total
+
+    def _fills_local(self, loop: Parallel) -> bool:
+        usage = self.usage[loop]
+        if not any(buffer.space == "local" and buffer.size > 1 for buffer in usage.writes):
+            return False
+        declared = {statement.buffer for statement in descendants(loop.body) if isinstance(statement, Declare)}
+        filled = (buffer for var in loop.vars for buffer in indexed_by(var, loop.body, stores_only=True))
+        return any(buffer.space == "local" and buffer not in declared for buffer in filled)
+
+    def _live_before(self, block: Block, live: frozenset[Buffer]) -> frozenset[Buffer]:
+        """The local buffers that may be read before they are overwritten. A parallel loop that leaves one of them to
+        a later iteration or statement is dealt."""
+        for statement in reversed(block):
+            if isinstance(statement, If):
+                live = self._live_before(statement.then, live) | self._live_before(statement.otherwise, live)
+            elif isinstance(statement, For | While | Parallel):
+                if not any(
+                    buffer.space == "local" for buffer in (*self.usage[statement].writes, *self.usage[statement].reads)
+                ):
+                    continue
+                if isinstance(statement, While):
+                    live |= frozenset(self._own[statement].reads)
+                entry = self._live_before(statement.body, live)
+                if not entry <= live:
+                    live |= entry
+                    self._live_before(statement.body, live)
+                is_shared = isinstance(statement, Parallel) and statement not in self.per_thread
+                if is_shared and isinstance(statement, Parallel) and live & self.usage[statement].writes.keys():
+                    self.dealt.add(statement)
+            elif isinstance(statement, Declare):
+                live -= {statement.buffer}
+            elif isinstance(statement, Store) and statement.target.buffer.root.size == 1:
+                live -= {statement.target.buffer.root}
+            live |= {buffer for buffer in self._own[statement].reads if buffer.space == "local"}
+        return live
+
+    def _mentions_varying(self, usage: Usage) -> bool:
+        return not (self.varying.isdisjoint(usage.vars) and self.varying.isdisjoint(usage.reads))
+
+    def _propagate(self, block: Block, divergent: bool, in_parallel: bool) -> None:
+        for statement in block:
+            own = self._own[statement]
+            varies = self._mentions_varying(own) or (not in_parallel and _is_per_thread(statement))
+            if isinstance(statement, Let | For) and varies:
+                self.varying.add(id(statement.var))
+            if varies or divergent:
+                self.varying.update(buffer for buffer in own.writes if buffer.space == "local")
+            inner_divergent, inner_parallel = divergent or varies, in_parallel
+            if isinstance(statement, Parallel) and statement not in self.per_thread and not in_parallel:
+                usage = self.usage[statement]
+                if self._mentions_varying(usage) or not self.varying.isdisjoint(usage.writes):
+                    self.dealt.add(statement)
+                if statement in self.dealt:
+                    self.varying.update(map(id, statement.vars))
+                inner_divergent, inner_parallel = statement in self.dealt, statement not in self.dealt
+            for inner in statement.blocks():
+                self._propagate(inner, inner_divergent, inner_parallel)
+
+
+def _is_per_thread(statement: Statement) -> bool:
+    """Whether it has an operation whose result differs between threads even when its operands do not."""
+    return any(isinstance(node, Op) and node.name in ("atomic", "vote") for node in _nodes(statement.operands()))
+
+
+def accumulation(statement: Store) -> tuple[str, PrimExpr] | None:
+    """The operator and the other operand, if the statement combines something into its own target."""
+    target, value = statement.target, statement.value
+    if isinstance(value, Op) and value.name == "cast":
+        value = value.args[0]
+    if isinstance(value, Op) and value.name in ("add", "max", "min", "and", "or", "xor"):
+        for own, other in (value.args, value.args[::-1]):
+            old = own.args[0] if isinstance(own, Op) and own.name == "cast" else own
+            if isinstance(old, Load) and old.buffer is target.buffer and all(map(_same, old.indices, target.indices)):
+                return value.name, other
+    return None
+
+
+def _same(a: PrimExpr, b: PrimExpr) -> bool:
+    return a is b or difference(a, b) == 0

@@ -1,0 +1,228 @@
+"""Translates expressions, and the accesses to buffers that statements make."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .._trace.buffers import Buffer, row_major
+from .._trace.dtypes import BOOL, FLOAT32, INT32, INT64
+from .._trace.expressions import Const, Load, Op, PrimExpr, Size, Var, cast, expression
+from .._trace.statements import Launch, Statement
+from . import warps
+from .analysis import Analysis
+from .arithmetic import Arithmetic
+from .memory import Memory, Site
+from .registers import Irregular, Registers
+from .values import Axes, Tile, Value, union
+
+
+class Choices:
+    """What earlier attempts at translating a kernel found to be necessary."""
+
+    def __init__(self) -> None:
+        #: The on-chip buffers that need addresses, in the order in which they get them.
+        self.in_memory: dict[Buffer, None] = {}
+        #: The per-thread loops that cannot be an axis.
+        self.serial: set[Statement] = set()
+
+
+class Retry(Exception):
+    """The translation has added to its `Choices`, and must start again."""
+
+
+class Evaluator:
+    def __init__(self, emit: Arithmetic, launch: Launch, analysis: Analysis, choices: Choices) -> None:
+        self.emit, self.builder = emit, emit.builder
+        self.launch, self.analysis, self.choices = launch, analysis, choices
+        self.registers, self.memory = Registers(emit), Memory(emit)
+        self.thread = emit.axis(launch.thread_count)
+        #: The value of each variable by its id, and of each size by its name.
+        self.values: dict[Any, Value] = {id(launch.thread): emit.index(self.thread)}
+        self.bases: dict[Buffer, int] = {}
+        #: The axes of the enclosing parallel loops that threads share, if there is any such loop.
+        self.shared_axes: Axes | None = None
+        #: The enclosing per-thread loops that have become axes.
+        self.vector_loops: list[tuple[Statement, Axes]] = []
+        self.serial_loops: list[Statement] = []
+        #: The current statement runs where all of these hold.
+        self.conditions: list[Value] = []
+
+    @property
+    def lanes(self) -> Axes:
+        """The axes along which a local buffer has separate copies."""
+        return union([self.thread] if self.shared_axes is None else self.shared_axes)
+
+    @property
+    def space(self) -> Axes:
+        """The current statement runs once for each point of these."""
+        return union(self.lanes, *(axes for _, axes in self.vector_loops))
+
+    @contextmanager
+    def where(self, conditions: Sequence[Value]) -> Iterator[None]:
+        outer = self.conditions
+        self.conditions = [*outer, *(test for test in conditions if self.emit.constant(test) != 1)]
+        yield
+        self.conditions = outer
+
+    def evaluate(self, node: Any) -> Value:
+        if isinstance(node, Op):
+            return self._operation(node)
+        if isinstance(node, Var):
+            return self._variable(node)
+        if isinstance(node, Load):
+            return self.read(node.buffer, [self.evaluate(index) for index in node.indices])
+        constant = expression(node)
+        assert isinstance(constant, Const)
+        return self.emit.literal(constant.value, constant.dtype)
+
+    def _variable(self, var: Var) -> Value:
+        found = self.values.get(var.name if isinstance(var, Size) else id(var))
+        if found is not None:
+            return self.emit.cast(found, var.dtype)
+        if isinstance(var, Size):
+            raise ValueError(f"the size `{var.name}` is not an extent or a stride of any tensor that is passed in")
+        raise NameError(
+            f"`{var}` has no value here, outside the loop, branch or kernel that assigned it: "
+            "a variable that changes is made with T.alloc_var"
+        )
+
+    def conjuncts(self, condition: PrimExpr) -> list[Value]:
+        if isinstance(condition, Op) and condition.name == "and":
+            return [part for side in condition.args for part in self.conjuncts(side)]
+        return [self.evaluate(condition)]
+
+    def _operation(self, node: Op) -> Value:
+        emit, name = self.emit, node.name
+        if name == "select":
+            return self._select(*node.args)
+        if name == "atomic":
+            return self.atomic(node, used=True)
+        args = [self.evaluate(arg) for arg in node.args]
+        if name == "cast":
+            return emit.cast(args[0], node.dtype)
+        if name == "reinterpret":
+            return emit.reinterpret(args[0], node.dtype)
+        if name == "libdevice":
+            return emit.libdevice(node.detail, args)
+        if name == "fma":
+            wide = node.dtype if node.dtype.bits > 8 else FLOAT32
+            return emit.cast(emit.apply("fma", wide, *(emit.cast(arg, wide) for arg in args)), node.dtype)
+        if name in warps.OPERATIONS:
+            if self.shared_axes is not None:
+                raise NotImplementedError("threads cannot exchange values inside T.Parallel")
+            return warps.OPERATIONS[name](emit, self.thread, self.conditions, node.detail, *args)
+        return emit.unary(name, args[0]) if len(args) == 1 else emit.binary(name, *args)
+
+    def _select(self, condition: PrimExpr, if_true: PrimExpr, if_false: PrimExpr) -> Value:
+        emit = self.emit
+        parts = self.conjuncts(condition)
+        test = emit.all_of(parts)
+        if (taken := emit.constant(test)) is not None:
+            return self.evaluate(if_true if taken else if_false)
+        with self.where(parts):
+            a = self.evaluate(if_true)
+        with self.where([emit.binary("xor", test, 1)]):
+            return emit.select(test, a, self.evaluate(if_false))
+
+    def _in_registers(self, buffer: Buffer, indices: Sequence[Value]) -> bool:
+        root = buffer.root
+        if root.space == "global" or root in self.choices.in_memory:
+            return False
+        if root.space not in ("shared", "fragment", "local"):
+            raise NotImplementedError(f"kernelc has no memory of scope {root.space!r}")
+        if not all(isinstance(size, int) and size > 0 for size in buffer.shape):
+            raise ValueError(f"the shape of `{buffer.name}` must be positive constants, not {list(buffer.shape)}")
+        is_alike = buffer.dtype.bits == root.dtype.bits and buffer.size == root.size
+        is_alike = is_alike and buffer.strides == row_major(buffer.shape)
+        if not is_alike or (root.space != "local" and any(self.thread in index.axes for index in indices)):
+            self._needs_memory(root)
+        return True
+
+    def _needs_memory(self, root: Buffer) -> None:
+        if root.space == "local":
+            raise NotImplementedError(f"a view of the local buffer `{root.name}` must keep its size and element width")
+        self.choices.in_memory[root] = None
+        raise Retry
+
+    def _site(self, buffer: Buffer, indices: Sequence[Value]) -> Site:
+        emit, root = self.emit, buffer.root
+        if root.address is not None:
+            address = emit.tile(self.evaluate(cast(root.address, INT64)))
+            if address.axes:
+                raise NotImplementedError("the address of a tensor must be the same for all threads")
+            base = emit.op({"cast": "int_to_ptr"}, [address.handle], "ptr", [])
+        elif root in self.bases:
+            base = self.bases[root]
+        elif root.space == "global":
+            raise ValueError(f"the tensor `{root.name}` is not a parameter of this function")
+        else:
+            base = -1
+        shape: Sequence[Any] = buffer.shape
+        strides: Sequence[Any] = buffer.strides
+        if (layout := self.launch.layouts.get(buffer)) is not None:
+            self.values.update(zip(map(id, layout.inputs), indices, strict=True))
+            indices, shape = [self.evaluate(index) for index in layout.outputs], layout.output_shape
+            strides = row_major(shape)
+        if strides == row_major(shape):
+            # In 64 bits if they are not constants, since a product of sizes may not fit 32.
+            strides = row_major([size if isinstance(size, int) else cast(size, INT64) for size in shape])
+        return Site(buffer, base, [*map(self._size, shape)], [*map(self._size, strides)], indices)
+
+    def _size(self, size: Any) -> Value:
+        value = self.evaluate(size)
+        if value.axes:
+            raise NotImplementedError("the shape of a tensor must be the same for all threads")
+        return value if value.dtype in (INT32, INT64) else self.emit.cast(value, INT64)
+
+    def read(self, buffer: Buffer, indices: Sequence[Value]) -> Value:
+        root = buffer.root
+        if not self._in_registers(buffer, indices):
+            fill = self.launch.fills.get(buffer)
+            other = None if fill is None else self.evaluate(fill)
+            return self.memory.load(self._site(buffer, indices), self.conditions, other)
+        try:
+            value: Value = self.registers.read(buffer, indices)
+        except Irregular:
+            # A gather moves the whole tile through shared memory, which a loop should not repeat.
+            repeats = any(root not in self.analysis.usage[loop].writes for loop in self.serial_loops)
+            if root.space != "local" and root not in self.analysis.multiplied and (repeats or root.space == "shared"):
+                self._needs_memory(root)
+            value = self.registers.gather(buffer, self.memory.offset(self._site(buffer, indices), INT32))
+        return value if buffer.dtype is root.dtype else self.emit.reinterpret(value, buffer.dtype)
+
+    def write(self, buffer: Buffer, indices: Sequence[Value], value: Value) -> None:
+        emit, root = self.emit, buffer.root
+        value = emit.cast(value, buffer.dtype)
+        if not self._in_registers(buffer, indices):
+            return self.memory.store(self._site(buffer, indices), value, self.conditions)
+        value = value if buffer.dtype is root.dtype else emit.reinterpret(value, root.dtype)
+        lanes = self.lanes if root.space == "local" else ()
+        try:
+            self.registers.write(buffer, indices, value, emit.all_of(self.conditions), lanes)
+        except Irregular:
+            if root.space != "local":
+                self._needs_memory(root)
+            if self.vector_loops:
+                self.choices.serial.add(self.vector_loops[-1][0])
+                raise Retry from None
+            flat = Buffer((root.size,), root.dtype, "local", root=root)
+            offset = emit.tile(self.memory.offset(self._site(buffer, indices), INT32))
+            if offset.bounds[1] >= 0 and offset.bounds[0] < root.size:
+                self.registers.write(flat, [offset], value, emit.all_of(self.conditions), lanes)
+
+    def atomic(self, node: Op, used: bool) -> Value:
+        name, order, buffer = node.detail
+        value, *indices = (self.evaluate(arg) for arg in node.args)
+        if buffer.space == "local":
+            raise ValueError(f"an atomic needs global or shared memory, and `{buffer.name}` is local")
+        if self._in_registers(buffer, indices):
+            self._needs_memory(buffer.root)
+        site = self._site(buffer, indices)
+        return self.memory.atomic(name, order, site, value, self.conditions, self.space, used)
+
+    def truth(self, value: Value) -> Tile:
+        """Whether `value` holds wherever the current statement runs."""
+        emit = self.emit
+        return emit.tile(emit.select(emit.all_of(self.conditions), emit.cast(value, BOOL), emit.number(1, BOOL)))

@@ -1,0 +1,226 @@
+"""Accesses to buffers in global and shared memory. None of them can leave its buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .._trace.buffers import Buffer
+from .._trace.dtypes import BOOL, INT8, INT32, INT64, UINT8, dtype, int_range
+from .arithmetic import Arithmetic, as_affine
+from .values import MAX_RANK, Axes, Axis, Digit, Tile, Value, element_name, shape_of, union, whole
+
+_ATOMICS = {"add": ("add", "add"), "max": ("max_s", "max_u"), "min": ("min_s", "min_u")}
+_ATOMICS |= {name: (name, name) for name in ("and", "or", "xor", "exchange")}
+
+
+class Site(NamedTuple):
+    """One element of a buffer for each point of the indices' axes."""
+
+    buffer: Buffer
+    base: int
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+    indices: Sequence[Value]
+
+    @property
+    def axes(self) -> Axes:
+        return union(*(index.axes for index in self.indices))
+
+
+class Ordering:
+    """Places barriers between a program's conflicting accesses to a global buffer.
+
+    In TileLang a thread sees its own accesses in order. Which thread touches an element is the back end's choice here,
+    and may differ between two statements.
+    """
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+        #: The buffers accessed since the last barrier, each with `read`, `write` or `atomic`.
+        self.pending: frozenset[tuple[Buffer, str]] = frozenset()
+
+    def barrier(self) -> None:
+        self.builder.emit("barrier", [])
+        self.pending = frozenset()
+
+    def before(self, buffer: Buffer, kind: str) -> None:
+        if buffer.space == "global":
+            if any(root is buffer.root and (other != kind or kind == "write") for root, other in self.pending):
+                self.barrier()
+            self.pending |= {(buffer.root, kind)}
+
+    def before_repeating(self, accesses: Iterable[tuple[Buffer, str]]) -> None:
+        """Ends a loop's body, which makes `accesses`. One store's iterations use the same threads."""
+        if any(root is buffer and other != kind for buffer, kind in accesses for root, other in self.pending):
+            self.barrier()
+
+
+def stored_type(type: dtype) -> dtype:
+    return INT8 if type is BOOL else UINT8 if type.bits < 8 else type
+
+
+class Memory:
+    def __init__(self, emit: Arithmetic) -> None:
+        self.emit, self.builder = emit, emit.builder
+        self.ordering = Ordering(emit.builder)
+
+    def load(self, site: Site, conditions: Sequence[Value], fill: Value | None = None) -> Value:
+        emit, type = self.emit, site.buffer.dtype
+        self.ordering.before(site.buffer, "read")
+        # Every access is guarded, so a condition that would widen the load can be left out.
+        if site.buffer.root.address is None:
+            conditions = [condition for condition in conditions if set(condition.axes) <= set(site.axes)]
+        if type.bits < 8:
+            return self._load_packed(site, conditions)
+        stored = stored_type(type)
+        other = emit.zero(stored) if fill is None else emit.tile(emit.cast(emit.cast(fill, type), stored))
+        if not conditions and (block := self._block(site)):
+            clipped, operands, digits = block
+            shape = [digit.size for digit in digits]
+            kind = {"block_load": {"clipped": clipped, "access": {}}}
+            handle = emit.op(kind, [site.base, other.handle, *operands], element_name(stored), shape)
+            return emit.cast(emit.assemble(handle, stored, shape, digits), type)
+        axes = union(site.axes, *(condition.axes for condition in conditions))
+        operands = [self._pointers(site, axes), self._mask(site, conditions, axes), emit.spread(other, axes)]
+        return emit.cast(
+            Tile(emit.op({"load": {}}, operands, element_name(stored), shape_of(axes)), stored, axes), type
+        )
+
+    def store(self, site: Site, value: Value, conditions: Sequence[Value]) -> None:
+        emit = self.emit
+        self.ordering.before(site.buffer, "write")
+        axes = union(site.axes, value.axes, *(condition.axes for condition in conditions))
+        if value.dtype.bits < 8:
+            return self._store_packed(site, value, conditions)
+        value = emit.cast(value, stored_type(value.dtype))
+        if conditions or axes != site.axes or not self._store_block(site, value, None):
+            operands = [self._pointers(site, axes), emit.spread(value, axes), self._mask(site, conditions, axes)]
+            self.builder.emit({"store": {}}, operands)
+
+    def atomic(
+        self, name: str, order: str, site: Site, value: Value, conditions: Sequence[Value], axes: Axes, used: bool
+    ) -> Value:
+        """Updates memory once for each point of `axes`. The result is the old values, if they are `used`."""
+        emit, type = self.emit, value.dtype
+        if type is BOOL or type.bits < 8 or (type.is_float() and type.bits < 16):
+            raise NotImplementedError(f"there are no atomics on {type}")
+        self.ordering.before(site.buffer, "atomic")
+        if type.is_float() and name in ("min", "max"):
+            return self._float_extreme(name, order, site, value, conditions, axes)
+        op = "fadd" if type.is_float() and name == "add" else _ATOMICS[name][not type.is_int()]
+        is_plain = not used and not conditions and order == "relaxed" and axes == site.axes and name != "exchange"
+        if is_plain and self._store_block(site, value, op):
+            return value
+        scope = "device" if site.buffer.space == "global" else "program"
+        operands = [self._pointers(site, axes), emit.spread(value, axes), self._mask(site, conditions, axes)]
+        kind = {"atomic": {"op": op, "order": order, "scope": scope}}
+        return Tile(emit.op(kind, operands, element_name(type), shape_of(axes)), type, axes)
+
+    def _float_extreme(
+        self, name: str, order: str, site: Site, value: Value, conditions: Sequence[Value], axes: Axes
+    ) -> Value:
+        """Floats with a clear sign are ordered as signed integers, and the others in reverse as unsigned ones."""
+        emit, type = self.emit, value.dtype
+        signed, unsigned = (emit.reinterpret(value, dtype(f"{kind}{type.bits}")) for kind in ("int", "uint"))
+        negative, positive = emit.binary("lt", signed, 0), emit.binary("le", emit.number(0, signed.dtype), signed)
+        first = self.atomic(name, order, site, signed, [*conditions, positive], axes, True)
+        opposite = "min" if name == "max" else "max"
+        second = self.atomic(opposite, order, site, unsigned, [*conditions, negative], axes, True)
+        return emit.select(negative, emit.reinterpret(second, type), emit.reinterpret(first, type))
+
+    def _bytes_of(self, site: Site, conditions: Sequence[Value]) -> tuple[Site, Value, list[Value]]:
+        """For packed elements: the bytes that hold them, their shifts there, and when they are accessed."""
+        emit, bits = self.emit, site.buffer.dtype.bits
+        offset = self.offset(site, self._offset_type(site))
+        as_bytes = Buffer((), UINT8, site.buffer.scope(), root=site.buffer.root)
+        limit = emit.number(int_range(offset.dtype)[1], offset.dtype)
+        byte = Site(as_bytes, site.base, [limit], [emit.number(1)], [emit.binary("floordiv", offset, 8 // bits)])
+        shift = emit.cast(emit.binary("mul", emit.binary("floormod", offset, 8 // bits), bits), UINT8)
+        return byte, shift, [*conditions, *self._guards(site), emit.number(1, BOOL)]
+
+    def _load_packed(self, site: Site, conditions: Sequence[Value]) -> Value:
+        byte, shift, conditions = self._bytes_of(site, conditions)
+        axes = union(site.axes, *(condition.axes for condition in conditions))
+        emit = self.emit
+        operands = [self._pointers(byte, axes), self._mask(byte, conditions, axes), emit.spread(emit.zero(UINT8), axes)]
+        loaded = Tile(emit.op({"load": {}}, operands, "i8", shape_of(axes)), UINT8, axes)
+        return emit.from_bits(emit.binary("shr", loaded, shift), site.buffer.dtype)
+
+    def _store_packed(self, site: Site, value: Value, conditions: Sequence[Value]) -> None:
+        """Neighbours share a byte, so each element clears and sets its own bits atomically."""
+        emit, tile, ones = self.emit, self.emit.tile(value), (1 << value.dtype.bits) - 1
+        byte, shift, conditions = self._bytes_of(site, conditions)
+        axes = union(site.axes, value.axes, *(condition.axes for condition in conditions))
+        keep = emit.binary("xor", emit.binary("shl", emit.number(ones, UINT8), shift), 255)
+        bits = emit.binary("shl", emit.binary("and", Tile(tile.handle, UINT8, tile.axes), ones), shift)
+        for name, operand in (("and", keep), ("or", bits)):
+            self.ordering.barrier()
+            self.atomic(name, "relaxed", byte, operand, conditions, axes, True)
+
+    def _inside(self, index: Value, size: Value) -> list[Value]:
+        emit, type = self.emit, INT64 if INT64 in (index.dtype, size.dtype) else INT32
+        index, size = emit.cast(index, type), emit.cast(size, type)
+        tests = emit.binary("le", emit.number(0, type), index), emit.binary("lt", index, size)
+        return [test for test in tests if emit.constant(test) != 1]
+
+    def _guards(self, site: Site) -> list[Value]:
+        if site.buffer.space != "global" and site.buffer.shape:
+            # As in CUDA, an index may run over into the next row.
+            return self._inside(self.offset(site, INT32), self.emit.number(site.buffer.size))
+        return [
+            test for index, size in zip(site.indices, site.shape, strict=True) for test in self._inside(index, size)
+        ]
+
+    def _mask(self, site: Site, conditions: Sequence[Value], axes: Axes) -> int:
+        return self.emit.spread(self.emit.all_of([*conditions, *self._guards(site)]), axes)
+
+    def offset(self, site: Site, type: dtype) -> Value:
+        emit = self.emit
+        total: Value = emit.number(0, type)
+        for index, stride in zip(site.indices, site.strides, strict=True):
+            total = emit.binary("add", total, emit.binary("mul", emit.cast(index, type), emit.cast(stride, type)))
+        return total
+
+    def _offset_type(self, site: Site) -> dtype:
+        reach = sum(
+            size.bounds[1] * max(map(abs, step.bounds)) for size, step in zip(site.shape, site.strides, strict=True)
+        )
+        return INT32 if reach < 2**31 else INT64
+
+    def _pointers(self, site: Site, axes: Axes) -> int:
+        """The part of the address that is the same for every element is added first."""
+        emit, type = self.emit, self._offset_type(site)
+        elem = "ptr" if site.buffer.space == "global" else "shared_ptr"
+        scale = {"ptr_add": {"scale": site.buffer.dtype.bytes}}
+        fixed = site._replace(indices=[emit.number(0) if index.axes else index for index in site.indices])
+        pointer = emit.op(scale, [site.base, emit.tile(self.offset(fixed, type)).handle], elem, [])
+        moving = site._replace(indices=[index if index.axes else emit.number(0) for index in site.indices])
+        operands = [emit.spread(Tile(pointer, INT64), axes, elem), emit.spread(self.offset(moving, type), axes)]
+        return emit.op(scale, operands, elem, shape_of(axes))
+
+    def _block(self, site: Site) -> tuple[int, list[int], list[Digit]] | None:
+        """A block access's clipped axes, its operands and the digits of its tile, if the indices make a box."""
+        emit = self.emit
+        if site.buffer.space != "global" or not site.axes or len(site.indices) > MAX_RANK:
+            return None
+        origin, digits, clipped = [], [], 0
+        for position, (index, size) in enumerate(zip(site.indices, site.shape, strict=True)):
+            affine = as_affine(index)
+            if affine is None or len(affine.terms) > 1:
+                return None
+            digit, step = next(iter(affine.terms.items()), (whole(Axis(0, 1)), 1))
+            if step != 1 or digit != whole(digit.axis) or (digit.size > 1 and digit in digits):
+                return None
+            origin.append(affine.base)
+            digits.append(digit)
+            clipped |= (index.bounds[0] < 0 or index.bounds[1] >= size.bounds[0]) << position
+        return clipped, [emit.tile(value).handle for value in (*site.shape, *site.strides, *origin)], digits
+
+    def _store_block(self, site: Site, value: Value, combine: str | None) -> bool:
+        if not (block := self._block(site)):
+            return False
+        clipped, operands, digits = block
+        kind = {"block_store": {"clipped": clipped, "access": {}, "combine": combine}}
+        self.builder.emit(kind, [site.base, self.emit.label(self.emit.tile(value), digits), *operands])
+        return True

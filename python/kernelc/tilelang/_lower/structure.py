@@ -1,0 +1,142 @@
+"""Rewrites a kernel's statements into fewer forms.
+
+Afterwards there is no `break` or `continue`, the condition of a `While` is a variable, and each parallel loop has
+constant extents.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from .._trace.buffers import Buffer
+from .._trace.dtypes import BOOL, dtype
+from .._trace.expressions import Const, Load, Op, PrimExpr, Var, binary, cast, ceildiv, expression, walk
+from .._trace.recorder import Variable
+from .._trace.statements import Block, Effect, For, If, Let, Parallel, Statement, Store, Trace, While, descendants
+
+#: For each thread: the most elements of a parallel loop over global memory, and those of one chunk of a longer loop.
+_MOST_ELEMENTS, _CHUNK_ELEMENTS = 256, 16
+
+
+def normalized(block: Block, threads: int) -> Block:
+    return [new for statement in block for new in _normalized(statement, threads)]
+
+
+def _normalized(statement: Statement, threads: int) -> Block:
+    if isinstance(statement, If):
+        then, otherwise = (normalized(arm, threads) for arm in statement.blocks())
+        return [replace(statement, then=then, otherwise=otherwise)]
+    if isinstance(statement, For):
+        return _counted(replace(statement, body=normalized(statement.body, threads)))
+    if isinstance(statement, While):
+        head, body = (normalized(part, threads) for part in statement.blocks())
+        return _repeated(head, statement.condition, body, [], statement.trace)
+    if isinstance(statement, Parallel):
+        return _parallel(replace(statement, body=normalized(statement.body, threads)), threads)
+    return [statement]
+
+
+def _variable(type: dtype) -> Load:
+    return Variable(Buffer((1,), type, "local.var"))
+
+
+def _set(variable: Load, value: Any, trace: Trace) -> Statement:
+    return Store(variable, cast(value, variable.dtype), trace=trace)
+
+
+def _jumps(block: Block) -> set[str]:
+    """The kinds of jump that leave this loop body. Inner loops have none left."""
+    return {s.name for s in descendants(block) if isinstance(s, Effect) and s.name in ("break", "continue")}
+
+
+def _without_jumps(body: Block, again: Load | None, trace: Trace) -> Block:
+    """A jump clears a flag that guards the rest of the body, and `break` clears `again` too."""
+    if not _jumps(body):
+        return body
+    running = _variable(BOOL)
+
+    def guarded(block: Block) -> Block:
+        for at, statement in enumerate(block):
+            if isinstance(statement, Effect) and statement.name in ("break", "continue"):
+                flags = [running, again] if statement.name == "break" and again is not None else [running]
+                return [*block[:at], *(_set(flag, False, statement.trace) for flag in flags)]
+            if isinstance(statement, If) and _jumps([statement]):
+                branch = replace(statement, then=guarded(statement.then), otherwise=guarded(statement.otherwise))
+                rest = guarded(block[at + 1 :])
+                return [*block[:at], branch, *([If(running, rest, trace=statement.trace)] if rest else [])]
+        return block
+
+    return [_set(running, True, trace), *guarded(body)]
+
+
+def _repeated(head: Block, condition: PrimExpr, body: Block, step: Block, trace: Trace) -> Block:
+    again = _variable(BOOL)
+    test = [*head, _set(again, condition, trace)]
+    tail = [If(again, [*step, *test], trace=trace)] if "break" in _jumps(body) else [*step, *test]
+    return [*test, While(again, [], [*_without_jumps(body, again, trace), *tail], trace=trace)]
+
+
+def _counted(loop: For) -> Block:
+    trace = loop.trace
+    if "break" not in _jumps(loop.body):
+        return [replace(loop, body=_without_jumps(loop.body, None, trace))]
+    counter = _variable(loop.var.dtype)
+    body = [Let(loop.var, counter, trace=trace), *loop.body]
+    return [
+        _set(counter, 0, trace),
+        *_repeated([], counter < loop.count, body, [_set(counter, counter + 1, trace)], trace),
+    ]
+
+
+def _upper_limit(value: Any) -> int | None:
+    """The constant that `value` is the minimum of."""
+    if isinstance(value, Const):
+        return value.value
+    if isinstance(value, Var) and value.definition is not None:
+        return _upper_limit(value.definition)
+    if isinstance(value, Op) and value.name == "min":
+        return min((limit for arg in value.args if (limit := _upper_limit(arg)) is not None), default=None)
+    return None
+
+
+def _touches_only_global(block: Block) -> bool:
+    roots = (expression(value) for s in descendants(block) for value in (*s.operands(), *s.targets()))
+    return all(node.buffer.space in ("global", "local") for node in walk(*roots) if isinstance(node, Load))
+
+
+def _parallel(loop: Parallel, threads: int) -> Block:
+    trace = loop.trace
+    if "break" in _jumps(loop.body):
+        return [Effect("unsupported", text="`break` cannot leave a parallel loop", trace=trace)]
+    vars, shape, body = list(loop.vars), list(loop.shape), _without_jumps(loop.body, None, trace)
+    if len(body) == 1 and isinstance(guard := body[0], If) and not guard.otherwise:
+        # A guard `i < constant` around the whole body shortens the loop, so that it may fit a smaller buffer.
+        test = guard.condition
+        if isinstance(test, Op) and test.name == "lt" and isinstance(test.args[1], Const):
+            for at, var in enumerate(vars):
+                if var is test.args[0] and isinstance(shape[at], int):
+                    shape[at], body = min(shape[at], test.args[1].value), guard.then
+    if any(isinstance(size, int) and size <= 0 for size in shape):
+        return []
+    limits = [size if isinstance(size, int) else _upper_limit(size) for size in shape]
+    is_long = math.prod(limit or 1 for limit in limits) > threads * _MOST_ELEMENTS and _touches_only_global(body)
+    room = 1 if loop.per_thread else threads * _CHUNK_ELEMENTS
+    outer: list[For] = []
+    for at in reversed(range(len(shape))):
+        var, size, limit = vars[at], shape[at], limits[at]
+        whole = limit is not None and limit > 0 and (not is_long or limit <= room)
+        shape[at] = chunk = limit if limit is not None and whole else 1 << max(room, 1).bit_length() - 1
+        room //= chunk
+        if whole and isinstance(size, int):
+            continue
+        vars[at], turn = Var(var.name), Var("")
+        if not whole:
+            outer.append(For(turn, ceildiv(size, chunk), trace=trace))
+        position = vars[at] if whole else turn * chunk + vars[at]
+        body = [Let(var, position, trace=trace), If(binary("lt", var, size), body, trace=trace)]
+    result: Statement = replace(loop, vars=tuple(vars), shape=tuple(shape), body=body)
+    for chunks in outer:
+        result = replace(chunks, body=[result])
+    return [result]

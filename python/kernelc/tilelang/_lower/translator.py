@@ -1,0 +1,349 @@
+"""Translates statements.
+
+All threads advance together, one statement at a time. A branch or loop on which they agree is the IR's own; one on
+which they differ is a mask.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .._trace import expressions
+from .._trace.buffers import Buffer, row_major
+from .._trace.dtypes import FLOAT32, INT32
+from .._trace.expressions import Op, PrimExpr, Var
+from .._trace.statements import (
+    Declare,
+    Effect,
+    For,
+    If,
+    Let,
+    Parallel,
+    Statement,
+    Store,
+    TileOp,
+    While,
+    descendants,
+)
+from . import tile_ops
+from .analysis import accumulation, indexed_by
+from .evaluator import Evaluator
+from .values import Axes, Tile, Value, element_name, union
+
+#: The most copies of a loop's body that unrolling makes, counting the loops around it.
+_UNROLLED_BODIES = 1024
+#: The most iterations of a loop that is unrolled only because it indexes a tile.
+_UNROLLED_OVER_TILES = 8
+
+
+class Translator(Evaluator):
+    #: How many copies of the current statement unrolling is making.
+    copies = 1
+    #: Whether this is inside a parallel loop whose iterations are dealt to the threads.
+    dealing = False
+    #: The enclosing branches on which threads differ, each with whether this is its first arm.
+    divergence: tuple[tuple[PrimExpr, bool], ...] = ()
+
+    def run(self, block: Sequence[Statement]) -> None:
+        for statement in block:
+            if statement.trace:
+                self.builder.locate(statement.trace)
+            _HANDLERS[type(statement)](self, statement)
+
+    def scoped(self, block: Sequence[Statement], bindings: Sequence[tuple[Var, Value]] = ()) -> None:
+        outer = self.values
+        self.values = outer | {id(var): value for var, value in bindings}
+        self.run(block)
+        self.values = outer
+
+    def _let(self, statement: Let) -> None:
+        self.values[id(statement.var)] = self.evaluate(statement.value)
+
+    def _declare(self, statement: Declare) -> None:
+        self.registers.forget(statement.buffer)
+
+    def _store(self, statement: Store) -> None:
+        emit, buffer = self.emit, statement.target.buffer
+        indices = [self.evaluate(index) for index in statement.target.indices]
+        covered = union(*(index.axes for index in indices))
+        spare = [axis for axis in self.shared_axes or () if axis not in covered]
+        may_combine = buffer.root.reducer or (spare and buffer.space != "local")
+        if not may_combine or (update := accumulation(statement)) is None:
+            return self.write(buffer, indices, self.evaluate(statement.value))
+        # Iterations that update one element are combined, which is what running them in order would give.
+        name, value = update[0], self.evaluate(update[1])
+        across = [test for test in self.conditions if not set(test.axes) <= set(covered)]
+        if not buffer.root.reducer and set(value.axes) <= set(covered):
+            across, spare = [], []
+        value = emit.select(emit.all_of(across), value, emit.identity(name, value.dtype))
+        value = emit.reduce(name, value, [axis for axis in union(spare, value.axes) if axis not in covered])
+        outer, self.conditions = self.conditions, [test for test in self.conditions if test not in across]
+        self.write(buffer, indices, emit.binary(name, emit.cast(self.read(buffer, indices), value.dtype), value))
+        self.conditions = outer
+
+    def _effect(self, statement: Effect) -> None:
+        emit, name = self.emit, statement.name
+        if name == "unsupported":
+            raise NotImplementedError(statement.text)
+        if name == "sync_grid":
+            raise NotImplementedError("T.sync_grid must be outside every loop and branch of its kernel")
+        if name == "barrier":
+            self._check_participants(statement)
+            self.memory.ordering.barrier()
+        elif name == "evaluate":
+            [value] = statement.args
+            if isinstance(value, Op) and value.name == "atomic":
+                self.atomic(value, used=False)
+            else:
+                self.evaluate(value)
+        elif name == "assert":
+            self.builder.emit(
+                {"assert": {"message": statement.text}}, [self.truth(self.evaluate(statement.args[0])).handle]
+            )
+        elif name == "assume":
+            if not (promise := self.truth(self.evaluate(statement.args[0]))).axes:
+                self.builder.emit("assume", [promise.handle])
+        else:
+            values = [self.evaluate(arg) for arg in statement.args]
+            values = [emit.cast(v, FLOAT32) if v.dtype.is_float() and v.dtype.bits < 32 else v for v in values]
+            signed = sum(value.dtype.is_int() << at for at, value in enumerate(values))
+            self._print({"print": {"prefix": statement.text, "hex": False, "signed": signed}}, values)
+
+    def _print(self, kind: Any, values: Sequence[Value]) -> None:
+        emit, mask = self.emit, self.emit.all_of(self.conditions)
+        axes = union(mask.axes, *(value.axes for value in values))
+        if emit.constant(mask) == 1:
+            self.builder.emit(kind, [emit.spread(value, axes) for value in values])
+            return
+        # The IR prints whole tiles, so a loop visits the elements.
+        flat = emit.axis(math.prod(axis.extent for axis in axes))
+        count = emit.number(flat.extent).handle
+        [turn] = self.builder.open_region([("i32", [])], True)
+
+        def pick(value: Value) -> int:
+            elem, shape = element_name(value.dtype), [axis.extent for axis in axes]
+            if not axes:
+                return emit.tile(value).handle
+            table = Tile(emit.reshape(emit.spread(value, axes), elem, shape, [flat.extent]), value.dtype, (flat,))
+            return emit.gather(table, flat, Tile(turn, INT32)).handle
+
+        test, *operands = map(pick, (mask, *values))
+        arms = []
+        for taken in (True, False):
+            self.builder.open_region([], False)
+            if taken:
+                self.builder.emit(kind, operands)
+            arms.append(self.builder.close_region([]))
+        self.builder.emit("if", [test], [], arms)
+        self.builder.emit({"for": {}}, [count], [], [self.builder.close_region([])])
+
+    def _check_participants(self, barrier: Effect) -> None:
+        """Threads that wait for others which are in a different branch would need to run out of step."""
+
+        def arrives(thread: int) -> bool:
+            def known(var: Var) -> int:
+                return {id(self.launch.thread): thread}[id(var)]
+
+            for condition, taken in self.divergence:
+                try:
+                    if bool(expressions.evaluate(condition, known)) != taken:
+                        return False
+                except (LookupError, ArithmeticError):
+                    continue
+            return True
+
+        if self.divergence and barrier.args:
+            expected = self.emit.constant(self.evaluate(barrier.args[0])) or 0
+            if 0 < sum(map(arrives, range(self.thread.extent))) < expected:
+                raise NotImplementedError(
+                    "this T.sync_threads waits for threads in another branch, and kernelc has no manual warp roles"
+                )
+
+    def _carried(self, statement: Statement) -> dict[Buffer, Axes]:
+        """The register buffers that `statement` writes, each with its lanes."""
+        carried = {}
+        for buffer in self.analysis.usage[statement].writes:
+            if buffer.space != "global" and buffer not in self.choices.in_memory and self._in_registers(buffer, ()):
+                is_uniform = self.shared_axes is None and buffer not in self.analysis.varying
+                carried[buffer] = () if buffer.space != "local" or is_uniform else self.lanes
+        return carried
+
+    def _choose(self, statement: Statement, test: Tile, arms: Sequence[Callable[[], None]]) -> None:
+        """The IR's `if`."""
+        registers, ordering, carried = self.registers, self.memory.ordering, self._carried(statement)
+        before, pending, after, regions = registers.contents, ordering.pending, ordering.pending, []
+        for arm in arms:
+            registers.contents, ordering.pending = dict(before), pending
+            self.builder.open_region([], False)
+            arm()
+            regions.append(self.builder.close_region(registers.carried_values(carried)))
+            after |= ordering.pending
+        registers.contents, ordering.pending = before, after
+        self.builder.locate(statement.trace)
+        registers.adopt(carried, self.builder.emit("if", [test.handle], registers.carried_types(carried), regions))
+
+    def _if(self, statement: If) -> None:
+        emit = self.emit
+        parts = self.conjuncts(statement.condition)
+        test = emit.all_of(parts)
+        if (taken := emit.constant(test)) is not None:
+            self.scoped(statement.then if taken else statement.otherwise)
+        elif not test.axes and self.shared_axes is None and not self.vector_loops:
+            arms = (lambda: self.scoped(statement.then)), (lambda: self.scoped(statement.otherwise))
+            self._choose(statement, test, arms)
+        else:
+            outer = self.divergence
+            for block, conditions in ((statement.then, parts), (statement.otherwise, [emit.binary("xor", test, 1)])):
+                self.divergence = (*outer, (statement.condition, block is statement.then))
+                with self.where(conditions):
+                    self.scoped(block)
+            self.divergence = outer
+
+    def _together(self, statement: Statement, work: Callable[[], None]) -> None:
+        """Does work that threads share. Those that are here do all of it, however few they are."""
+        if not self.conditions or self.shared_axes is not None:
+            return work()
+        outer, self.conditions = self.conditions, []
+        self._choose(statement, self.emit.any_of(self.emit.all_of(outer)), (work, lambda: None))
+        self.conditions = outer
+
+    def _tile_op(self, op: TileOp) -> None:
+        if op.output.buffer.space == "local" and all(part.buffer.space == "local" for part in op.inputs):
+            tile_ops.translate(self, op)
+        else:
+            self._together(op, lambda: tile_ops.translate(self, op))
+
+    @contextmanager
+    def _iterating(self, loop: Statement, carried: dict[Buffer, Axes], params: Sequence[int]) -> Iterator[None]:
+        registers, ordering = self.registers, self.memory.ordering
+        before, pending = registers.contents, ordering.pending
+        registers.contents = dict(before)
+        registers.adopt(carried, params)
+        self.serial_loops.append(loop)
+        yield
+        self.serial_loops.pop()
+        registers.contents = before
+        ordering.pending |= pending
+
+    def _end_iteration(self, loop: Statement, carried: dict[Buffer, Axes]) -> int:
+        self.builder.locate(loop.trace)
+        self.memory.ordering.before_repeating(self.analysis.usage[loop].accesses())
+        return self.builder.close_region(self.registers.carried_values(carried))
+
+    def _repeat(self, loop: Statement, count: Value, body: Callable[[Value], None], stages: int | None = 1) -> None:
+        """The IR's `for`, up to the greatest of the counts."""
+        emit, registers, carried = self.emit, self.registers, self._carried(loop)
+        turns = emit.binary("max", count, 0) if count.bounds[0] < 0 else count
+        if count.axes:
+            turns = emit.select(emit.all_of(self.conditions), turns, emit.number(0, count.dtype))
+        operands = [emit.reduce("max", turns, turns.axes).handle, *registers.carried_values(carried)]
+        types = registers.carried_types(carried)
+        handle, *params = self.builder.open_region([(element_name(count.dtype), []), *types], True)
+        turn = Tile(handle, count.dtype, (), (0, max(count.bounds[1] - 1, 0)))
+        with self._iterating(loop, carried, params), self.where([emit.binary("lt", turn, count)] if count.axes else []):
+            body(turn)
+            region = self._end_iteration(loop, carried)
+        registers.adopt(carried, self.builder.emit({"for": {"stages": stages}}, operands, types, [region]))
+
+    def _count(self, loop: Statement, count: Value, body: Callable[[Value], None], unroll: bool) -> None:
+        turns = self.emit.constant(count)
+        if turns is not None and (turns <= 1 or (unroll and turns * self.copies <= _UNROLLED_BODIES)):
+            outer, self.copies = self.copies, self.copies * max(turns, 1)
+            for turn in range(turns):
+                body(self.emit.number(turn, count.dtype))
+            self.copies = outer
+        else:
+            stages = loop.stages if isinstance(loop, For) else 0
+            # With one stage TileLang still overlaps the copies with the rest, so that depth is left to the back end.
+            self._repeat(loop, count, body, {0: 1, 1: None}.get(stages, stages))
+
+    def _for(self, loop: For) -> None:
+        count = self.emit.cast(self.evaluate(loop.count), loop.var.dtype)
+        turns = self.emit.constant(count)
+        unroll = turns is not None and turns > 1 and (loop.unroll or self._gains_by_unrolling(loop, turns))
+        self._count(loop, count, lambda turn: self.scoped(loop.body, [(loop.var, turn)]), unroll)
+
+    def _gains_by_unrolling(self, loop: For, turns: int) -> bool:
+        """Registers can only be indexed by constants."""
+        if turns * self.copies > _UNROLLED_BODIES:
+            return False
+        buffers = [buffer for buffer in indexed_by(loop.var, loop.body) if buffer not in self.choices.in_memory]
+        spaces = {buffer.space for buffer in buffers}
+        return "local" in spaces or (turns * self.copies <= _UNROLLED_OVER_TILES and not spaces <= {"global"})
+
+    def _while(self, loop: While) -> None:
+        emit, registers, carried = self.emit, self.registers, self._carried(loop)
+        operands, types = registers.carried_values(carried), registers.carried_types(carried)
+        with self._iterating(loop, carried, self.builder.open_region(types, True)):
+            test = emit.all_of([*self.conditions, self.evaluate(loop.condition)])
+            regions = [self.builder.close_region([emit.any_of(test).handle])]
+        with self._iterating(loop, carried, self.builder.open_region(types, True)):
+            again = self.evaluate(loop.condition)
+            with self.where([again] if again.axes else []):
+                self.scoped(loop.body)
+            regions.append(self._end_iteration(loop, carried))
+        registers.adopt(carried, self.builder.emit("while", operands, types, regions))
+
+    def _parallel(self, loop: Parallel) -> None:
+        is_nested = self.shared_axes is not None
+        if loop in self.analysis.per_thread or self.dealing:
+            self._per_thread(loop)
+        elif loop in self.analysis.dealt and not is_nested:
+            self._dealt(loop)
+        else:
+            self._together(loop, lambda: self._shared(loop))
+
+    def _shared(self, loop: Parallel) -> None:
+        axes, outer = [self.emit.axis(size) for size in loop.shape], self.shared_axes
+        self.shared_axes = union(outer or (), axes)
+        self.scoped(loop.body, list(zip(loop.vars, map(self.emit.index, axes), strict=True)))
+        self.shared_axes = outer
+        self.registers.forget_lanes(union(axes))
+
+    def _per_thread(self, loop: Parallel) -> None:
+        """The loop is an axis of its own if its body is straight-line code, and otherwise runs in order."""
+        is_straight = all(isinstance(statement, Let | Store | If | Effect) for statement in descendants(loop.body))
+        if is_straight and loop not in self.choices.serial and loop in self.analysis.per_thread:
+            axes = [self.emit.axis(size) for size in loop.shape]
+            self.vector_loops.append((loop, union(axes)))
+            self.scoped(loop.body, list(zip(loop.vars, map(self.emit.index, axes), strict=True)))
+            self.vector_loops.pop()
+        else:
+            count = self.emit.number(math.prod(loop.shape))
+            self._count(loop, count, lambda turn: self._iteration(loop, turn), unroll=True)
+
+    def _iteration(self, loop: Parallel, number: Value) -> None:
+        emit = self.emit
+        steps = zip(row_major(loop.shape), loop.shape, strict=True)
+        point = [emit.binary("floormod", emit.binary("floordiv", number, step), size) for step, size in steps]
+        self.scoped(loop.body, list(zip(loop.vars, point, strict=True)))
+
+    def _dealt(self, loop: Parallel) -> None:
+        emit, total, threads = self.emit, math.prod(loop.shape), self.thread.extent
+        if self.conditions:
+            raise NotImplementedError("a T.Parallel that uses per-thread values cannot be in a branch on such values")
+
+        def round_of(turn: Value) -> None:
+            number = emit.binary("add", emit.binary("mul", turn, threads), emit.index(self.thread))
+            with self.where([emit.binary("lt", number, total)]):
+                self._iteration(loop, number)
+
+        self.dealing = True
+        self._count(loop, emit.number(-(-total // threads)), round_of, unroll=False)
+        self.dealing = False
+
+
+_HANDLERS: dict[type, Callable[[Translator, Any], None]] = {
+    Let: Translator._let,
+    Declare: Translator._declare,
+    Store: Translator._store,
+    Effect: Translator._effect,
+    If: Translator._if,
+    For: Translator._for,
+    While: Translator._while,
+    Parallel: Translator._parallel,
+    TileOp: Translator._tile_op,
+}

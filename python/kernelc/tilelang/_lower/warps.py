@@ -1,0 +1,69 @@
+"""Exchanges between threads, as operations along the thread axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._trace.dtypes import UINT32
+from .arithmetic import Arithmetic
+from .values import Axis, Digit, Tile, Value, whole
+
+WARP = 32
+
+
+def _shuffle(
+    emit: Arithmetic, thread: Axis, conditions: Sequence[Value], mode: str, value: Value, operand: Value, width: Value
+) -> Value:
+    if thread not in value.axes:
+        return value
+    me = emit.index(thread)
+    lane = emit.binary("floormod", me, width)
+    if mode == "index":
+        source = emit.binary("floormod", operand, width)
+    else:
+        source = emit.binary({"xor": "xor", "up": "sub", "down": "add"}[mode], lane, operand)
+    target = emit.binary("add", emit.binary("sub", me, lane), source)
+    if mode == "xor":
+        target = emit.binary("xor", me, operand)
+        inside = emit.binary("lt", target, emit.binary("add", emit.binary("sub", me, lane), width))
+    else:
+        inside = emit.all_of([emit.binary("le", emit.number(0), source), emit.binary("lt", source, width)])
+    return emit.gather(emit.tile(value), thread, emit.select(inside, target, me))
+
+
+def _across(emit: Arithmetic, thread: Axis, name: str, value: Value, unit: int, size: int) -> Value:
+    """Gives each thread the combination over the `size` threads, `unit` apart, that it is one of."""
+    size = min(size, thread.extent)
+    if thread.extent % (unit * size):
+        raise NotImplementedError(f"{thread.extent} threads do not make whole groups of {size}")
+    if size == 1:
+        return value
+    digits = [
+        Digit(thread, unit * size, thread.extent // (unit * size)),
+        Digit(thread, unit, size),
+        Digit(thread, 1, unit),
+    ]
+    others = [whole(axis) for axis in value.axes if axis != thread]
+    labels = [digit for digit in (*digits, *others) if digit.size > 1]
+    axes = tuple(emit.axis(digit.size) for digit in labels)
+    position = labels.index(digits[1])
+    total = emit.reduce(name, Tile(emit.label(emit.tile(value), labels), value.dtype, axes), [axes[position]])
+    del labels[position]
+    return emit.assemble(total.handle, total.dtype, [digit.size for digit in labels], labels)
+
+
+def _all_reduce(emit: Arithmetic, thread: Axis, conditions: Sequence[Value], detail: Any, value: Value) -> Value:
+    name, unit, size = detail
+    value = emit.select(emit.all_of(conditions), value, emit.identity(name, value.dtype))
+    return _across(emit, thread, name, value, unit, size)
+
+
+def _vote(emit: Arithmetic, thread: Axis, conditions: Sequence[Value], detail: None, test: Value) -> Value:
+    """A bit for each lane of the warp where `test` holds."""
+    lane = emit.cast(emit.binary("floormod", emit.index(thread), WARP), UINT32)
+    bit = emit.binary("shl", emit.cast(emit.all_of([*conditions, test]), UINT32), lane)
+    return _across(emit, thread, "or", bit, 1, WARP)
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {"shuffle": _shuffle, "all_reduce": _all_reduce, "vote": _vote}

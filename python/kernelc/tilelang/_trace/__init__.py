@@ -1,0 +1,1 @@
+"""From a TileLang function to a tree of statements. Nothing here knows the IR, or what can be compiled."""

@@ -1,0 +1,182 @@
+"""Buffers, and rectangular regions of them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .dtypes import INT32, dtype
+from .expressions import Const, Load, PrimExpr, Var, cast, difference, expression, plain
+
+#: A size: Python's integer if it is known while tracing.
+Extent = Any
+
+_SCOPES = {
+    "": "global",
+    "global": "global",
+    "shared": "shared",
+    "shared.dyn": "shared",
+    "local.fragment": "fragment",
+    "local.reducer": "fragment",
+    "local": "local",
+    "local.var": "local",
+}
+
+
+def extent(value: Any) -> Extent:
+    if isinstance(value, PrimExpr) and not isinstance(value, Const) and not value.dtype.is_float():
+        return value
+    if isinstance(value, numbers.Integral) or (isinstance(value, Const) and not value.dtype.is_float()):
+        return int(value)
+    raise TypeError(f"a size must be an integer, not {value!r}")
+
+
+def extents(values: Any) -> tuple[Extent, ...]:
+    return tuple(map(extent, values if isinstance(values, Iterable) else (values,)))
+
+
+def row_major(shape: Sequence[Extent]) -> tuple[Extent, ...]:
+    return tuple(plain(math.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+
+
+def index(value: Any) -> PrimExpr:
+    result = expression(value)
+    if result.dtype.is_float():
+        raise TypeError(f"an index must be an integer, not {result.dtype}")
+    return result if result.dtype.is_int() and result.dtype.bits >= 32 else cast(result, _index_type(result.dtype))
+
+
+def _index_type(type: dtype) -> dtype:
+    return dtype("int64") if type.bits == 64 else INT32
+
+
+class Buffer:
+    """An array in global or shared memory, or in registers.
+
+    `space` is `global`, `shared`, `fragment` (spread over the program's threads) or `local` (one for each thread).
+    A view has the buffer whose storage it shares as its `root`.
+    """
+
+    def __init__(self, shape: Any, type: Any, scope: str, strides: Any = None, root: Buffer | None = None) -> None:
+        self.shape, self.dtype, self._scope = extents(shape), dtype(type), scope
+        self.space = _SCOPES.get(scope, scope)
+        self.strides = extents(strides) if strides else row_major(self.shape)
+        if len(self.strides) != len(self.shape):
+            raise ValueError(f"a buffer of shape {self.shape} cannot have the strides {self.strides}")
+        if any(isinstance(size, int) and size < 0 for size in self.shape):
+            raise ValueError(f"a buffer cannot have the shape {self.shape}")
+        self.root: Buffer = root or self
+        self.name: str = root.name if root else ""
+        #: Where a global buffer that is no parameter starts.
+        self.address: PrimExpr | None = None
+        #: The operator with which a reducer combines its updates.
+        self.reducer: str | None = None
+
+    def scope(self) -> str:
+        return self._scope
+
+    @property
+    def data(self) -> Storage:
+        return Storage(self)
+
+    @property
+    def size(self) -> Extent:
+        return plain(math.prod(self.shape))
+
+    def access_ptr(self, *args: Any, **kwargs: Any) -> PrimExpr:
+        raise NotImplementedError("access_ptr is not supported: kernelc has no raw pointers")
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if not self.shape and len(keys) == 1 and plain(keys[0]) == 0:
+            keys = ()
+        if len(keys) != len(self.shape):
+            raise IndexError(f"`{self.name}` has {len(self.shape)} axes, but {len(keys)} indices were given")
+        if not any(isinstance(key, slice) for key in keys):
+            return Load(self, tuple(map(_position, keys, self.shape)))
+        spans = [_span(key, size) for key, size in zip(keys, self.shape, strict=True)]
+        return Region(self, tuple(start for start, _ in spans), tuple(length for _, length in spans))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from .tiles import assign
+
+        assign(self[key], value)
+
+    def __iter__(self) -> Any:
+        raise TypeError(f"the buffer `{self.name}` cannot be iterated: loop over its indices")
+
+    def __repr__(self) -> str:
+        return f"{self.name or 'buffer'}: {self.dtype}{list(self.shape)} in {self.space}"
+
+
+class Storage(NamedTuple):
+    """A buffer's `data`, from which another can be declared."""
+
+    buffer: Buffer
+
+
+def _position(key: Any, size: Extent) -> PrimExpr:
+    """A negative constant counts from the end."""
+    at = index(key)
+    return index(at + size) if isinstance(at, Const) and at.value < 0 else at
+
+
+def _span(key: Any, size: Extent) -> tuple[PrimExpr, Extent]:
+    if not isinstance(key, slice):
+        return _position(key, size), 1
+    if key.step is not None and difference(key.step, 1) != 0:
+        raise ValueError("a slice of a buffer cannot have a step")
+    start = _position(0 if key.start is None else key.start, size)
+    stop = index(size) if key.stop is None else _position(key.stop, size)
+    length = difference(stop, start)
+    return start, stop - start if length is None else max(length, 0)
+
+
+class Region:
+    """The elements of a buffer from `origin`, over `shape`."""
+
+    def __init__(self, buffer: Buffer, origin: tuple[PrimExpr, ...], shape: tuple[Extent, ...]) -> None:
+        self.buffer, self.origin, self.shape, self.dtype = buffer, origin, shape, buffer.dtype
+
+    @property
+    def long_axes(self) -> list[int]:
+        """The axes whose extent is not 1."""
+        return [axis for axis, size in enumerate(self.shape) if not (isinstance(size, int) and size == 1)]
+
+    @property
+    def squeezed(self) -> tuple[Extent, ...]:
+        return tuple(self.shape[axis] for axis in self.long_axes)
+
+    def at(self, offsets: Sequence[Any], axes: Sequence[int] | None = None) -> Load:
+        """The element at these offsets along `axes`, which are by default the long ones."""
+        moved = dict(zip(self.long_axes if axes is None else axes, offsets, strict=True))
+        return Load(self.buffer, tuple(start + moved.get(axis, 0) for axis, start in enumerate(self.origin)))
+
+    def __repr__(self) -> str:
+        return f"{self.buffer.name}{list(self.shape)}"
+
+
+def element(value: Any) -> Load | None:
+    """The element that `value` is, or was read from."""
+    while isinstance(value, Var) and value.definition is not None:
+        value = value.definition
+    return value if isinstance(value, Load) else None
+
+
+def region(value: Any, like: Sequence[Extent] = ()) -> Region:
+    """A buffer or a slice as it is. An element is the origin of a region whose last extents are `like`."""
+    if isinstance(value, Region):
+        return value
+    if isinstance(value, Buffer):
+        return Region(value, (Const(0, INT32),) * len(value.shape), value.shape)
+    first = element(value)
+    if first is None:
+        raise TypeError(f"expected a buffer, a slice or an element of one, not {value!r}")
+    rank = len(first.indices)
+    if len(like) > rank:
+        like = [size for size in like if not (isinstance(size, int) and size == 1)]
+    if len(like) > rank:
+        raise ValueError(f"`{first.buffer.name}` has too few axes for a tile of shape {list(like)}")
+    return Region(first.buffer, first.indices, (1,) * (rank - len(like)) + tuple(like))

@@ -1,0 +1,367 @@
+"""Scalar expressions: small immutable trees, which also describe shapes and grids outside any kernel."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .dtypes import BOOL, FLOAT32, INT32, INT64, common_type, dtype, int_range
+
+if TYPE_CHECKING:
+    from .buffers import Buffer
+
+Number = int | float
+
+
+def _truncdiv(a: int, b: int) -> int:
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+#: What the binary operators do to Python's integers.
+FOLDS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+    "floormod": operator.mod,
+    "truncdiv": _truncdiv,
+    "truncmod": lambda a, b: a - b * _truncdiv(a, b),
+    "min": min,
+    "max": max,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+}
+COMPARISONS = ("eq", "ne", "lt", "le")
+_INTEGER_ONLY = {"floordiv": "//", "floormod": "%", "truncdiv": "truncdiv", "and": "&", "or": "|", "xor": "^"}
+_INTEGER_ONLY |= {"shl": "<<", "shr": ">>"}
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[[PrimExpr, Any], Any]:
+    def apply(self: PrimExpr, other: Any) -> Any:
+        if not isinstance(other, PrimExpr | numbers.Real):
+            return NotImplemented
+        return binary(name, other, self) if swapped else binary(name, self, other)
+
+    return apply
+
+
+class PrimExpr:
+    """A scalar that the kernel computes."""
+
+    dtype: dtype
+    args: tuple[PrimExpr, ...] = ()
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __eq__, __ne__ = _operator("eq"), _operator("ne")
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> PrimExpr:
+        if isinstance(self, Const):
+            return Const(-self.value, self.dtype)
+        return Op("neg", (self,), self.dtype) if self.dtype.is_float() else binary("sub", Const(0, self.dtype), self)
+
+    def __pos__(self) -> PrimExpr:
+        return self
+
+    def __invert__(self) -> PrimExpr:
+        return binary("xor", self, Const(-1, self.dtype))
+
+    def __abs__(self) -> PrimExpr:
+        return Const(abs(self.value), self.dtype) if isinstance(self, Const) else Op("abs", (self,), self.dtype)
+
+    def __pow__(self, exponent: Any) -> PrimExpr:
+        return power(self, exponent)
+
+    def __rpow__(self, base: Any) -> PrimExpr:
+        return power(base, self)
+
+    def __bool__(self) -> bool:
+        # Python compares the members of shapes and the keys of dicts with `==`.
+        if isinstance(self, Op) and self.name in ("eq", "ne") and is_launch_constant(self):
+            return (difference(*self.args) == 0) == (self.name == "eq")
+        raise TypeError(
+            f"`{self}` is known only when the kernel runs, so plain Python cannot branch on it: "
+            "use T.if_then_else, or make the function a T.macro"
+        )
+
+    def astype(self, type: Any) -> PrimExpr:
+        return cast(self, type)
+
+
+class Const(PrimExpr):
+    def __init__(self, value: Number, type: dtype) -> None:
+        self.dtype = type
+        self.value: Any = float(value)
+        if not type.is_float():
+            least, most = int_range(type)
+            self.value = (int(value) - least) % (most - least + 1) + least
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __index__(self) -> int:
+        return operator.index(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Var(PrimExpr):
+    """A parameter, a size, a loop index, or a name for the value that `definition` had when it was bound."""
+
+    def __init__(self, name: str, dtype: Any = INT32, definition: PrimExpr | None = None) -> None:
+        self.name, self.dtype, self.definition = name, _as_dtype(dtype), definition
+
+    def __repr__(self) -> str:
+        return self.name or "_"
+
+
+class Size(Var):
+    """A number that a launch reads from a tensor's shape or strides. Sizes of one name are the same size."""
+
+
+class Load(PrimExpr):
+    """An element of a buffer, read when the statement that holds it runs."""
+
+    def __init__(self, buffer: Buffer, indices: tuple[PrimExpr, ...]) -> None:
+        self.buffer, self.args, self.dtype = buffer, indices, buffer.dtype
+
+    @property
+    def indices(self) -> tuple[PrimExpr, ...]:
+        return self.args
+
+    def __repr__(self) -> str:
+        return f"{self.buffer.name}[{', '.join(map(repr, self.args))}]"
+
+
+class Op(PrimExpr):
+    """Any other operation. `detail` holds what it takes besides expressions."""
+
+    def __init__(self, name: str, args: tuple[PrimExpr, ...], type: dtype, detail: Any = None) -> None:
+        self.name, self.args, self.dtype, self.detail = name, args, type, detail
+
+    def __repr__(self) -> str:
+        signs = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+        if self.name in signs:
+            return f"({self.args[0]} {signs[self.name]} {self.args[1]})"
+        return f"{self.dtype if self.name == 'cast' else self.name}({', '.join(map(repr, self.args))})"
+
+
+_as_dtype = dtype
+
+
+def expression(value: Any) -> PrimExpr:
+    """Python's numbers are int32 and float32, or int64 and uint64 where they must be."""
+    if isinstance(value, PrimExpr):
+        return value
+    if isinstance(value, bool):
+        return Const(value, BOOL)
+    if isinstance(value, numbers.Integral):
+        number = int(value)
+        if not -(2**63) <= number < 2**64:
+            raise OverflowError(f"{number} does not fit 64 bits")
+        return Const(number, INT32 if -(2**31) <= number < 2**31 else INT64 if number < 2**63 else dtype("uint64"))
+    if isinstance(value, numbers.Real):
+        return Const(float(value), FLOAT32)
+    raise TypeError(f"expected a number or an expression, not {value!r}")
+
+
+def plain(value: Any) -> Any:
+    """An int32 or boolean constant as Python's own, and anything else unchanged."""
+    if isinstance(value, Const) and value.dtype in (INT32, BOOL):
+        return bool(value.value) if value.dtype is BOOL else value.value
+    return value
+
+
+def cast(value: Any, type: Any) -> PrimExpr:
+    source, type = expression(value), dtype(type)
+    if source.dtype is type:
+        return source
+    if type is BOOL:
+        return binary("ne", source, Const(0, source.dtype))
+    # A narrow float's constant is not rounded until it is compiled, so it cannot be converted here.
+    if isinstance(source, Const) and (source.dtype.bits >= 32 or not source.dtype.is_float()):
+        least, most = (-math.inf, math.inf) if type.is_float() or not source.dtype.is_float() else int_range(type)
+        if type.is_float() or least <= source.value <= most:
+            return Const(source.value, type)
+    return Op("cast", (source,), type)
+
+
+def _round_to_float32(value: float) -> float:
+    try:
+        return struct.unpack("f", struct.pack("f", value))[0]
+    except OverflowError:
+        return math.copysign(math.inf, value)
+
+
+def binary(name: str, left: Any, right: Any) -> PrimExpr:
+    a, b = expression(left), expression(right)
+    type = common_type(a.dtype, b.dtype)
+    if type.is_float() and name in _INTEGER_ONLY:
+        raise TypeError(f"`{_INTEGER_ONLY[name]}` takes integers, not {a.dtype} and {b.dtype}")
+    if name == "div" and not type.is_float():
+        raise TypeError("`/` does not take two integers: use `//`, or cast one of them to a float")
+    if type is BOOL and name not in ("and", "or", "xor", "eq", "ne"):
+        type = INT32
+    a, b, result = cast(a, type), cast(b, type), BOOL if name in COMPARISONS else type
+    if isinstance(a, Const) and isinstance(b, Const):
+        if not type.is_float():
+            if b.value == 0 and name.endswith(("div", "mod")):
+                raise ZeroDivisionError("integer division by zero")
+            if name not in ("shl", "shr") or 0 <= b.value < type.bits:
+                return Const(FOLDS[name](a.value, b.value), result)
+        elif type.bits >= 32 and name in ("add", "sub", "mul", "div", *COMPARISONS) and (name != "div" or b.value):
+            rounded = _round_to_float32 if type.bits == 32 else float
+            fold = operator.truediv if name == "div" else FOLDS[name]
+            return Const(rounded(fold(rounded(a.value), rounded(b.value))), result)
+    if not type.is_float():
+        neutral = 1 if name in ("mul", "floordiv") else 0 if name in ("add", "sub") else None
+        if isinstance(b, Const) and b.value == neutral:
+            return a
+        if isinstance(a, Const) and a.value == neutral and name in ("add", "mul"):
+            return b
+    return Op(name, (a, b), result)
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
+    """One of two values. Only the chosen one has its effects."""
+    test, a, b = cast(condition, BOOL), expression(if_true), expression(if_false)
+    type = common_type(a.dtype, b.dtype)
+    if isinstance(test, Const):
+        return cast(a if test.value else b, type)
+    return Op("select", (test, cast(a, type), cast(b, type)), type)
+
+
+def negation(condition: Any) -> PrimExpr:
+    return ~cast(condition, BOOL)
+
+
+def power(base: Any, exponent: Any) -> PrimExpr:
+    x, y = expression(base), expression(exponent)
+    if isinstance(y, Const) and not y.dtype.is_float() and 0 <= y.value <= 64:
+        if y.value < 2:
+            return x if y.value else Const(1, x.dtype)
+        root = power(x, y.value // 2)
+        return root * root * x if y.value % 2 else root * root
+    type = common_type(x.dtype, y.dtype)
+    type = type if type.is_float() else FLOAT32
+    return Op("libdevice", (cast(x, type), cast(y, type)), type, "pow")
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    return plain((expression(a) + (expression(b) - 1)) // b)
+
+
+def walk(*roots: PrimExpr) -> Iterator[PrimExpr]:
+    """Every node once, without looking into the definitions of variables."""
+    pending, seen = list(roots), set()
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            pending.extend(node.args)
+            yield node
+
+
+def has_effect(value: PrimExpr) -> bool:
+    return any(isinstance(node, Op) and node.name == "atomic" for node in walk(value))
+
+
+def is_launch_constant(value: PrimExpr) -> bool:
+    return all(isinstance(node, Const | Op | Size) for node in walk(value))
+
+
+def evaluate(value: PrimExpr | int, known: Callable[[Var], Any]) -> Any:
+    """The value of an integer expression on the host, where nothing overflows."""
+    if not isinstance(value, PrimExpr):
+        return value
+    if isinstance(value, Const):
+        return value.value
+    if isinstance(value, Var):
+        return known(value) if value.definition is None else evaluate(value.definition, known)
+    if isinstance(value, Op):
+        args = [evaluate(arg, known) for arg in value.args]
+        if value.name in FOLDS:
+            return FOLDS[value.name](*args)
+        if value.name == "select":
+            return args[1] if args[0] else args[2]
+        if value.name == "cast":
+            return float(args[0]) if value.dtype.is_float() else int(args[0])
+        if value.name in _HOST_FUNCTIONS:
+            return _HOST_FUNCTIONS[value.name](*args)
+    raise LookupError(f"`{value}` is not known before the kernel runs")
+
+
+_HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "div": operator.truediv,
+    "abs": abs,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "log2": math.log2,
+}
+
+#: A sum of products: each key is the sorted names of a term's factors.
+_Polynomial = Mapping[tuple[str, ...], int]
+
+
+def _polynomial(value: PrimExpr, bound: bool = False) -> _Polynomial:
+    """`bound` says that the expression was computed earlier, so that its loads may differ from today's."""
+    if isinstance(value, Const) and not value.dtype.is_float():
+        return {(): value.value}
+    if isinstance(value, Var):
+        if value.definition is not None:
+            return _polynomial(value.definition, True)
+        return {(value.name if isinstance(value, Size) else str(id(value)),): 1}
+    if isinstance(value, Op) and not value.dtype.is_float():
+        if value.name == "cast" and value.args[0].dtype is INT32 and value.dtype is INT64:
+            return _polynomial(value.args[0], bound)
+        if value.name in ("add", "sub", "mul"):
+            a, b = (_polynomial(arg, bound).items() for arg in value.args)
+            if value.name == "mul":
+                terms = [(tuple(sorted(p + q)), m * n) for p, m in a for q, n in b]
+            else:
+                terms = [*a, *((q, n if value.name == "add" else -n) for q, n in b)]
+            total: dict[tuple[str, ...], int] = {}
+            for factors, coefficient in terms:
+                total[factors] = total.get(factors, 0) + coefficient
+            return {factors: coefficient for factors, coefficient in total.items() if coefficient}
+    if isinstance(value, Const) or (bound and isinstance(value, Load)):
+        return {(repr(value) if isinstance(value, Const) else str(id(value)),): 1}
+    head = id(value.buffer) if isinstance(value, Load) else (getattr(value, "name", ""), getattr(value, "detail", ""))
+    return {(repr((head, value.dtype, [sorted(_polynomial(arg, bound).items()) for arg in value.args])),): 1}
+
+
+def difference(a: Any, b: Any) -> int | None:
+    """`a - b`, if that is the same whatever the variables hold."""
+    terms = _polynomial(Op("sub", (expression(a), expression(b)), INT64))
+    return terms.get((), 0) if terms.keys() <= {()} else None

@@ -1,0 +1,216 @@
+"""`T.prim_func` and `T.macro`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ...language._errors import CompilationError, KernelError, UnsupportedLanguageConstruct
+from .buffers import Buffer, element
+from .dtypes import FLOAT32, dtype
+from .expressions import Const, PrimExpr, Size, Var
+from .recorder import Recorder, Variable, active, recorder
+from .rewrite import traceable
+from .scope import Scope
+from .statements import Trace
+
+#: A tensor, a scalar, or None for an argument that the function never declares and so ignores.
+Parameter = Buffer | Var | None
+
+
+class Ref:
+    """As a macro parameter's annotation: it is the caller's variable or element, not a copy of the value."""
+
+
+class PrimFunc:
+    """A traced function: its parameters, and the kernels that it launches."""
+
+    def __init__(self, name: str, params: Mapping[str, Parameter], traced: Recorder) -> None:
+        self.__name__ = name
+        self._params, self._body, self._workspace = dict(params), traced.body, traced.workspace
+        self._refusal = traced.refusal
+        self.attrs: dict[str, Any] = {"global_symbol": name, "tilelang_pass_configs": traced.pass_configs}
+
+    @property
+    def params(self) -> list[Parameter]:
+        return list(self._params.values())
+
+    @property
+    def buffer_map(self) -> dict[Any, Buffer]:
+        return {param: param for param in self.params if isinstance(param, Buffer)}
+
+    def with_attr(self, name: str, value: Any) -> PrimFunc:
+        result = copy.copy(self)
+        result.attrs = {**self.attrs, name: value}
+        return result
+
+    def script(self, **options: Any) -> str:
+        """The tile IR of its kernels."""
+        from .._lower import lower
+
+        return "\n".join(str(kernel.function) for kernel in lower(self, fast_math=False).kernels)
+
+    def show(self, **options: Any) -> None:
+        print(self.script())
+
+    def __repr__(self) -> str:
+        params = (repr(param) if isinstance(param, Buffer) else name for name, param in self._params.items())
+        return f"<PrimFunc {self.__name__}({', '.join(params)})>"
+
+
+def located(error: Exception, trace: Trace) -> KernelError:
+    if isinstance(error, KernelError):
+        return error
+    kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError
+    return kind(str(error) or repr(error), trace)
+
+
+@contextmanager
+def _calling(function: Callable[..., Any]) -> Iterator[Scope]:
+    traced, code = recorder(), function.__code__
+    traced.places.append((code.co_filename, function.__name__, code.co_firstlineno, 0))
+    try:
+        yield Scope(traced, code.co_filename, function.__name__)
+    except (
+        TypeError,
+        ValueError,
+        IndexError,
+        NameError,
+        AttributeError,
+        ArithmeticError,
+        NotImplementedError,
+    ) as error:
+        raise located(error, tuple(traced.places)) from error
+    finally:
+        traced.places.pop()
+
+
+def trace(
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    traced: Recorder,
+    declarations: Mapping[str, Callable[[Any], Any]] | None = None,
+) -> Any:
+    """Runs `function` into `traced`, and gives what it returns."""
+    token = active.set(traced)
+    try:
+        with _calling(function) as scope:
+            scope.declarations.update(declarations or {})
+            scope.bound.update({name: (value, traced.body) for name, value in arguments.items()})
+            return traceable(function)(scope, **arguments)
+    except UnsupportedLanguageConstruct as error:
+        # A library may define kernels that its user never runs.
+        traced.refusal = error
+        return None
+    finally:
+        active.reset(token)
+
+
+def annotations_of(function: Callable[..., Any], around: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters' annotations. `around` has the names where it was defined, for those that are strings."""
+
+    def value(annotation: Any) -> Any:
+        if not isinstance(annotation, str) or isinstance(annotation, dtype):
+            return annotation
+        try:
+            return eval(annotation, {**function.__globals__, **around})
+        except NameError:
+            return annotation
+
+    return {name: value(annotation) for name, annotation in function.__annotations__.items() if name != "return"}
+
+
+def parameter(name: str, annotation: Any) -> Parameter:
+    """The run-time parameter that an annotation describes, if it describes one."""
+    annotation = getattr(annotation, "_parameter_type", annotation)
+    if isinstance(annotation, Buffer):
+        buffer = Buffer(annotation.shape, annotation.dtype, "global", annotation.strides)
+        buffer.name = name
+        return buffer
+    if isinstance(annotation, Size):
+        return annotation
+    if isinstance(annotation, dtype | Var):
+        return Var(name, annotation if isinstance(annotation, dtype) else annotation.dtype)
+    return None
+
+
+def _traced(function: Callable[..., Any], arguments: Mapping[str, Any]) -> PrimFunc:
+    params = {name: param for name, given in arguments.items() if (param := parameter(name, given)) is not None}
+    traced = Recorder()
+    trace(function, {**arguments, **params}, traced)
+    return PrimFunc(function.__name__, params, traced)
+
+
+def prim_func(func: Callable[..., Any] | None = None, *, generator: bool = False, private: bool = False) -> Any:
+    """Traces a function whose parameters are annotated with `T.Tensor(...)` or a dtype.
+
+    With `generator`, it gives a function that traces on each call; the tensors among that call's arguments, defaults
+    and annotations are the parameters.
+    """
+    around = sys._getframe(1).f_locals
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        signature, annotations = inspect.signature(function), annotations_of(function, around)
+
+        @functools.wraps(function)
+        def generate(*args: Any, **kwargs: Any) -> PrimFunc:
+            bound = signature.bind_partial(*args, **kwargs)
+            bound.apply_defaults()
+            arguments = {}
+            for name in signature.parameters:
+                annotation = annotations.get(name)
+                if annotation is int or annotation is float or annotation is bool:
+                    annotation = None if generator else dtype(annotation)
+                is_declared = parameter(name, annotation) is not None
+                if name not in bound.arguments and not is_declared:
+                    code = function.__code__
+                    place = (code.co_filename, function.__name__, code.co_firstlineno, 0)
+                    raise CompilationError(f"annotate the parameter `{name}` with T.Tensor(...) or a dtype", [place])
+                is_given = name in bound.arguments and (generator or not is_declared)
+                arguments[name] = bound.arguments[name] if is_given else annotation
+            return _traced(function, arguments)
+
+        return generate if generator else generate()
+
+    return decorate if func is None else decorate(func)
+
+
+class Macro:
+    """A function that is inlined where a traced function calls it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._signature = function, inspect.signature(function)
+        annotations = function.__annotations__.items()
+        self._references = {name for name, type in annotations if type is Ref or str(type).endswith(".Ref")}
+        functools.update_wrapper(self, function)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        with _calling(self._function) as scope:
+            arguments = {name: self._pass(scope, name, value) for name, value in bound.arguments.items()}
+            result = traceable(self._function)(scope, **arguments)
+            return scope.recorder.snapshot(result) if isinstance(result, Variable) else scope.freeze(result)
+
+    def _pass(self, scope: Scope, name: str, value: Any) -> Any:
+        if name in self._references and isinstance(value, PrimExpr):
+            target = element(value)
+            if target is None:
+                raise TypeError(f"`{name}` is a T.Ref, so it takes a variable or an element of a buffer")
+            value = Variable(target.buffer, tuple(map(scope.recorder.snapshot, target.indices)))
+        elif isinstance(value, float):
+            value = Const(value, FLOAT32)
+        return scope.rebind(name, value)
+
+
+def macro(func: Callable[..., Any] | None = None, *, hygienic: bool = True) -> Any:
+    """Makes a function callable from traced ones, with its own names. Scalars are passed by value."""
+    return Macro if func is None else Macro(func)

@@ -1,0 +1,88 @@
+"""The function that this thread is tracing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from ...language._errors import Place
+from .buffers import Buffer
+from .dtypes import INT32
+from .expressions import Const, Load, PrimExpr, Var, cast, is_launch_constant
+from .statements import Block, Launch, Let, Statement, Store
+
+S = TypeVar("S", bound=Statement)
+
+
+class Variable(Load):
+    """A mutable scalar. Assigning to the name that holds it stores, and other names get its value."""
+
+    def __init__(self, buffer: Buffer, indices: tuple[PrimExpr, ...] = (Const(0, INT32),)) -> None:
+        super().__init__(buffer, indices)
+        self.named = False
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.buffer[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.buffer[key] = value
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.body: Block = []
+        #: The open blocks, outermost first, each with the statement that owns it.
+        self.open: list[tuple[Statement | None, Block]] = [(None, self.body)]
+        self.places: list[Place] = []
+        self.launch: Launch | None = None
+        #: Global buffers that a launch allocates: those it returns, and its own workspace.
+        self.outputs: list[Buffer] = []
+        self.workspace: list[Buffer] = []
+        self.pass_configs: dict[str, Any] = {}
+        #: Why the trace stopped early, if it met something that kernelc lacks.
+        self.refusal: Exception | None = None
+        #: The operator of the enclosing `T.comm_reducer`.
+        self.reduction: str | None = None
+        #: The values of `T.const`, in a function that is traced in the eager style.
+        self.constants: dict[str, Any] | None = None
+
+    def add(self, statement: S) -> S:
+        statement.trace = tuple(self.places)
+        self.open[-1][1].append(statement)
+        return statement
+
+    @contextmanager
+    def inside(self, owner: Statement | None, block: Block) -> Iterator[None]:
+        self.open.append((owner, block))
+        try:
+            yield
+        finally:
+            self.open.pop()
+
+    def snapshot(self, value: PrimExpr, name: str = "") -> PrimExpr:
+        """What `value` is now, whatever is stored later."""
+        if isinstance(value, Const | Var) or is_launch_constant(value) or self.launch is None:
+            return value
+        return self.add(Let(Var(name, value.dtype, value), value)).var
+
+    def store(self, target: Load, value: Any) -> None:
+        self.add(Store(target, cast(value, target.dtype)))
+
+
+active: ContextVar[Recorder | None] = ContextVar("kernelc.tilelang.recorder", default=None)
+
+
+def recorder() -> Recorder:
+    found = active.get()
+    if found is None:
+        raise RuntimeError("this belongs in a function that T.prim_func, T.macro or tilelang.jit traces")
+    return found
+
+
+def launch() -> Launch:
+    found = recorder().launch
+    if found is None:
+        raise ValueError("this belongs inside `with T.Kernel(...)`")
+    return found

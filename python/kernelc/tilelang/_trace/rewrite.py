@@ -1,0 +1,265 @@
+"""Rewrites a function so that its assignments and control flow go through a `Scope`.
+
+The new function takes the scope as an extra first argument, and keeps the old one's file, lines and closure.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import inspect
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ...language._errors import CompilationError
+
+_SCOPE = "_tilelang_scope"
+_NESTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Rewritten(NamedTuple):
+    code: types.CodeType
+    #: The parameters that the body gives a type, as in `A: T.Tensor(...)`.
+    declared: tuple[str, ...]
+    #: Whether the body itself opens a kernel.
+    launches: bool
+
+
+def traceable(function: Callable[..., Any]) -> Callable[..., Any]:
+    code = rewritten(function.__code__).code
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(cells[name] for name in code.co_freevars)
+    return types.FunctionType(code, function.__globals__, function.__name__, None, closure)
+
+
+# Equal code objects may come from different files, or differ in annotations that Python does not compile.
+def rewritten(code: types.CodeType) -> Rewritten:
+    return _rewritten(code, id(code))
+
+
+@functools.lru_cache(maxsize=1024)
+def _rewritten(code: types.CodeType, identity: int) -> Rewritten:
+    definition = _definition(code)
+    arguments = definition.args
+    names = [arg.arg for arg in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
+    own = list(_own_nodes(definition))
+    declared = [
+        node.target.id
+        for node in own
+        if isinstance(node, ast.AnnAssign) and node.value is None and isinstance(node.target, ast.Name)
+    ]
+    calls = [item.context_expr for node in own if isinstance(node, ast.With) for item in node.items]
+    launches = any(isinstance(call, ast.Call) and ast.unparse(call.func).endswith("Kernel") for call in calls)
+    assigned = {node.id for node in own if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+    # Every parameter is passed by name, so that one that gathers others is an ordinary parameter here.
+    names += [arg.arg for arg in (arguments.vararg, arguments.kwarg) if arg]
+    template = f"def outer({', '.join(code.co_freevars)}):\n def inner({', '.join([_SCOPE, *names])}): pass"
+    module: Any = ast.parse(template)
+    inner = module.body[0].body[0]
+    for node in ast.walk(module):
+        ast.copy_location(node, definition)
+    inner.body = _Rewriter(assigned).block(definition.body)
+    outer = _inner_code(compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True))
+    result = _inner_code(outer).replace(co_name=code.co_name)
+    return Rewritten(result, tuple(name for name in names if name in declared), launches)
+
+
+def _inner_code(code: types.CodeType) -> types.CodeType:
+    return next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+
+
+def _definition(code: types.CodeType) -> ast.FunctionDef:
+    try:
+        lines, first = inspect.getsourcelines(code)
+    except OSError:
+        raise CompilationError(f"the source of `{code.co_name}` cannot be found, so it cannot be traced") from None
+    indented = lines[0][0].isspace()
+    tree: Any = ast.parse("if 1:\n" * indented + "".join(lines))
+    definition = tree.body[0].body[0] if indented else tree.body[0]
+    if not isinstance(definition, ast.FunctionDef):
+        raise TypeError("only a function that is written with `def` can be traced")
+    return ast.increment_lineno(definition, first - 1 - indented)
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, _NESTED):
+            yield from _own_nodes(child)
+
+
+def _call(method: str, *args: Any, on: str = _SCOPE) -> ast.Call:
+    operands = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
+    return ast.Call(ast.Attribute(_name(on), method, ast.Load()), operands, [])
+
+
+def _name(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _set(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value)
+
+
+def _with(manager: ast.expr, name: str | None, body: list[ast.stmt]) -> ast.stmt:
+    return ast.With([ast.withitem(manager, ast.Name(name, ast.Store()) if name else None)], body)
+
+
+def _thunk(value: ast.expr) -> ast.expr:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, assigned: set[str]) -> None:
+        self.assigned = assigned
+        self.counter = itertools.count()
+
+    def temporary(self) -> str:
+        return f"_tilelang_{next(self.counter)}"
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        result = []
+        for statement in statements:
+            new = statement if isinstance(statement, _NESTED) else self.visit(statement)
+            for part in (self.locate(statement), *(new if isinstance(new, list) else [new])):
+                result.append(ast.copy_location(part, statement))
+        return result
+
+    def locate(self, statement: ast.stmt) -> ast.stmt:
+        return ast.Expr(_call("locate", statement.lineno, statement.col_offset))
+
+    def bind(self, target: ast.expr, value: ast.expr, method: str = "bind") -> list[ast.stmt]:
+        if isinstance(target, ast.Name):
+            return [_set(target.id, _call(method, target.id, value))]
+        if not isinstance(target, ast.Tuple | ast.List):
+            return [ast.Assign([self.visit(target)], value)]
+        names = [self.temporary() for _ in target.elts]
+        parts: list[ast.expr] = []
+        rest = []
+        for name, part in zip(names, target.elts, strict=True):
+            store = ast.Name(name, ast.Store())
+            parts.append(ast.Starred(store, ast.Store()) if isinstance(part, ast.Starred) else store)
+            rest += self.bind(part.value if isinstance(part, ast.Starred) else part, _name(name), method)
+        return [ast.Assign([ast.Tuple(parts, ast.Store())], _call("unpack", value)), *rest]
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        if len(node.targets) == 1:
+            return self.bind(node.targets[0], self.visit(node.value))
+        value = self.temporary()
+        binds = [part for target in node.targets for part in self.bind(target, _name(value))]
+        return [_set(value, _call("freeze", self.visit(node.value))), *binds]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        if not isinstance(node.target, ast.Name):
+            return self.bind(node.target, self.visit(node.value)) if node.value else ast.Pass()
+        name, annotation = node.target.id, _thunk(node.annotation)
+        if node.value is None:
+            declaration = _set(name, _call("declare", name, annotation))
+            return ast.If(_call("awaits_type", name), [declaration], [])
+        return self.bind(node.target, _call("annotated", self.visit(node.value), annotation))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
+        value = self.temporary()
+        update = ast.AugAssign(ast.Name(value, ast.Store()), node.op, self.visit(node.value))
+        return [_set(value, self.visit(_name(node.target.id))), update, *self.bind(node.target, _name(value))]
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        return ast.Expr(_call("discard", self.visit(node.value)))
+
+    def visit_If(self, node: ast.If) -> Any:
+        branch = self.temporary()
+        result = [_set(branch, _call("branch", self.visit(node.test)))]
+        for taken, body in ((True, node.body), (False, node.orelse)):
+            if body:
+                arm = _with(_call("arm", taken, on=branch), None, self.block(body))
+                result.append(ast.If(_call("may_be", taken, on=branch), [arm], []))
+        return result
+
+    def loop(self, node: ast.For | ast.While, manager: ast.expr, target: ast.expr | None) -> ast.stmt:
+        items, item = self.temporary(), self.temporary()
+        body = (self.bind(target, _name(item), "rebind") if target else []) + self.block(node.body)
+        orelse = [ast.Expr(_call("loop_else")), *self.block(node.orelse)] if node.orelse else []
+        return _with(manager, items, [ast.For(ast.Name(item, ast.Store()), _name(items), body, orelse)])
+
+    def visit_For(self, node: ast.For) -> Any:
+        source = self.visit(node.iter)
+        if isinstance(source, ast.Call) and isinstance(source.func, ast.Name) and source.func.id == "range":
+            source = _call("range", source.func, *source.args)
+        return self.loop(node, _call("loop", source), node.target)
+
+    def visit_While(self, node: ast.While) -> Any:
+        endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
+        return self.loop(node, _call("repeat", _thunk(self.visit(node.test)), endless), None)
+
+    def visit_Break(self, node: ast.Break) -> Any:
+        return ast.If(_call("jump", "break"), [node], [])
+
+    def visit_Continue(self, node: ast.Continue) -> Any:
+        return ast.If(_call("jump", "continue"), [node], [])
+
+    def visit_Return(self, node: ast.Return) -> Any:
+        return ast.Return(_call("result", self.visit(node.value) if node.value else None))
+
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        message = _thunk(self.visit(node.msg) if node.msg else ast.Constant(ast.unparse(node.test)))
+        return ast.Expr(_call("check", self.visit(node.test), message))
+
+    def visit_With(self, node: ast.With) -> Any:
+        body = self.block(node.body)
+        for item in reversed(node.items):
+            entered = self.temporary()
+            binds = self.bind(item.optional_vars, _name(entered), "rebind") if item.optional_vars else []
+            body = [_with(self.visit(item.context_expr), entered, binds + body)]
+        return body
+
+    def visit_Try(self, node: ast.Try) -> Any:
+        node.body = self.block(node.body)
+        for handler in node.handlers:
+            handler.body = self.block(handler.body)
+        node.orelse, node.finalbody = self.block(node.orelse), self.block(node.finalbody)
+        return node
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if isinstance(node.ctx, ast.Load) and node.id in self.assigned:
+            return ast.copy_location(_call("read", node.id, node), node)
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        result = self.visit(node.values[-1])
+        for value in reversed(node.values[:-1]):
+            result = _call("both" if isinstance(node.op, ast.And) else "either", self.visit(value), _thunk(result))
+        return ast.copy_location(result, node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return ast.copy_location(_call("negate", self.visit(node.operand)), node)
+        return self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        arms = (_thunk(self.visit(arm)) for arm in (node.body, node.orelse))
+        return ast.copy_location(_call("choose", self.visit(node.test), *arms), node)
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) == 1:
+            return self.generic_visit(node)
+        sides = [node.left, *node.comparators]
+        links: list[ast.expr] = [
+            ast.Compare(copy.deepcopy(left), [op], [right])
+            for left, op, right in zip(sides, node.ops, sides[1:], strict=False)
+        ]
+        return self.visit(ast.copy_location(ast.BoolOp(ast.And(), links), node))
+
+    def shadowing(self, node: Any) -> Any:
+        """A lambda or comprehension has names of its own, which are not the function's."""
+        outer, self.assigned = self.assigned, set()
+        self.generic_visit(node)
+        self.assigned = outer
+        return node
+
+    visit_Lambda = visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = shadowing

@@ -1,0 +1,73 @@
+"""Whole-region statements that are parallel loops over elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .buffers import Buffer, Extent, Region, element, region
+from .expressions import Load, PrimExpr, Var, binary, difference, select
+from .recorder import recorder
+from .statements import If, Parallel
+
+
+@contextmanager
+def each(shape: Sequence[Extent], *operands: Region, per_thread: bool = False) -> Iterator[tuple[Var, ...]]:
+    """A parallel loop over `shape`. Each thread runs all of it if an operand is the thread's own."""
+    per_thread = per_thread or any(operand.buffer.space == "local" for operand in operands)
+    loop = recorder().add(Parallel(tuple(Var("") for _ in shape), tuple(shape), per_thread=per_thread))
+    with recorder().inside(loop, loop.body):
+        yield loop.vars
+
+
+def paired(source: Any, target: Any) -> tuple[Region, Region]:
+    """Two operands as regions. A lone element is the origin of a region that is shaped like the other."""
+    if element(source) is not None:
+        second = region(target)
+        return region(source, second.shape), second
+    first = region(source)
+    return first, region(target, first.shape)
+
+
+def transfer(source: Region, target: Region, move: Callable[[Load, PrimExpr], Any]) -> None:
+    """Calls `move(element, value)` for corresponding elements. Axes of extent 1 take no part.
+
+    Where only one side's extent is a constant, that one is the loop's, and the other cuts it short.
+    """
+    if len(source.squeezed) != len(target.squeezed):
+        raise ValueError(f"the shapes of {source} and {target} differ")
+    shape = []
+    for ours, theirs in zip(source.squeezed, target.squeezed, strict=True):
+        if isinstance(ours, int) and isinstance(theirs, int) and ours != theirs:
+            raise ValueError(f"the shapes of {source} and {target} differ")
+        shape.append(ours if isinstance(ours, int) else theirs)
+    with each(shape, source, target) as offsets:
+        value: PrimExpr = source.at(offsets)
+        if (inside := _within(offsets, source.squeezed, shape)) is not None:
+            value = select(inside, value, source.dtype(0))
+        if (inside := _within(offsets, target.squeezed, shape)) is None:
+            move(target.at(offsets), value)
+        else:
+            guard = recorder().add(If(inside))
+            with recorder().inside(guard, guard.then):
+                move(target.at(offsets), value)
+
+
+def _within(offsets: Sequence[Var], limits: Sequence[Extent], shape: Sequence[Extent]) -> PrimExpr | None:
+    inside = None
+    for offset, limit, size in zip(offsets, limits, shape, strict=True):
+        if difference(limit, size) != 0:
+            inside = offset < limit if inside is None else binary("and", inside, offset < limit)
+    return inside
+
+
+def assign(target: Load | Region, value: Any) -> None:
+    """`target = value`, where a region takes another region or one value for all of its elements."""
+    if isinstance(value, Region | Buffer):
+        transfer(*paired(value, target), recorder().store)
+    elif isinstance(target, Region):
+        with each(target.squeezed, target) as offsets:
+            recorder().store(target.at(offsets), value)
+    else:
+        recorder().store(target, value)

@@ -1,0 +1,175 @@
+"""Scalar functions."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .._trace.dtypes import BOOL, FLOAT32, INT32, dtype, int_range
+from .._trace.expressions import Const, Op, PrimExpr, binary, cast, expression, negation, plain, power, select
+
+_LARGEST = {
+    "float16": 65504.0,
+    "bfloat16": 3.3895313892515355e38,
+    "float32": 3.4028234663852886e38,
+    "float64": sys.float_info.max,
+    "float8_e4m3": 448.0,
+    "float8_e4m3fn": 448.0,
+    "float8_e4m3fnuz": 240.0,
+    "float8_e5m2": 57344.0,
+    "float8_e5m2fnuz": 57344.0,
+    "float4_e2m1fn": 6.0,
+}
+
+
+def _float(value: Any) -> PrimExpr:
+    x = expression(value)
+    return x if x.dtype.is_float() else cast(x, FLOAT32)
+
+
+def _binary(name: str) -> Callable[..., Any]:
+    return lambda a, b: plain(binary(name, a, b))
+
+
+def _unary(name: str) -> Callable[..., PrimExpr]:
+    return lambda x: Op(name, (_float(x),), _float(x).dtype)
+
+
+def _rounding(name: str, fold: Callable[[float], int]) -> Callable[..., PrimExpr]:
+    def apply(value: Any) -> PrimExpr:
+        x = expression(value)
+        if isinstance(x, Const) and x.dtype.bits >= 32 and math.isfinite(x.value):
+            return Const(fold(x.value), x.dtype)
+        return Op(name, (x,), x.dtype) if x.dtype.is_float() else x
+
+    return apply
+
+
+def _library(name: str) -> Callable[..., PrimExpr]:
+    def apply(first: Any, *rest: Any) -> PrimExpr:
+        x = _float(first)
+        return Op("libdevice", (x, *(cast(other, x.dtype) for other in rest)), x.dtype, name)
+
+    return apply
+
+
+def _bitwise(name: str) -> Callable[..., PrimExpr]:
+    def apply(value: Any) -> PrimExpr:
+        x = expression(value)
+        if x.dtype.is_float():
+            raise TypeError(f"{name} takes an integer, not {x.dtype}")
+        return cast(Op(name, (x,), x.dtype), INT32)
+
+    return apply
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    return lambda *values: plain(functools.reduce(functools.partial(binary, name), values))
+
+
+def div(a: Any, b: Any) -> Any:
+    """C's division: integers round toward zero."""
+    return binary("div" if expression(a).dtype.is_float() or expression(b).dtype.is_float() else "truncdiv", a, b)
+
+
+def clamp(dst: Any, min_val: Any, max_val: Any) -> PrimExpr:
+    return binary("min", binary("max", dst, min_val), max_val)
+
+
+def round(x: Any, rounding_mode: str = "ties-to-even") -> PrimExpr:
+    if rounding_mode not in ("ties-to-even", "ties-away-from-zero"):
+        raise ValueError(f"rounding_mode must be ties-to-even or ties-away-from-zero, not {rounding_mode!r}")
+    is_even = rounding_mode == "ties-to-even" or not expression(x).dtype.is_float()
+    return FUNCTIONS["nearbyint"](x) if is_even else _library("round")(x)
+
+
+def fma(x: Any, y: Any, z: Any) -> PrimExpr:
+    type = _float(expression(x) * y + z).dtype
+    return Op("fma", tuple(cast(value, type) for value in (x, y, z)), type)
+
+
+def _type_and_value(first: Any, second: Any) -> tuple[Any, Any]:
+    """The two dialects give these in different orders."""
+    return (first, second) if isinstance(first, str) else (second, first)
+
+
+def reinterpret(first: Any = None, second: Any = None, *, dtype: Any = None, value: Any = None) -> PrimExpr:
+    """The same bits as another type."""
+    given = [part for part in (first, second, dtype, value) if part is not None]
+    type, x = _type_and_value(*given)
+    return Op("reinterpret", (expression(x),), _dtype(type))
+
+
+_dtype = dtype
+
+
+def const(value: Any, dtype: Any = None) -> PrimExpr:
+    return expression(value) if dtype is None else cast(value, dtype)
+
+
+def _limit(type: Any, greatest: bool) -> Const:
+    type = dtype(type)
+    return Const(_LARGEST[type] * (1 if greatest else -1) if type.is_float() else int_range(type)[greatest], type)
+
+
+def isinf(x: Any) -> PrimExpr:
+    return abs(cast(x, FLOAT32) if _float(x).dtype.bits < 32 else _float(x)) == math.inf
+
+
+def log2(x: Any) -> PrimExpr:
+    value = _float(x)
+    if isinstance(value, Const) and value.value > 0:
+        return Const(math.log2(value.value), value.dtype)
+    return Op("log2", (value,), value.dtype)
+
+
+#: Every function of this module, by its name in the language.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _unary(name) for name in ("exp", "exp2", "log", "sin", "cos", "tanh", "erf", "sqrt", "rsqrt")},
+    **{name: _library(name) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")},
+    **{name: _library(name) for name in ("exp10", "expm1", "log10", "log1p", "atan2", "hypot", "nextafter")},
+    **{name: _binary(name) for name in ("floordiv", "floormod", "truncdiv", "truncmod")},
+    **{f"bitwise_{name}": _binary(name) for name in ("and", "or", "xor")},
+    **{function.__name__: function for function in (div, clamp, round, fma, reinterpret, isinf, log2)},
+    "floor": _rounding("floor", math.floor),
+    "ceil": _rounding("ceil", math.ceil),
+    "trunc": _rounding("round_zero", math.trunc),
+    "nearbyint": _rounding("round_even", builtins.round),
+    "popcount": _bitwise("popcount"),
+    "clz": _bitwise("leading_zeros"),
+    "shift_left": _binary("shl"),
+    "shift_right": _binary("shr"),
+    "bitwise_not": lambda x: ~expression(x),
+    "min": _extreme("min"),
+    "max": _extreme("max"),
+    "abs": lambda x: abs(expression(x)),
+    "pow": power,
+    "fmod": lambda a, b: binary("truncmod", a, b),
+    "copysign": lambda a, b: Op("copysign", (_float(a), cast(b, _float(a).dtype)), _float(a).dtype),
+    "ldexp": lambda x, n: x * FUNCTIONS["exp2"](cast(n, _float(x).dtype)),
+    "sigmoid": lambda x: 1 / (1 + FUNCTIONS["exp"](-_float(x))),
+    "isnan": lambda x: binary("ne", x, x),
+    "isfinite": lambda x: binary("eq", x, x) & ~isinf(x),
+    "cast": lambda value, dtype: cast(value, dtype),
+    "Cast": lambda dtype, value: cast(value, dtype),
+    "if_then_else": select,
+    "Select": select,
+    "And": lambda a, b: cast(a, BOOL) & cast(b, BOOL),
+    "Or": lambda a, b: cast(a, BOOL) | cast(b, BOOL),
+    "Not": negation,
+    "all": lambda *tests: functools.reduce(FUNCTIONS["And"], tests, True),
+    "any": lambda *tests: functools.reduce(FUNCTIONS["Or"], tests, False),
+    "likely": lambda condition: condition,
+    "infinity": lambda dtype: cast(math.inf, dtype),
+    "max_value": lambda dtype: _limit(dtype, True),
+    "min_value": lambda dtype: _limit(dtype, False),
+    "IntImm": lambda dtype, value: cast(value, dtype),
+    "FloatImm": lambda dtype, value: cast(value, dtype),
+}
+# CUDA's approximate forms, for which the accurate ones serve.
+FUNCTIONS |= {f"__{name}": FUNCTIONS[name] for name in ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan")}
+FUNCTIONS |= {"Min": FUNCTIONS["min"], "Max": FUNCTIONS["max"], "fabs": FUNCTIONS["abs"]}

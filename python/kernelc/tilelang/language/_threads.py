@@ -1,0 +1,206 @@
+"""Atomics, barriers, and exchanges between threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .._trace.buffers import element, region
+from .._trace.dtypes import BOOL, INT32, UINT32
+from .._trace.expressions import Load, Op, PrimExpr, Var, cast, difference, expression
+from .._trace.recorder import launch, recorder
+from .._trace.statements import Effect
+from .._trace.tiles import each, paired, transfer
+from ._control import get_thread_binding
+
+_WARP = 32
+_ORDERS = {None: "relaxed", "relaxed": "relaxed", "consume": "acquire", "acquire": "acquire", "release": "release"}
+_ORDERS |= {"acq_rel": "acq_rel", "seq_cst": "acq_rel"}
+
+
+def _update(name: str, target: Load, value: Any, order: str | None) -> PrimExpr:
+    if order not in _ORDERS:
+        raise ValueError(f"memory_order must be one of {', '.join(filter(None, _ORDERS))}, not {order!r}")
+    return Op(
+        "atomic", (cast(value, target.dtype), *target.indices), target.dtype, (name, _ORDERS[order], target.buffer)
+    )
+
+
+def _atomic(name: str) -> Callable[..., Any]:
+    def run(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, **hints: Any) -> Any:
+        """Updates an element once for each thread or parallel iteration, or a tile once."""
+
+        def update(target: Load, operand: Any) -> None:
+            recorder().add(Effect("evaluate", (_update(name, target, operand, memory_order),)))
+
+        is_scalar = isinstance(value, PrimExpr | int | float)
+        if is_scalar and (target := element(dst)) is not None:
+            return _update(name, target, value, memory_order) if return_prev else update(target, value)
+        if return_prev:
+            raise ValueError("return_prev needs a single element")
+        if is_scalar and element(value) is None:
+            return transfer(region(dst), region(dst), lambda target, _: update(target, value))
+        return transfer(*paired(value, dst), update)
+
+    run.__name__ = f"atomic_{name}"
+    return run
+
+
+atomic_add, atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = map(
+    _atomic, ("add", "max", "min", "and", "or", "xor")
+)
+
+
+def _add_neighbours(count: int, dst: Any, value: Any, return_prev: bool = False) -> Any:
+    if return_prev:
+        raise NotImplementedError(f"T.atomic_addx{count} cannot return_prev: kernelc has no vector values")
+    target, source = region(dst, (count,)), region(value, (count,))
+    if not target.squeezed == source.squeezed == (count,):
+        raise ValueError(f"T.atomic_addx{count} takes {count} elements, not {source} and {target}")
+    with each((count,), per_thread=True) as offsets:
+        atomic_add(target.at(offsets), source.at(offsets))
+
+
+atomic_addx2, atomic_addx4 = functools.partial(_add_neighbours, 2), functools.partial(_add_neighbours, 4)
+
+
+def atomic_load(src: Any, memory_order: str = "seq_cst") -> PrimExpr:
+    target = region(src).at(())
+    if target.dtype.is_float():
+        return _update("add", target, -0.0, memory_order)
+    return _update("or", target, 0, memory_order)
+
+
+def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+    recorder().add(Effect("evaluate", (_update("exchange", region(dst).at(()), src, memory_order),)))
+
+
+def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
+    """Barriers are placed automatically, so this is needed only as it would be in CUDA's global memory."""
+    recorder().add(Effect("barrier", (expression(launch().thread_count if arrive_count is None else arrive_count),)))
+
+
+def sync_warp(mask: Any = None) -> None:
+    recorder().add(Effect("barrier"))
+
+
+def sync_grid() -> None:
+    """Waits for every program of the kernel."""
+    recorder().add(Effect("sync_grid"))
+
+
+def get_lane_idx(warp_size: int = _WARP) -> PrimExpr:
+    return launch().thread % warp_size
+
+
+def get_warp_idx(warp_size: int = _WARP) -> PrimExpr:
+    return launch().thread // warp_size
+
+
+def get_warp_group_idx(warp_size: int = _WARP, warps_per_group: int = 4) -> PrimExpr:
+    return launch().thread // (warp_size * warps_per_group)
+
+
+def _shuffle(mode: str, value: Any, operand: Any, width: Any = _WARP, mask: Any = None) -> PrimExpr:
+    value = expression(value)
+    return Op("shuffle", (value, cast(operand, INT32), cast(width, INT32)), value.dtype, mode)
+
+
+def shfl_sync(value: Any, srcLane: Any, width: Any = _WARP, mask: Any = None) -> PrimExpr:
+    return _shuffle("index", value, srcLane, width)
+
+
+def shfl_xor(value: Any, delta: Any, width: Any = _WARP, mask: Any = None) -> PrimExpr:
+    return _shuffle("xor", value, delta, width)
+
+
+def shfl_up(value: Any, delta: Any, width: Any = _WARP, mask: Any = None) -> PrimExpr:
+    return _shuffle("up", value, delta, width)
+
+
+def shfl_down(value: Any, delta: Any, width: Any = _WARP, mask: Any = None) -> PrimExpr:
+    return _shuffle("down", value, delta, width)
+
+
+def _tvm_shuffle(mode: str, mask: Any, value: Any, operand: Any, width: Any, warp_size: Any = _WARP) -> PrimExpr:
+    return _shuffle(mode, value, operand, width)
+
+
+tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = (
+    functools.partial(_tvm_shuffle, mode) for mode in ("index", "up", "down")
+)
+
+
+def _all_reduce(name: str, value: Any, size: int = _WARP, unit: int = 1) -> PrimExpr:
+    value = expression(value)
+    return Op("all_reduce", (value,), value.dtype, (name, unit, size))
+
+
+warp_reduce_sum, warp_reduce_max, warp_reduce_min, warp_reduce_bitand, warp_reduce_bitor = (
+    functools.partial(_all_reduce, name) for name in ("add", "max", "min", "and", "or")
+)
+
+
+def ballot_sync(predicate: Any, mask: Any = 0xFFFFFFFF) -> PrimExpr:
+    return cast(Op("vote", (cast(predicate, BOOL),), UINT32) & cast(mask, UINT32), "uint64")
+
+
+def activemask() -> PrimExpr:
+    return ballot_sync(True)
+
+
+def any_sync(predicate: Any, mask: Any = 0xFFFFFFFF) -> PrimExpr:
+    return cast(ballot_sync(predicate, mask) != 0, INT32)
+
+
+def all_sync(predicate: Any, mask: Any = 0xFFFFFFFF) -> PrimExpr:
+    return cast(ballot_sync(~cast(predicate, BOOL), mask) == 0, INT32)
+
+
+def _program_vote(name: str, predicate: Any) -> PrimExpr:
+    sync_threads()
+    return _all_reduce(name, cast(cast(predicate, BOOL), INT32), launch().thread_count)
+
+
+syncthreads_count, syncthreads_and, syncthreads_or = (
+    functools.partial(_program_vote, name) for name in ("add", "min", "max")
+)
+
+
+class CommReducer(NamedTuple):
+    #: None if the combining function is none of the operators.
+    operator: str | None
+
+
+def comm_reducer(combiner: Callable[..., Any], identity: Sequence[Any]) -> CommReducer:
+    if len(identity) != 1:
+        return CommReducer(None)
+    a, b = (Var("", expression(identity[0]).dtype) for _ in range(2))
+    result = combiner(a, b)
+    is_plain = isinstance(result, Op) and {*map(id, result.args)} == {id(a), id(b)}
+    return CommReducer(result.name if is_plain and result.name in ("add", "max", "min", "and", "or", "xor") else None)
+
+
+@contextmanager
+def attr(node: Any, attr_key: str, value: Any) -> Iterator[None]:
+    """Names the operator of the `T.tvm_thread_allreduce` calls inside it. Other attributes are hints."""
+    traced = recorder()
+    outer = traced.reduction
+    if isinstance(node, CommReducer):
+        traced.reduction = node.operator
+    yield
+    traced.reduction = outer
+
+
+def tvm_thread_allreduce(count: Any, value: Any, condition: Any, result: Any, *indices: Any, dtype: Any = None) -> Any:
+    """Reduces `value` over the thread axes whose indices are given, into `result`."""
+    name, threads = recorder().reduction, launch().threads
+    axes = [axis for axis in range(3) if any(difference(index, get_thread_binding(axis)) == 0 for index in indices)]
+    if name is None or difference(count, 1) or difference(condition, 1) != 0 or not 0 < len(indices) <= len(axes):
+        raise NotImplementedError("T.tvm_thread_allreduce takes one value, thread indices, and +, max, min, &, | or ^")
+    for axis in axes:
+        value = _all_reduce(name, value, threads[axis], math.prod(threads[:axis]))
+    recorder().store(region(result).at(()), value)

@@ -1,0 +1,1 @@
+"""Where earlier releases of TileLang keep the element types."""

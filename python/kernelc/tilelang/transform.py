@@ -1,0 +1,17 @@
+"""The settings of TileLang's passes."""
+
+__all__ = ["PassConfigKey"]
+
+
+class _Keys(type):
+    def __getattr__(cls, name: str) -> str:
+        family, _, setting = name.partition("_")
+        if family not in ("TL", "TIR") or not setting.isupper():
+            raise AttributeError(f"there is no PassConfigKey.{name}")
+        return f"{family}.{setting}".lower()
+
+
+class PassConfigKey(metaclass=_Keys):
+    """The keys of `pass_configs`. Only fast math has an effect: any other `TL_` or `TIR_` name is accepted."""
+
+    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"

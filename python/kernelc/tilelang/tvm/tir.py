@@ -1,0 +1,17 @@
+"""Scalar expressions, under TVM's names."""
+
+from typing import Any
+
+from .._trace.buffers import Buffer
+from .._trace.expressions import PrimExpr, Var, ceildiv
+from .._trace.functions import PrimFunc
+from ..language._math import FUNCTIONS as _FUNCTIONS
+from ..language._math import const
+
+__all__ = ["Buffer", "PrimExpr", "PrimFunc", "Var", "ceildiv", "const"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _FUNCTIONS:
+        raise AttributeError(f"kernelc's stand-in for TVM has no tir.{name}")
+    return _FUNCTIONS[name]
