@@ -16,13 +16,18 @@ BACKENDS = {
     "cpu": None,
     "sm_90": (knobs.runtime, "simulate", "sm_90"),
     "sm_80": (knobs.runtime, "simulate", "sm_80"),
+    "mlir": (knobs.runtime, "mlir", True),
     "cuda": None,
     "cuda_sm_80": (knobs.nvidia, "lowering", "sm_80"),
 }
 
 
 def pytest_addoption(parser):
-    parser.addoption("--backends", default=",".join(BACKENDS), help="back ends to run on, with commas (default: all)")
+    parser.addoption(
+        "--backends",
+        default=",".join(BACKENDS.keys() - {"mlir"}),
+        help="back ends, with commas (default: all but mlir)",
+    )
     parser.addoption("--assemble", action="store_true", help="also make a cubin of each kernel that is simulated")
 
 
@@ -54,7 +59,13 @@ def _private_settings(tmp_path_factory):
     """Keeps the user's cache and switches out of the tests, and out of the processes that they start."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        for name in ("KERNELC_SIMULATE", "KERNELC_INTERPRET", "TRITON_INTERPRET", "KERNELC_GPU_LOWERING"):
+        for name in (
+            "KERNELC_SIMULATE",
+            "KERNELC_INTERPRET",
+            "TRITON_INTERPRET",
+            "KERNELC_GPU_LOWERING",
+            "KERNELC_MLIR",
+        ):
             patch.delenv(name, raising=False)
         knobs.refresh_knobs()
         yield

@@ -101,6 +101,7 @@ class _Group:
 class _Runtime(_Group):
     simulate = _Knob(_architecture, None, "KERNELC_SIMULATE")
     interpret = _Knob(_switch, False, "KERNELC_INTERPRET", "TRITON_INTERPRET")
+    mlir = _Knob(_switch, False, "KERNELC_MLIR")
     debug = _Knob(_switch, False, "KERNELC_DEBUG", "TRITON_DEBUG")
     launch_enter_hook: _Knob[Any] = _Knob(_any, None)
     launch_exit_hook: _Knob[Any] = _Knob(_any, None)
@@ -153,6 +154,7 @@ class _Mode(NamedTuple):
 
     simulate: str | None
     interpret: bool
+    mlir: bool
     debug: bool
     clip_descriptors: bool
     fp32_default: str | None
@@ -178,6 +180,7 @@ def refresh_knobs() -> None:
     _mode = _Mode(
         runtime.simulate,
         runtime.interpret,
+        runtime.mlir,
         runtime.debug,
         language.clip_descriptors,
         language.fp32_default,

@@ -49,6 +49,17 @@ pub fn host_cpu() -> &'static CpuTarget {
     HOST.get_or_init(codegen::host_cpu)
 }
 
+/// LLVM IR from MLIR's passes.
+#[cfg(feature = "mlir")]
+pub(crate) fn through_mlir(function: &Function) -> Result<String, Error> {
+    Ok(kernelc_mlir::to_llvm_ir(function)?)
+}
+
+#[cfg(not(feature = "mlir"))]
+pub(crate) fn through_mlir(_: &Function) -> Result<String, Error> {
+    Err(Error::Usage("kernelc was built without its `mlir` feature".into()))
+}
+
 /// In debug builds, holds a pass to the verifier's rules.
 fn verified(pass: &str, function: Function) -> Result<Function, Error> {
     if cfg!(debug_assertions) {
@@ -110,6 +121,7 @@ impl Recipe {
         let Options { warps, stages, .. } = self.source.options;
         Ok(match self.source.target {
             Target::Interpreter => (self.source.function.clone(), 1),
+            Target::Mlir => (self.specialized()?, 1),
             Target::Cpu => (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, host_cpu())?)?, 1),
             Target::Gpu { features, .. } | Target::Simulator(features) => {
                 let options = gpu::Options { warps, stages: stages.max(1), speculation: self.speculation };
@@ -124,7 +136,7 @@ impl Recipe {
         let Source { function, target, options, .. } = &*self.source;
         let code_options = match target {
             // Sharing code between GPU-only settings spares an autotuner from compiling it many times over.
-            Target::Cpu => format!("{:?} {}", host_cpu(), options.fuse_multiply_add),
+            Target::Cpu | Target::Mlir => format!("{:?} {}", host_cpu(), options.fuse_multiply_add),
             _ => {
                 format!("{:?}", Options { cache: None, cached_only: false, specialize: Vec::new(), ..options.clone() })
             }
@@ -159,7 +171,12 @@ impl Recipe {
         let (options, codegen_options) = (&self.source.options, self.source.codegen_options());
         let mut artifact = Artifact::without_code(&function, stages);
         let Some(features) = self.source.target.gpu() else {
-            artifact.binary = codegen::compile_cpu(&function, host_cpu(), &codegen_options)?;
+            artifact.binary = match self.source.target {
+                Target::Mlir => {
+                    codegen::compile_llvm_ir(&through_mlir(&function)?, host_cpu()).map_err(Error::internal)?
+                }
+                _ => codegen::compile_cpu(&function, host_cpu(), &codegen_options)?,
+            };
             return Ok(artifact);
         };
         let ptx = codegen::compile_gpu(&function, &features, &codegen_options)?;

@@ -38,7 +38,7 @@ impl Kernel {
         let permitted = |(index, demand): (usize, Demand)| {
             let demand = match source.options.specialize.get(index).copied().unwrap_or_default() {
                 // Alignment decides nothing on a CPU.
-                Specialize::Fully if target != Target::Cpu => demand,
+                Specialize::Fully if target.gpu().is_some() => demand,
                 Specialize::Fully | Specialize::OnOne => Demand { divisor: 1, ..demand },
                 Specialize::Never => return None,
             };

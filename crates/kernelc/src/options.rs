@@ -16,6 +16,8 @@ pub enum Target {
     Simulator(GpuTarget),
     /// The function as it was built, run by the reference interpreter on host memory.
     Interpreter,
+    /// This processor, by way of the MLIR export and MLIR's own passes. It needs the `mlir` feature.
+    Mlir,
 }
 
 impl Target {
@@ -28,7 +30,7 @@ impl Target {
     pub(crate) fn gpu(self) -> Option<GpuTarget> {
         match self {
             Target::Gpu { features, .. } | Target::Simulator(features) => Some(features),
-            Target::Cpu | Target::Interpreter => None,
+            Target::Cpu | Target::Interpreter | Target::Mlir => None,
         }
     }
 }

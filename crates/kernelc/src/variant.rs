@@ -67,7 +67,7 @@ impl Variant {
                 return Ok((Artifact::without_code(&function, stages), code, false));
             }
             let (artifact, cached) = recipe.fetch_or_compile(*key.get_or_init(|| recipe.key()))?;
-            if recipe.source.target != Target::Cpu {
+            if recipe.source.target.gpu().is_some() {
                 return Ok((artifact, Code::Gpu(OnceLock::new()), cached));
             }
             let loaded = LoadedObject::load(&artifact.binary).map_err(Error::internal)?;
@@ -264,6 +264,7 @@ impl Variant {
                 #[cfg(feature = "mlir")]
                 (Listing::Mlir, ..) => kernelc_mlir::export(&recipe.specialized()?)?,
                 (_, Target::Interpreter, _) => return Err(Error::Usage("the interpreter lowers nothing".into())),
+                (Listing::Llvm, Target::Mlir, _) => crate::compile::through_mlir(&lowered()?)?,
                 (Listing::Lowered, ..) => lowered()?.to_string(),
                 (Listing::Llvm, _, Some(gpu)) => codegen::gpu_llvm_ir(&lowered()?, &gpu, &options)?,
                 (Listing::Llvm, _, None) => codegen::cpu_llvm_ir(&lowered()?, host_cpu(), &options)?,

@@ -16,7 +16,7 @@ HOST = -1
 
 class Machine(NamedTuple):
     backend: str
-    """cuda, cpu, simulator or interpreter."""
+    """cuda, cpu, simulator, interpreter or mlir."""
     arch: int = 0
     """The card's compute capability."""
     lowering: int = 0
@@ -45,6 +45,8 @@ def machine_of(device: int) -> Machine:
         return Machine("cuda", arch, lowering, properties["max_shared_mem"])
     if mode.interpret:
         return Machine("interpreter")
+    if mode.mlir:
+        return Machine("mlir")
     if mode.simulate:
         arch = int(mode.simulate[3:])
         return Machine("simulator", arch, arch, _SHARED_BYTES.get(arch, _LEAST_SHARED_BYTES))

@@ -26,6 +26,7 @@ _STAGES: dict[str, Mapping[str, str | None]] = {
     "simulator": _GPU_STAGES,
     "cpu": {**_LOWERED_STAGES, "asm": "assembly", "object": None},
     "interpreter": {},
+    "mlir": {"llir": "llvm", "object": None},
 }
 _TRITON_STAGES = {"ttir": "tile", "ttgir": "lowered"}
 

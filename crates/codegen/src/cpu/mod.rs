@@ -41,6 +41,17 @@ pub fn cpu_assembly(function: &Function, target: &CpuTarget, options: &Options) 
     with_module(function, target, options, |ll| ll.assembly())
 }
 
+/// Another compiler's LLVM IR to an object file. It must define `kernelc_entry` as a [`CpuEntry`].
+pub fn compile_llvm_ir(text: &str, target: &CpuTarget) -> Result<Vec<u8>, String> {
+    // The processor's own conversion to `bf16` flushes subnormals.
+    let features = format!("{},-avx512bf16,-avxneconvert", target.features);
+    let features = if target.triple.starts_with("x86") { features.trim_start_matches(',') } else { &target.features };
+    let ll = Llvm::new(llvm::target_machine(&target.triple, &target.cpu, features, OptimizationLevel::Less)?);
+    ll.include(text)?;
+    ll.optimize("default<O1>")?;
+    ll.emit(FileType::Object)
+}
+
 fn with_module<T>(
     function: &Function,
     target: &CpuTarget,

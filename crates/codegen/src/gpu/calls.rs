@@ -34,14 +34,12 @@ fn open_libdevice(ll: &Llvm, path: &Path) -> Result<Module<'static>, String> {
 
 /// Brings in the functions that the kernel calls, and optimises the module.
 pub(super) fn link_libdevice(ll: &Llvm, library: Module<'static>) -> Result<(), String> {
-    library.set_triple(&ll.module.get_triple());
-    library.set_data_layout(&ll.module.get_data_layout());
     for function in library.get_functions().filter(|function| !function.as_global_value().is_declaration()) {
         if function.get_linkage() == Linkage::External {
             function.set_linkage(Linkage::LinkOnceODR);
         }
     }
-    ll.module.link_in_module(library).map_err(|error| error.to_string_lossy().into_owned())?;
+    ll.link(library)?;
     ll.optimize(
         "nvvm-reflect,function(sroa,simplifycfg),always-inline,globaldce,\
          function(sroa,early-cse,instsimplify,simplifycfg,infer-address-spaces,dce)",

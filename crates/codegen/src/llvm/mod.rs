@@ -5,6 +5,7 @@ mod lines;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::Once;
 
 use inkwell::OptimizationLevel;
@@ -13,8 +14,10 @@ use inkwell::context::Context;
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::llvm_sys::{LLVMDiagnosticSeverity, prelude::LLVMDiagnosticInfoRef};
+use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
+use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
 
 pub(crate) use build::{Float, Int, Label, Opcode, Place, Ty, Val};
@@ -88,13 +91,32 @@ impl Llvm {
         // SAFETY: the handler uses no state but its thread's, and the context outlives the module and the builder.
         let (module, builder) = unsafe {
             LLVMContextSetDiagnosticHandler(context.raw(), Some(record_error), std::ptr::null_mut());
-            LLVMContextSetDiscardValueNames(context.raw(), 1);
             let module = Module::new(LLVMModuleCreateWithNameInContext(c"kernel".as_ptr(), context.raw()));
             (module, Builder::new(LLVMCreateBuilderInContext(context.raw())))
         };
         module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
         Llvm { module, builder, machine, context }
+    }
+
+    /// Adds the definitions in a module's text.
+    pub fn include(&self, text: &str) -> Result<(), String> {
+        let describe = |error: LLVMString| error.to_string_lossy().into_owned();
+        let buffer = MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "module");
+        let parsed = ManuallyDrop::new(self.context.create_module_from_ir(buffer).map_err(describe)?);
+        // SAFETY: the module changes owner, and linking consumes it while its context is live.
+        self.link(unsafe { Module::new(parsed.as_mut_ptr()) })
+    }
+
+    /// Adds the definitions of another module of this context.
+    pub fn link(&self, other: Module<'static>) -> Result<(), String> {
+        other.set_triple(&self.module.get_triple());
+        other.set_data_layout(&self.module.get_data_layout());
+        self.module.link_in_module(other).map_err(|error| error.to_string_lossy().into_owned())?;
+        // Linking has put inkwell's handler, whose state is now gone, in the place of ours.
+        // SAFETY: as in `new`.
+        unsafe { LLVMContextSetDiagnosticHandler(self.context.raw(), Some(record_error), std::ptr::null_mut()) };
+        Ok(())
     }
 
     /// Verifies the module, then runs a pipeline in the syntax of `opt -passes`.

@@ -11,6 +11,7 @@ use super::expression::Expr;
 /// The op, or its expansion if the machine needs one.
 pub(super) fn unary(op: UnaryOp, x: Expr<'_>) -> Expr<'_> {
     match op {
+        _ if x.machine().foreign => x.unary(op),
         UnaryOp::Exp | UnaryOp::Exp2 if has_approximations(x) => x.unary(op),
         UnaryOp::Exp => exp(x, None),
         UnaryOp::Exp2 => exp2(x),

@@ -95,6 +95,8 @@ fn on_floats<'a>(name: &str, arguments: &[Expr<'a>]) -> Option<Expr<'a>> {
         ("rsqrt", &[x]) => x.unary(Rsqrt),
         ("sin", &[x]) => x.unary(Sin),
         ("cos", &[x]) => x.unary(Cos),
+        ("exp", &[x]) if x.machine().foreign => x.unary(Exp),
+        ("expm1" | "log10" | "log1p" | "pow", [x, ..]) if x.machine().foreign => return None,
         // `Exp` may lose an ulp for each unit of its argument, which this function may not.
         ("exp", &[x]) => elementary::exp(x, None),
         ("exp2", &[x]) => elementary::unary(Exp2, x),

@@ -28,14 +28,24 @@ struct Machine {
     fma: bool,
     /// It has [`BinaryOp::FScale`].
     scale: bool,
+    /// It is another compiler, which has its own elementary functions, but no 8-bit floats even for `Dot`.
+    foreign: bool,
 }
 
 pub fn for_gpu(function: &Function, target: &GpuTarget) -> Function {
-    expand(function, Machine { gpu: true, fp8: target.fp8, fma: true, scale: false })
+    expand(function, Machine { gpu: true, fp8: target.fp8, fma: true, scale: false, foreign: false })
 }
 
 pub fn for_cpu(function: &Function, target: &CpuTarget) -> Function {
-    expand(function, Machine { gpu: false, fp8: false, fma: target.fma, scale: target.has_feature("avx512f") })
+    expand(
+        function,
+        Machine { gpu: false, fp8: false, fma: target.fma, scale: target.has_feature("avx512f"), foreign: false },
+    )
+}
+
+/// For MLIR. Elementary functions stay as they are, and every `Dot` accumulates in 32 bits or more.
+pub fn for_export(function: &Function) -> Function {
+    expand(function, Machine { gpu: false, fp8: false, fma: true, scale: false, foreign: true })
 }
 
 fn expand(function: &Function, machine: Machine) -> Function {
@@ -43,6 +53,7 @@ fn expand(function: &Function, machine: Machine) -> Function {
         let (kind, results) = (&function[op].kind, &function[op].results);
         match kind {
             OpKind::Print { hex: false, .. } => Some(print(builder, machine, kind, operands)),
+            OpKind::Dot { .. } if machine.foreign => Some(widened_dot(builder, machine, kind, operands)),
             _ if kind.is_elementwise() => {
                 let ty = function.ty(results[0]);
                 Some(Values::from_slice(&[elementwise(builder, machine, kind, operands, ty)?]))
@@ -65,6 +76,16 @@ fn print(builder: &mut Builder, machine: Machine, kind: &OpKind, operands: &[Val
     scope.builder.into_inner().emit(kind.clone(), &operands, &[], &[])
 }
 
+fn widened_dot(builder: &mut Builder, machine: Machine, kind: &OpKind, operands: &[Value]) -> Values {
+    let scope = Scope { builder: RefCell::new(builder), machine };
+    let [a, b, sum] = [0, 1, 2].map(|index| scope.wrap(operands[index]));
+    let [a, b] = [a, b].map(|factor| if factor.elem().is_fp8() { factor.to(Scalar::F16) } else { factor });
+    let wide = if is_narrow(sum.elem()) { sum.to(Scalar::F32) } else { sum };
+    let ty = scope.builder.borrow().ty(wide.value);
+    let product = scope.builder.borrow_mut().op(kind.clone(), &[a.value, b.value, wide.value], ty);
+    Values::from_slice(&[if ty.elem == sum.elem() { product } else { scope.wrap(product).to(sum.elem()).value }])
+}
+
 fn elementwise(builder: &mut Builder, machine: Machine, kind: &OpKind, operands: &[Value], ty: Type) -> Option<Value> {
     let repeats = |value: Value| {
         let repeating = builder.producer(value).is_some_and(|op| matches!(op.kind, OpKind::Splat | OpKind::Broadcast));
@@ -78,7 +99,7 @@ fn elementwise(builder: &mut Builder, machine: Machine, kind: &OpKind, operands:
         OpKind::Libdevice { ref name } => libdevice::expand(name, &operands, ty.elem)?,
         OpKind::Select | OpKind::PtrAdd { .. } => return None,
         _ if is_narrow(operands[0].elem()) => on_narrow_floats(kind, &operands, ty.elem)?,
-        _ if shares_divisor && !machine.gpu && ty.elem == Scalar::F32 => {
+        _ if shares_divisor && !machine.gpu && !machine.foreign && ty.elem == Scalar::F32 => {
             multiply_by_reciprocal(operands[0], operands[1])
         }
         _ => on_wide(kind, &operands, ty.elem),

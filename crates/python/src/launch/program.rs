@@ -48,6 +48,7 @@ impl TargetFields {
         match self.backend.as_str() {
             "cpu" => Ok(Target::Cpu),
             "interpreter" => Ok(Target::Interpreter),
+            "mlir" => Ok(Target::Mlir),
             "simulator" => Ok(Target::Simulator(features()?)),
             "cuda" => Ok(Target::Gpu { features: features()?, capability: self.arch }),
             other => Err(PyValueError::new_err(format!("kernelc has no {other} back end"))),
