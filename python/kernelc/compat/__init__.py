@@ -136,7 +136,7 @@ class _Finder:
         sys.modules[name] = _facade(name) if name in _PACKAGES else importlib.import_module(_our_name(name) or name)
 
 
-class _TvmFinder(_Finder):
+class _TvmFinder:
     """TileLang brings a `tvm` with it. This finder comes last, so a real TVM is found first."""
 
     @classmethod
@@ -144,6 +144,8 @@ class _TvmFinder(_Finder):
         if name in ("tvm", "tvm.tir", "tvm.tirx") and "kernelc.tilelang" in sys.modules:
             return ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
         return None
+
+    create_module = staticmethod(_Finder.create_module)
 
     @staticmethod
     def exec_module(placeholder: ModuleType) -> None:

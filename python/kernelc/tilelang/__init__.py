@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from . import language, layout, math
+from . import _modules, language, layout, math
 from ._jit import JITImpl, compile, jit, par_compile
 from ._kernel import JITKernel
 from .layout import Fragment, Layout
@@ -30,6 +30,8 @@ __all__ = [
     "par_compile",
     "set_log_level",
 ]
+
+_modules.register(__name__)
 
 #: The names whose modules are imported on first use.
 _LATER = {"autotune": "autotuner", "Profiler": "profiler", "DataType": "tvm"}

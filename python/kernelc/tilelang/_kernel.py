@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _native, knobs
-from ..compiler._build import _find_nvidia_packages
+from .. import knobs
+from ..compiler._build import Code, _kernel
 from ..compiler._options import HOST, machine_of, parse_options
 from ..compiler.compiler import _Stages
 from ..runtime._arguments import default_device, read_tensor
@@ -117,7 +117,7 @@ class JITKernel:
         self._program = _lower.lower(func, fast_math)
         self._compiled: dict[Any, list[Any]] = {}
         self._plans: dict[Any, _Plan] = {}
-        self._latest: list[tuple[Any, str]] = []
+        self._latest: list[Code] = []
         #: What autotuning found.
         self.latency: float | None = None
         self.config: dict[str, Any] | None = None
@@ -195,7 +195,8 @@ class JITKernel:
         conversions: dict[int, Callable[[Any], Any]] = {}
         extra: list[int] = []
         steps = []
-        for kernel, program in zip(self._program.kernels, self._programs(device), strict=True):
+        latest = []
+        for kernel, (native, options) in zip(self._program.kernels, self._programs(device), strict=True):
             bits = []
             for param in kernel.params:
                 if id(param) not in position:
@@ -212,39 +213,36 @@ class JITKernel:
                 number = sizes.get(param.name if isinstance(param, Size) else id(param), 0)
                 bits.append(0 if param.dtype.is_float() else int(number) & (1 << param.dtype.bits) - 1)
             grid = tuple(max(_signature.value_of(size, sizes), 0) for size in kernel.grid)
-            variant = program[1].compile(bits)
-            steps.append(_Step(program[0].launch, variant, grid, [position[id(param)] for param in kernel.params]))
-        self._latest = [(step.variant, machine_of(device).backend) for step in steps]
+            latest.append(Code(native, native.variant(bits), options))
+            positions = [position[id(param)] for param in kernel.params]
+            steps.append(_Step(native.launch, latest[-1].variant, grid, positions))
+        self._latest = latest
         return _Plan(allocations, extra, list(conversions.items()), steps)
 
     def _programs(self, device: int) -> list[Any]:
-        """Each kernel's native kernel and program."""
+        """The native kernels for a device, with their options."""
         key = (knobs._mode, device)
         if key not in self._compiled:
-            _find_nvidia_packages()
             built = []
             for kernel in self._program.kernels:
                 warps = 1 << (-(-kernel.threads // 32) - 1).bit_length()
                 options = parse_options({"num_warps": warps, "num_stages": 2}, machine_of(device))
-                types, cache = [_native_type(param) for param in kernel.params], knobs.cache
-                native = _native.Kernel(kernel.function, types, [], options, cache._open(), cache.only)
-                built.append((native, _native.Program(native, [], [], lambda variant: variant)))
+                types = [_native_type(param) for param in kernel.params]
+                built.append((_kernel(kernel.function, types, [], options), options))
             self._compiled[key] = built
         return self._compiled[key]
 
-    def _variants(self) -> list[tuple[Any, str]]:
+    def _variants(self) -> list[Code]:
         """The code of the latest new call; before any, that for aligned tensors on the default device."""
         if not self._latest:
-            device = self._default_device()
-            pairs = zip(self._program.kernels, self._programs(device), strict=True)
-            backend = machine_of(device).backend
-            self._latest = [(program.compile([0] * len(kernel.params)), backend) for kernel, (_, program) in pairs]
+            built = self._programs(self._default_device())
+            self._latest = [Code(native, native.variant([0] * len(native.types)), options) for native, options in built]
         return self._latest
 
     @property
     def asm(self) -> list[Mapping[str, Any]]:
         """For each `T.Kernel`, the text or bytes of each stage of its compilation."""
-        return [_Stages(variant, backend) for variant, backend in self._variants()]
+        return [_Stages(code) for code in self._variants()]
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The generated code: PTX for a GPU, and assembly for a CPU."""

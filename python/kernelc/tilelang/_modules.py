@@ -1,0 +1,77 @@
+"""TileLang's small outlying modules, which programs import a name or two from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import _native
+from ..compiler._options import HOST, device_properties, machine_of
+from ..runtime._arguments import default_device
+from ._kernel import KernelParam
+from .language import GemmWarpPolicy
+from .layout import make_swizzled_layout
+
+
+def get_num_sms(device_id: int = 0) -> int:
+    """The multiprocessors of a GPU, or the threads that kernels use where there is none."""
+    if default_device() == HOST:
+        return _native.cpu_thread_count()
+    return device_properties(device_id)["multiprocessor_count"]
+
+
+def get_target_compute_version(target: Any = None) -> str:
+    """The default device's compute capability, such as `9.0`. A CPU's is `0.0`."""
+    return "{}.{}".format(*divmod(machine_of(default_device()).arch, 10))
+
+
+def parse_compute_version(compute_version: str) -> tuple[int, int]:
+    major, minor = compute_version.split(".")[:2]
+    return int(major), int(minor.rstrip("af"))
+
+
+def _lacking(family: str, *names: str) -> dict[str, Callable[..., Any]]:
+    """Names that can be imported, as programs do for options that they leave off, but not used."""
+
+    def stand_in(name: str) -> Callable[..., Any]:
+        def refuse(*args: Any, **kwargs: Any) -> Any:
+            raise NotImplementedError(f"{name} is not supported: kernelc has no {family}")
+
+        return refuse
+
+    return {name: stand_in(name) for name in names}
+
+
+_ROLLER = "generator of tuning hints"
+_MEMBERS: dict[str, dict[str, Any]] = {
+    "carver.arch": _lacking(_ROLLER, "CUDA", "CDNA"),
+    "carver.arch.driver": {"get_num_sms": get_num_sms},
+    "carver.roller.rasterization": _lacking(_ROLLER, "NoRasterization"),
+    "carver.template": _lacking(_ROLLER, "MatmulTemplate"),
+    "contrib.nvcc": {
+        "get_target_compute_version": get_target_compute_version,
+        "parse_compute_version": parse_compute_version,
+    },
+    "cuda.intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
+    "engine.callback": _lacking("CUDA source to edit", "register_cuda_postproc_callback"),
+    "engine.param": {"KernelParam": KernelParam},
+    "intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
+    "primitives.gemm.base": {"GemmWarpPolicy": GemmWarpPolicy},
+    "tileop.base": {"GemmWarpPolicy": GemmWarpPolicy},
+}
+
+
+def _module(name: str) -> ModuleType:
+    if name not in sys.modules:
+        parent, _, own = name.rpartition(".")
+        sys.modules[name] = module = ModuleType(name)
+        module.__path__ = []
+        setattr(_module(parent), own, module)
+    return sys.modules[name]
+
+
+def register(package: str) -> None:
+    for name, members in _MEMBERS.items():
+        vars(_module(f"{package}.{name}")).update(members)
