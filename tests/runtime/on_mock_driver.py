@@ -106,6 +106,20 @@ def product(a, b, out, K, SIZE: tl.constexpr):
     tl.store(out + tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE), total)
 
 
+def tensor_maps_are_remembered_and_have_a_fallback():
+    def launch(address):
+        a, b = tensor(0, address, "float16"), tensor(0, 1 << 30, "float16")
+        return product[(1,)](a, b, tensor(0), 1024, 128).asm["ptx"]
+
+    assert "cp.async.bulk.tensor" in launch(4096)
+    configure(param_count=6)
+    launch(8192), launch(4096)
+    assert (record.encodings, sorted(record.params[4:6])) == (3, [4096, 1 << 30])
+    configure(param_count=4, refuse_tensor_maps=1)
+    assert "cp.async.bulk.tensor" not in launch(12288)
+    assert (record.launches, record.loads, record.params[0]) == (4, 2, 12288)
+
+
 def shared_memory_and_launch_attributes():
     @kernelc.jit
     def gather(x, N: tl.constexpr):

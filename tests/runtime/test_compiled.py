@@ -152,6 +152,31 @@ def test_a_failed_assertion_names_its_line(backend):
             checked[(4,)](limit)
 
 
+@kernelc.jit
+def product(a, b, out, K, stride):
+    rows, depth, total = tl.arange(0, 64), tl.arange(0, 32), tl.zeros([64, 64], tl.float32)
+    for k in range(0, K, 32):
+        at = rows[:, None] * stride + (k + depth)[None, :]
+        total = tl.dot(tl.load(a + at, k + depth[None, :] < K), tl.load(b + at, k + depth[None, :] < K).T, total)
+    tl.store(out + rows[:, None] * 64 + rows[None, :], total)
+
+
+@pytest.mark.backends("sm_90", "cuda")
+def test_a_launch_that_fails_a_guard_gets_the_general_code(device):
+    a, b = torch.randint(-3, 4, (2, 64, 96), device=device).half()
+    out, ran = torch.zeros(64, 64, device=device), []
+    for flip in (False, True, False, True):
+        ran.append(product[(1,)](a[-flip], b[-flip], out, 96, -96 if flip else 96))
+        assert torch.equal(out.flip(0, 1) if flip else out, a.float() @ b.float().T)
+    assert ran[:2] == ran[2:]
+    assert ["cp.async.bulk.tensor" in kernel.asm["ptx"] for kernel in ran[:2]] == [True, False]
+
+
+def test_repr_names_the_compiled_kernel():
+    kernel, x = fresh(add, repr=lambda known: f"add_{known.constants['BLOCK']}_{known.signature['n']}"), torch.ones(1)
+    assert kernel[(1,)](x, x, x, 1).name == "add_64_i32"
+
+
 def test_hooks_see_each_launch():
     seen, out = [], torch.zeros(1)
     kernel = fresh(put, launch_metadata=lambda grid, metadata, arguments: {"value": arguments["value"]})

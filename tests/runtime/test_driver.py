@@ -23,6 +23,7 @@ def mock_directory(tmp_path_factory):
         ("each_launch_goes_to_its_tensors_device", 13_000),
         ("devices_must_agree", 13_000),
         ("the_driver_compiles_ptx_when_it_must", 13_000),
+        ("tensor_maps_are_remembered_and_have_a_fallback", 13_000),
         ("shared_memory_and_launch_attributes", 13_000),
         ("a_kernel_without_tensors_runs_on_the_gpu", 13_000),
         ("an_older_driver_gets_ptx", 12_020),

@@ -150,7 +150,7 @@ impl Recipe {
         let options = &self.source.options;
         let cache = options.cache.as_ref().filter(|_| build_id().is_some());
         if let Some([record, binary]) = cache.and_then(|cache| <[_; 2]>::try_from(cache.load(key)?).ok())
-            && let Ok(artifact) = serde_json::from_slice::<Artifact>(&record)
+            && let Some(artifact) = Artifact::parse(&record)
         {
             return Ok((Artifact { binary, ..artifact }, true));
         }
@@ -201,6 +201,13 @@ impl Recipe {
 }
 
 impl Artifact {
+    fn parse(record: &[u8]) -> Option<Artifact> {
+        let mut reader = serde_json::Deserializer::from_slice(record);
+        // Guards nest deeply, and a record has passed its checksum.
+        reader.disable_recursion_limit();
+        Artifact::deserialize(&mut reader).ok()
+    }
+
     pub fn without_code(function: &Function, stages: u32) -> Artifact {
         Artifact { plan: Plan::of(function), stages, ptx: String::new(), binary: Vec::new(), registers: None }
     }

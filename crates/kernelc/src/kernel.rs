@@ -97,7 +97,7 @@ impl Kernel {
     /// Every access that the kernel makes must be to memory that it may use, on the queue's device, until it ends.
     pub unsafe fn launch(&self, grid: [u32; 3], arguments: &[u64], queue: Queue) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        unsafe { self.variant(arguments)?.launch(grid, arguments, queue) }
+        unsafe { self.variant(arguments)?.launch(grid, arguments, queue).map(drop) }
     }
 
     fn key(&self, arguments: &[u64]) -> VariantKey {

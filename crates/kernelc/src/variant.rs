@@ -1,12 +1,12 @@
 //! One compiled form of a kernel: launching it, and showing its stages.
 
 use std::borrow::Cow;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use kernelc_codegen::{self as codegen, LoadedObject};
 use kernelc_interp::Executable;
 use kernelc_runtime::cache::Key;
-use kernelc_runtime::{Plan, cpu, cuda};
+use kernelc_runtime::{Guards, Plan, cpu, cuda};
 
 use crate::compile::{Artifact, Recipe, host_cpu};
 use crate::{Error, Queue, Target};
@@ -16,10 +16,11 @@ pub struct Variant {
     recipe: Recipe,
     key: OnceLock<Key>,
     artifact: Artifact,
+    guards: Guards,
     code: Code,
     cached: bool,
     /// For launches that do not meet the plan's needs, compiled at the first.
-    fallback: OnceLock<Box<Variant>>,
+    fallback: OnceLock<Arc<Variant>>,
 }
 
 enum Code {
@@ -74,7 +75,8 @@ impl Variant {
             let kernel = cpu::Kernel::new(loaded.entry(), artifact.plan.scratch_bytes);
             Ok((artifact, Code::Cpu { kernel, _loaded: loaded }, cached))
         })?;
-        Ok(Variant { recipe, key, artifact, code, cached, fallback: OnceLock::new() })
+        let guards = Guards::of(&artifact.plan);
+        Ok(Variant { recipe, key, artifact, guards, code, cached, fallback: OnceLock::new() })
     }
 
     pub fn plan(&self) -> &Plan {
@@ -112,11 +114,17 @@ impl Variant {
             })
     }
 
-    /// Runs one program for each point of `grid`.
+    /// Runs one program for each point of `grid`, and gives the variant that ran. That is a more general one, compiled
+    /// when first needed, if the launch does not meet the needs of this one's plan.
     ///
     /// # Safety
     /// As for [`Kernel::launch`](crate::Kernel::launch).
-    pub unsafe fn launch(&self, grid: [u32; 3], arguments: &[u64], queue: Queue) -> Result<(), Error> {
+    pub unsafe fn launch(
+        self: &Arc<Self>,
+        grid: [u32; 3],
+        arguments: &[u64],
+        queue: Queue,
+    ) -> Result<&Arc<Variant>, Error> {
         if !self.accepts(arguments) {
             self.recipe.source.check_arguments(arguments)?;
             let name = &self.plan().entry;
@@ -125,18 +133,18 @@ impl Variant {
             )));
         }
         if grid.contains(&0) {
-            return Ok(());
+            return Ok(self);
         }
         self.check_grid(grid)?;
         // SAFETY: the caller's promise, and the checks here.
-        if self.plan().admits(arguments, grid) && unsafe { self.run(grid, arguments, queue) }? {
-            return Ok(());
+        if self.guards.hold(arguments, grid) && unsafe { self.run(grid, arguments, queue) }? {
+            return Ok(self);
         }
         let Some(speculation) = self.recipe.speculation.weaker() else {
             return self.recipe.contain(|| Err(Error::internal("the last fallback variant has needs of its own")));
         };
         if self.fallback.get().is_none() {
-            _ = self.fallback.set(Box::new(Variant::new(Recipe { speculation, ..self.recipe.clone() })?));
+            _ = self.fallback.set(Arc::new(Variant::new(Recipe { speculation, ..self.recipe.clone() })?));
         }
         // SAFETY: the caller's promise.
         unsafe { self.fallback.wait().launch(grid, arguments, queue) }
@@ -157,10 +165,10 @@ impl Variant {
         Ok(())
     }
 
-    /// Gives false, having run nothing, if the driver refuses a tensor map.
+    /// Gives false, having run nothing, if TMA cannot describe a tensor.
     ///
     /// # Safety
-    /// As for `launch`, and the variant must accept the arguments and its plan admit them.
+    /// As for `launch`, and the variant must accept the arguments and its guards hold.
     unsafe fn run(&self, grid: [u32; 3], arguments: &[u64], queue: Queue) -> Result<bool, Error> {
         let plan = self.plan();
         match (&self.code, queue) {
@@ -179,6 +187,7 @@ impl Variant {
                     },
                 })?
             }
+            (Code::Interpreted(_), Queue::Host) if !plan.has_legal_tensor_maps(arguments, grid) => return Ok(false),
             (Code::Interpreted(executable), Queue::Host) => {
                 // SAFETY: the caller's promise.
                 let run = || unsafe { executable.run(grid, arguments, &Default::default()) }.map_err(Error::Execution);

@@ -3,8 +3,10 @@
 pub mod cache;
 pub mod cpu;
 pub mod cuda;
+mod guards;
 mod libraries;
 mod plan;
 
+pub use guards::Guards;
 pub use libraries::build_id;
 pub use plan::{Assertion, Plan};

@@ -53,10 +53,9 @@ impl Plan {
         }
     }
 
-    /// Whether the code is right for this launch: its guards hold and TMA can describe its tensors.
-    pub fn admits(&self, arguments: &[u64], grid: [u32; 3]) -> bool {
-        self.needs.guards.iter().all(|guard| guard.evaluate(arguments, grid) != 0)
-            && self.needs.tensor_maps.iter().all(|map| Geometry::of(map, arguments, grid).is_legal())
+    /// Whether TMA can describe this launch's tensors, by the driver's documented limits.
+    pub fn has_legal_tensor_maps(&self, arguments: &[u64], grid: [u32; 3]) -> bool {
+        self.needs.tensor_maps.iter().all(|map| Geometry::of(map, arguments, grid).is_legal())
     }
 }
 
@@ -96,8 +95,7 @@ impl Geometry {
         }
     }
 
-    /// The driver's documented limits, checked here so that the simulator picks the variant that a GPU would.
-    fn is_legal(&self) -> bool {
+    pub fn is_legal(&self) -> bool {
         self.base != 0
             && self.base.is_multiple_of(16)
             && self.extents.iter().all(|extent| (1..=1 << 32).contains(extent))
@@ -107,16 +105,14 @@ impl Geometry {
 
 #[cfg(test)]
 mod tests {
+    use kernelc_ir::Builder;
     use kernelc_ir::launch::Formula;
-    use kernelc_ir::{Builder, CompareOp};
 
     use super::*;
 
     #[test]
-    fn guards_and_tensor_maps_decide_what_is_admitted() {
+    fn tensor_maps_have_limits() {
         let mut plan = Plan::of(&Builder::new("kernel", Stage::Thread { threads: 128 }).finish());
-        let sides = Box::new([Formula::Grid(0), Formula::Const(8)]);
-        plan.needs.guards.push(Formula::Compare(CompareOp::LtU, Scalar::I32, sides));
         plan.needs.tensor_maps.push(TensorMap {
             element_bytes: 2,
             base: Formula::Argument(0),
@@ -125,11 +121,10 @@ mod tests {
             tile: vec![64, 4],
             swizzle_bytes: 128,
         });
-        assert!(plan.admits(&[4096, 100, 208], [7, 1, 1]));
-        assert!(!plan.admits(&[4096, 100, 208], [8, 1, 1]));
+        assert!(plan.has_legal_tensor_maps(&[4096, 100, 208], [7, 1, 1]));
         for arguments in [[4098, 100, 208], [0, 100, 208], [4096, 0, 208], [4096, 100, 200], [4096, 100, -16i64 as u64]]
         {
-            assert!(!plan.admits(&arguments, [7, 1, 1]), "{arguments:?}");
+            assert!(!plan.has_legal_tensor_maps(&arguments, [7, 1, 1]), "{arguments:?}");
         }
     }
 }

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native, knobs
@@ -87,12 +88,16 @@ def build_kernel(function: "JITFunction", types: Mapping[str, ArgumentType], opt
     ir = build_function(function, {name: _for_front_end(type) for name, type in types.items()}, options)
     params = [(type, param._specialize) for param in function.params for type in native_types(types[param.name])]
     native, specialize = [type for type, _ in params], [how for _, how in params]
-    return _kernel(ir, native, specialize, options)
+    constants = {name: type.value for name, type in types.items() if isinstance(type, constexpr)}
+    specialization = SimpleNamespace(signature={name: spell(type) for name, type in types.items()}, constants=constants)
+    return _kernel(ir, native, specialize, options, function.repr(specialization))
 
 
-def _kernel(ir: Any, native: list[str], specialize: list[str], options: Options) -> "_native.Kernel":
+def _kernel(
+    ir: Any, native: list[str], specialize: list[str], options: Options, name: str | None = None
+) -> "_native.Kernel":
     _find_nvidia_packages()
-    return _native.Kernel(ir, native, specialize, options, knobs.cache._open(), knobs.cache.only)
+    return _native.Kernel(ir, native, specialize, options, knobs.cache._open(), knobs.cache.only, name)
 
 
 class Code:

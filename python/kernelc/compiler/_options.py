@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -111,7 +112,7 @@ _IGNORED = (
     "ptx_version",
     "waves_per_eu",
 )
-OPTION_NAMES = (*_COUNTS, *_SWITCHES, "default_dot_input_precision", "ir_override", *_IGNORED)
+OPTION_NAMES = (*_COUNTS, *_SWITCHES, "default_dot_input_precision", "arch", "ir_override", *_IGNORED)
 SHARED_NAMES = _COUNTS
 """A constexpr parameter with one of these names sets the option too."""
 
@@ -123,6 +124,8 @@ def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
     values = {name: value for name, value in values.items() if value is not None}
     if "ir_override" in values:
         raise ValueError("ir_override takes Triton's own IR, which kernelc does not read")
+    if "arch" in values and machine.lowering:
+        machine = machine._replace(lowering=min(machine.lowering, int(re.sub(r"\D", "", str(values["arch"])))))
     chosen: dict[str, Any] = {
         "clip_descriptors": mode.clip_descriptors,
         "enable_fp_fusion": mode.fp_fusion,
@@ -134,6 +137,10 @@ def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
     return Options(machine, line_info=mode.line_info, **chosen)
 
 
+class _WarpCountError(ValueError, AssertionError):
+    """Triton's is an assertion, and its callers catch that."""
+
+
 def _count(name: str, value: Any) -> int:
     try:
         count = operator.index(value)
@@ -142,5 +149,5 @@ def _count(name: str, value: Any) -> int:
     if not (0 if name == "num_stages" else 1) <= count < 1 << 16:
         raise ValueError(f"{name} cannot be {count}")
     if name == "num_warps" and count & (count - 1):
-        raise ValueError(f"num_warps must be a power of 2, not {count}")
+        raise _WarpCountError(f"num_warps must be a power of 2, not {count}")
     return count

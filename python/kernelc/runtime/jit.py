@@ -136,6 +136,7 @@ class JITFunction(JITCallable, KernelInterface[T]):
         self.pre_run_hooks.append(hook)
 
     def repr(self, specialization: Any) -> str:
+        """The compiled kernel's name, given its `signature` and `constants` by parameter name."""
         return self._repr(specialization) if self._repr else self.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

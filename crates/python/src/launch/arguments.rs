@@ -163,6 +163,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
         let ty = kind.scalar();
         if ty.is_float() {
             return self.add_float(number as f64, kind);
+        } else if kind == Kind::BOOL {
+            return Ok(self.push((number != 0).into(), kind));
         }
         // An unsigned type takes negative numbers as two's complement, as masks and seeds are often written.
         let half = 1i128 << (ty.bits() - 1);

@@ -72,6 +72,7 @@ impl Kernel {
     /// `function` is a `Function` or its text.
     /// For each parameter, `types` has a name such as `*fp32`, and `specialize` is `fully`, `on_one` or `never`.
     #[new]
+    #[pyo3(signature = (function, types, specialize, fields, cache, cached_only, name = None))]
     fn new(
         function: &Bound<'_, PyAny>,
         types: Vec<String>,
@@ -79,12 +80,14 @@ impl Kernel {
         fields: OptionFields,
         cache: Option<&Cache>,
         cached_only: bool,
+        name: Option<String>,
     ) -> PyResult<Kernel> {
         let (py, target) = (function.py(), fields.machine.target()?);
-        let function = match function.extract::<&str>() {
+        let mut function = match function.extract::<&str>() {
             Ok(text) => kernelc::ir::parse(text).map_err(|error| to_python(py, error))?,
             Err(_) => function.cast::<Function>()?.borrow().0.clone(),
         };
+        function.name = name.unwrap_or(function.name);
         let kinds = types.iter().map(|name| Kind::parse(name)).collect::<PyResult<Vec<_>>>()?;
         if !kinds.iter().map(|kind| kind.scalar()).eq(function.param_values().iter().map(|&value| function.elem(value)))
         {
@@ -169,7 +172,7 @@ impl Kernel {
         // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
         let launch = || unsafe {
             if variant.0.accepts(bits) {
-                variant.0.launch(grid, bits, queue)
+                variant.0.launch(grid, bits, queue).map(drop)
             } else {
                 self.kernel.launch(grid, bits, queue)
             }
@@ -204,7 +207,7 @@ impl Program {
 
     /// The `CompiledKernel` for these arguments. Other threads run while it is being compiled.
     fn compile<'py>(&self, py: Python<'py>, arguments: Vec<u64>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(self.variant(py, &arguments)?.1)
+        self.wrapped(py, &self.variant(py, &arguments)?)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -229,20 +232,20 @@ impl Program {
         Ok(true)
     }
 
-    fn variant<'py>(&self, py: Python<'py>, arguments: &[u64]) -> PyResult<(Arc<kernelc::Variant>, Bound<'py, PyAny>)> {
+    fn variant(&self, py: Python<'_>, arguments: &[u64]) -> PyResult<Arc<kernelc::Variant>> {
         let kernel = &self.kernel.get().kernel;
-        let variant = match kernel.ready_variant(arguments) {
-            Some(variant) => variant,
-            None => py.detach(|| kernel.variant(arguments)).map_err(|error| to_python(py, error))?,
-        };
-        let (compiled, address) = (self.compiled.bind(py), Arc::as_ptr(&variant) as usize);
-        let wrapped = match compiled.get_item(address)? {
-            Some(wrapped) => wrapped,
-            None => {
-                compiled.call_method1("setdefault", (address, self.wrap.call1(py, (Variant(variant.clone()),))?))?
-            }
-        };
-        Ok((variant, wrapped))
+        match kernel.ready_variant(arguments) {
+            Some(variant) => Ok(variant),
+            None => py.detach(|| kernel.variant(arguments)).map_err(|error| to_python(py, error)),
+        }
+    }
+
+    fn wrapped<'py>(&self, py: Python<'py>, variant: &Arc<kernelc::Variant>) -> PyResult<Bound<'py, PyAny>> {
+        let (compiled, address) = (self.compiled.bind(py), Arc::as_ptr(variant) as usize);
+        match compiled.get_item(address)? {
+            Some(wrapped) => Ok(wrapped),
+            None => compiled.call_method1("setdefault", (address, self.wrap.call1(py, (Variant(variant.clone()),))?)),
+        }
     }
 
     /// Gives the `CompiledKernel` that ran.
@@ -253,10 +256,10 @@ impl Program {
         arguments: &[u64],
         queue: Queue,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (variant, wrapped) = self.variant(py, arguments)?;
+        let variant = self.variant(py, arguments)?;
         // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
-        py.detach(|| unsafe { variant.launch(grid, arguments, queue) }).map_err(|error| to_python(py, error))?;
-        Ok(wrapped)
+        let ran = py.detach(|| unsafe { variant.launch(grid, arguments, queue) });
+        self.wrapped(py, ran.map_err(|error| to_python(py, error))?)
     }
 }
 

@@ -54,10 +54,10 @@ impl Kernel {
         }
     }
 
-    /// Queues the kernel on `stream`. Gives false, with nothing queued, if the driver refuses one of its tensor maps.
+    /// Queues the kernel on `stream`. Gives false, with nothing queued, if TMA cannot describe one of its tensors.
     ///
     /// # Safety
-    /// `plan` must be the one that it was loaded with and admit the launch, and the arguments and the stream must be
+    /// `plan` must be the one that it was loaded with, its guards must hold, and the arguments and the stream must be
     /// valid on its device.
     pub unsafe fn launch(&self, plan: &Plan, grid: [u32; 3], arguments: &[u64], stream: Stream) -> Result<bool, Error> {
         let _current = self.device.enter()?;

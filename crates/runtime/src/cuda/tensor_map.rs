@@ -18,7 +18,7 @@ const REMEMBERED: usize = 1024;
 pub struct TensorMaps(Mutex<FxHashMap<(usize, Geometry), CUtensorMap>>);
 
 impl TensorMaps {
-    /// `None` if the driver refuses any. A context must be current.
+    /// `None` if TMA cannot describe one. A context must be current.
     pub fn encode(&self, maps: &[TensorMap], arguments: &[u64], grid: [u32; 3]) -> Option<SmallVec<[CUtensorMap; 4]>> {
         let mut encoded = SmallVec::new();
         for (position, map) in maps.iter().enumerate() {
@@ -31,7 +31,7 @@ impl TensorMaps {
             if known.len() == REMEMBERED {
                 known.clear();
             }
-            let fresh = encode(map, &key.1)?;
+            let fresh = encode(map, &key.1).filter(|_| key.1.is_legal())?;
             known.insert(key, fresh);
             encoded.push(fresh);
         }
