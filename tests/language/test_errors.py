@@ -78,6 +78,7 @@ MISTAKES = {
     "y = @tl.dot(x, x)": "cannot multiply fp32[4, 8] by fp32[4, 8]: the first has 8 columns and the second 4 rows",
     "y = @tl.dot(x, x.T.to(tl.float16))": "cannot multiply fp32[4, 8] by fp16[8, 4]",
     "y = @tl.dot(x, x.T, x)": "gives fp32[4, 4], but the accumulator is fp32[4, 8]",
+    "@tl.atomic_add(p.to(tl.pointer_type(tl.int8)), 1)": "`atomic_add` is not defined on int8",
     "y = @tl.load(x)": "expected a pointer, not fp32[4, 8]",
     "y = @tl.load(p, cache_modifier='.wb')": "cache_modifier must be one of '.ca', '.cg', '.cs', '.cv', not '.wb'",
     "y = @tl.load(p, maks=None)": "unexpected keyword argument 'maks'",

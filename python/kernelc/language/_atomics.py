@@ -22,8 +22,12 @@ def _ordering(sem: str | None, scope: str | None) -> dict[str, str]:
 
 def direct_op(name: str, ty: dtype) -> str | None:
     """The IR's atomic for this update of this type, or `None` for the minimum or maximum of floats."""
-    if name == "exchange":
-        return name
+    if ty.primitive_bitwidth < (16 if ty.is_floating() else 32):
+        raise TypeError(
+            f"`atomic_{name}` is not defined on {ty}: it needs an integer of 32 bits or a float of 16, or more"
+        )
+    if name == "xchg":
+        return "exchange"
     if ty.is_ptr() or (ty.is_floating() and name in ("and", "or", "xor")):
         raise TypeError(f"`atomic_{name}` is not defined on {ty}")
     if name in ("min", "max"):
@@ -39,7 +43,7 @@ def update(name: str, pointer: Any, value: Any, mask: Any, sem: str | None, scop
         return emit({"atomic": {"op": op, **ordering}}, [pointer, operand, lanes], operand.dtype, pointer.shape)
 
     if op := direct_op(name, stored):
-        return convert(atomic(op, value, mask), pointer.dtype.element_ty.scalar)
+        return atomic(op, value, mask)
     # Floats that are not negative order as signed integers, and negative ones in reverse as unsigned integers.
     bits = reinterpret(value, get_int_dtype(stored.primitive_bitwidth, signed=True))
     negative = bits < 0
@@ -63,7 +67,7 @@ atomic_min = _atomic("atomic_min", "min", "the smaller of it and `val`")
 atomic_and = _atomic("atomic_and", "and", "its bitwise and with `val`")
 atomic_or = _atomic("atomic_or", "or", "its bitwise or with `val`")
 atomic_xor = _atomic("atomic_xor", "xor", "its exclusive or with `val`")
-atomic_xchg = _atomic("atomic_xchg", "exchange", "`val`")
+atomic_xchg = _atomic("atomic_xchg", "xchg", "`val`")
 
 
 @method
@@ -73,9 +77,10 @@ def atomic_cas(
 ) -> tensor:
     """Atomically replaces each element that has the bits of `cmp` by `val`. Returns the old values."""
     stored = stored_type(pointer, writing=True)
+    if stored.primitive_bitwidth < 16:
+        raise TypeError(f"`atomic_cas` is not defined on {stored}: it needs at least 16 bits")
     operands = expand_all(pointer, convert(cmp, stored), convert(val, stored), as_mask(mask))
-    old = emit({"compare_exchange": _ordering(sem, scope)}, operands, stored, operands[0].shape)
-    return convert(old, pointer.dtype.element_ty.scalar)
+    return emit({"compare_exchange": _ordering(sem, scope)}, operands, stored, operands[0].shape)
 
 
 @method

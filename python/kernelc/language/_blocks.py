@@ -161,6 +161,8 @@ class tensor_descriptor(_Window):
         if op is not None:
             self._write(origin, value, self._clipped, {}, op)
             return
+        if self._stored.primitive_bitwidth != 16:
+            raise TypeError(f"a descriptor has no `atomic_{name}` of {self._stored}; use `tl.atomic_{name}`")
         indices = [start + coordinates(self.block_shape, axis) for axis, start in enumerate(origin)]
         pointers, mask = self._elements(indices)
         update(name, pointers, value, mask, "relaxed", None)

@@ -65,7 +65,7 @@ def assume(cond: Any) -> None:
 
 
 def _hint(kind: str, input: Any, values: Any) -> Any:
-    if not isinstance(input, tensor):
+    if not isinstance(input, tensor) or known_int(input) is not None:
         return input
     numbers = [static_int(value, "a hint") for value in (values if isinstance(values, tuple) else (values,))]
     if len(numbers) != max(len(input.shape), 1) or min(numbers) < 1:
