@@ -34,6 +34,7 @@ Runs the saved cases, or else random ones.
                     (default: the first four, and the last two where there is a GPU)
   --out DIRECTORY   where failing cases go (default: here)
   --packages DIRECTORY   a site-packages with NVIDIA's wheels, for nvJitLink
+  --matmuls         only kernels that are mostly loops over dots
   --print           only print the cases";
 
 struct Settings {
@@ -42,6 +43,7 @@ struct Settings {
     time: Duration,
     failures: usize,
     jobs: usize,
+    matmuls: bool,
     backends: Vec<Backend>,
     out: PathBuf,
     saved: Vec<PathBuf>,
@@ -49,8 +51,17 @@ struct Settings {
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let (time, out) = (Duration::MAX, ".".into());
-    let mut settings =
-        Settings { seed: 0, count: 1000, time, failures: 5, jobs: 1, backends: vec![], out, saved: vec![] };
+    let mut settings = Settings {
+        seed: 0,
+        count: 1000,
+        time,
+        failures: 5,
+        jobs: 1,
+        matmuls: false,
+        backends: vec![],
+        out,
+        saved: vec![],
+    };
     let (mut serves, mut prints) = (false, false);
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
@@ -63,6 +74,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             Long("backends") => settings.backends = ron::from_str(&format!("[{}]", parser.value()?.string()?))?,
             Long("out") => settings.out = parser.value()?.into(),
             Long("packages") => kernelc::add_package_directories([std::path::absolute(parser.value()?)?]),
+            Long("matmuls") => settings.matmuls = true,
             Long("print") => prints = true,
             Long("worker") => serves = true,
             Value(path) => settings.saved.push(path.into()),
@@ -76,7 +88,9 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         return Ok(worker::serve().map(|()| ExitCode::SUCCESS)?);
     }
     if prints {
-        (settings.seed..).take(settings.count as usize).for_each(|seed| println!("{}", generate::generate(seed)));
+        (settings.seed..)
+            .take(settings.count as usize)
+            .for_each(|seed| println!("{}", generate::generate(seed, settings.matmuls)));
         return Ok(ExitCode::SUCCESS);
     }
     if settings.backends.is_empty() {
@@ -142,7 +156,7 @@ impl Campaign<'_> {
                 break;
             }
             let seed = settings.seed + number;
-            let case = generate::generate(seed);
+            let case = generate::generate(seed, settings.matmuls);
             let text = case.to_string();
             for &backend in &settings.backends {
                 match worker.check(&text, backend)? {

@@ -73,7 +73,7 @@ impl Generator {
     fn iteration(&mut self, carried: &[Value], tiles: &[Datum]) -> Vec<Value> {
         self.pool.extend(carried.iter().map(|&value| Datum::opaque(value)).chain(tiles.iter().copied()));
         self.used.extend(carried);
-        let length = self.rng.usize(..4);
+        let length = if self.matmuls { self.rng.usize(1..3) } else { self.rng.usize(..4) };
         self.statements(length);
         let next = |&value: &Value| {
             let ty = self.b.ty(value);

@@ -47,6 +47,7 @@ impl Generator {
     fn side(&mut self) -> u32 {
         match self.rng.u8(..10) {
             0..2 if !self.tidy => self.extent(1).min(100),
+            2..5 if self.matmuls => self.pick(&[64, 128]),
             _ if self.max_elements >= 4096 => self.pick(&[16, 32, 64, 64, 64, 128]),
             _ => self.pick(&[8, 16, 16, 32, 32, 64]),
         }

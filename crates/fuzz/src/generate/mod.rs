@@ -27,6 +27,8 @@ use pool::Datum;
 const MAX_ELEMENTS: u64 = 1 << 14;
 const MAX_RANK: usize = 4;
 const MAX_DEPTH: usize = 2;
+/// The share of cases that are little but loops over dots, where the GPU's schedules are most intricate.
+const MATMUL_PERCENT: u8 = 10;
 
 /// What the shrinker may do to an op. It is kept as the column of the op's location, whose line is the statement.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +88,7 @@ struct Generator {
     max_elements: u64,
     /// Whether sizes, strides and addresses are aligned as in a benchmark, which is what fast paths look for.
     tidy: bool,
+    matmuls: bool,
     programs: Vec<Counter>,
     loops: Vec<Counter>,
     depth: usize,
@@ -93,8 +96,11 @@ struct Generator {
     used: FxHashSet<Value>,
 }
 
-pub fn generate(seed: u64) -> Case {
+pub fn generate(seed: u64, only_matmuls: bool) -> Case {
     let mut g = Generator::new(Rng::with_seed(seed));
+    if g.chance(MATMUL_PERCENT) || only_matmuls {
+        g.focus_on_matmuls();
+    }
     let noise = g.tensor(Scalar::I8, MAX_ELEMENTS as usize, Contents::Within(1));
     g.argument(Argument::Tensor(Tensor { misalignment: 0, ..noise }), Scalar::PTR);
     let grid = g.pick(&[[1, 1, 1], [1, 1, 1], [2, 1, 1], [3, 1, 1], [5, 1, 1], [2, 3, 1], [1, 2, 1], [2, 1, 2]]);
@@ -102,13 +108,14 @@ pub fn generate(seed: u64) -> Case {
         let value = g.op(OpKind::ProgramId(axis as u8), &[], Scalar::I32);
         g.programs.push(Counter { value, count });
     }
-    let length = g.pick(&[1, 2, 3, 4, 6, 8, 12]);
+    let length = if g.matmuls { g.pick(&[1, 1, 1, 2, 2, 3]) } else { g.pick(&[1, 2, 3, 4, 6, 8, 12]) };
     g.statements(length);
     g.store_unused(0);
 
     let largest = g.b.ops_within(g.b.body).iter().flat_map(|&op| &g.b[op].results).map(|&v| g.b.shape(v).count()).max();
     let enough = (largest.unwrap_or(1) as u32).div_ceil(32 * 128).next_power_of_two();
-    let (warps, stages) = (g.pick(&[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32]).max(enough), g.rng.u32(1..=4));
+    let warps = g.pick(if g.matmuls { &[2, 4, 4, 4, 4, 8, 8, 16] } else { &[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32] });
+    let (warps, stages) = (warps.max(enough), g.rng.u32(1..=5));
     let mut function = g.b.finish();
     g.roles.into_iter().for_each(|(op, loc)| function[op].loc = loc);
     Case { function, launch: Launch { grid, warps, stages }, arguments: g.arguments }
@@ -142,6 +149,7 @@ impl Generator {
             extents: (0..rng.u8(2..=4)).map(|_| extent(&mut rng)).collect(),
             max_elements: [64, 256, 256, 1024, 1024, 2048, 4096, 4096, 8192][rng.usize(..9)],
             tidy,
+            matmuls: false,
             programs: Vec::new(),
             loops: Vec::new(),
             depth: 0,
@@ -149,6 +157,18 @@ impl Generator {
             used: FxHashSet::default(),
             rng,
         }
+    }
+
+    fn focus_on_matmuls(&mut self) {
+        (self.matmuls, self.tidy, self.max_elements) = (true, self.chance(80), 8192);
+        self.statements = vec![Generator::dot_loop; 8];
+        self.statements.extend([Generator::counted_loop as Statement; 2]);
+        self.statements.extend([
+            Generator::branch,
+            Generator::dot_statement,
+            Generator::elementwise,
+            Generator::reduce,
+        ]);
     }
 
     fn statements(&mut self, count: usize) {

@@ -165,8 +165,8 @@ impl Generator {
             _ if guard == Guard::Nothing => reach,
             0 | 1 => reach,
             2 if guard == Guard::Below && self.chance(20) => 0,
-            _ if self.tidy && reach > 16 => 16 * self.rng.i64(reach / 32 + 1..=reach / 16),
-            2..6 => (reach - self.pick(&[1, 2, 3, 4, 8])).max(1),
+            2..7 if self.tidy && reach > 16 => 16 * self.rng.i64(reach / 32 + 1..=reach / 16),
+            2..4 | 7 => (reach - self.pick(&[1, 2, 3, 4, 8])).max(1),
             _ => self.rng.i64(1..=reach),
         };
         let (mut size, mut rows) = (extent.max(1), None);
