@@ -102,12 +102,26 @@ pub struct Call {
     pub region: Option<Code>,
     /// Where the memory of an `Alloc` starts in scratch.
     pub offset: usize,
+    /// Whether its integers and pointers have shadows.
+    pub shadowed: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Operand {
     pub slot: Slot,
     pub ty: Type,
+}
+
+impl Operand {
+    /// In checked mode, an integer's or pointer's registers are followed by as many again.
+    #[inline]
+    pub fn shadow(self) -> Slot {
+        self.slot.part(self.slot.len, self.slot.len)
+    }
+
+    pub fn as_shadow(self) -> Operand {
+        Operand { slot: self.shadow(), ..self }
+    }
 }
 
 impl Call {

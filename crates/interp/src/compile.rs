@@ -1,19 +1,20 @@
 //! Flattens a function into [`Code`]. Registers are reused as values die, which keeps a warp's file in cache.
 
 use cranelift_entity::SecondaryMap;
-use kernelc_ir::{Block, Diagnostic, Function, Op, OpKind, Stage, Type, Value};
+use kernelc_ir::{Block, CastOp, Diagnostic, Function, Op, OpKind, Stage, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::checked::shadow;
 use crate::code::{Call, Code, Operand, Slot, Step};
 use crate::{elementwise, in_flight, shapes};
 
 pub const WARP: usize = 32;
 
 /// The code of the body, and the bytes of scratch that it needs.
-pub fn compile(function: &Function) -> Result<(Code, usize), Diagnostic> {
+pub fn compile(function: &Function, shadowed: bool) -> Result<(Code, usize), Diagnostic> {
     let lanes = if matches!(function.stage, Stage::Thread { .. }) { WARP } else { 1 };
     let mut scratch_bytes = function.scratch_bytes as usize;
-    let code = compile_block(function, function.body, &[], lanes, &mut scratch_bytes)?;
+    let code = compile_block(function, function.body, &[], lanes, shadowed, &mut scratch_bytes)?;
     Ok((code, scratch_bytes))
 }
 
@@ -23,6 +24,7 @@ fn compile_block(
     block: Block,
     captured: &[Value],
     lanes: usize,
+    shadowed: bool,
     scratch_bytes: &mut usize,
 ) -> Result<Code, Diagnostic> {
     let mut compiler = Compiler {
@@ -36,6 +38,7 @@ fn compile_block(
         } else {
             in_flight::candidates(function)
         },
+        shadowed,
         scratch_bytes,
     };
     compiler.code.inputs = function[block].params.iter().chain(captured).map(|&value| compiler.define(value)).collect();
@@ -87,6 +90,8 @@ struct Compiler<'a> {
     free: FxHashMap<usize, Vec<usize>>,
     deaths: FxHashMap<Op, Vec<Value>>,
     maybe_in_flight: FxHashSet<Value>,
+    /// Whether integers and pointers have shadows, which then move with them as part of their slots.
+    shadowed: bool,
     scratch_bytes: &'a mut usize,
 }
 
@@ -103,8 +108,12 @@ impl Compiler<'_> {
         self.free.entry(slot.len).or_default().push(slot.start);
     }
 
+    fn parts(&self, value: Value) -> usize {
+        1 + usize::from(self.shadowed && shadow::is_shadowed(self.function.ty(value)))
+    }
+
     fn define(&mut self, value: Value) -> Slot {
-        self.slots[value] = self.allocate(self.function.shape(value).count() as usize * self.code.lanes);
+        self.slots[value] = self.allocate(self.parts(value) * self.function.shape(value).count() as usize * self.code.lanes);
         self.slots[value]
     }
 
@@ -113,7 +122,8 @@ impl Compiler<'_> {
     }
 
     fn operands(&self, values: &[Value]) -> Vec<Operand> {
-        values.iter().map(|&value| Operand { slot: self.slots[value], ty: self.function.ty(value) }).collect()
+        let own = |value: Value| self.slots[value].part(0, self.slots[value].len / self.parts(value));
+        values.iter().map(|&value| Operand { slot: own(value), ty: self.function.ty(value) }).collect()
     }
 
     /// Adds a step and returns its index.
@@ -200,14 +210,14 @@ impl Compiler<'_> {
     fn counted_loop(&mut self, op: Op, results: &[Slot]) -> Result<(), Diagnostic> {
         let data = &self.function[op];
         let (count, lanes) = (self.slots[data.operands[0]], self.code.lanes);
-        let (index, condition) = (self.allocate(lanes), self.allocate(lanes));
+        let (index, condition) = (self.allocate(count.len), self.allocate(lanes));
         self.assign(results, &self.slots_of(&data.operands[1..]));
         self.push(Step::Compute(Box::new(move |registers| index.fill(registers, 0))));
         self.push(Step::Enter);
         let start = self.push(Step::Compute(elementwise::map2(condition, index, count, |i, n| (i < n).into())));
         let test = self.push(Step::Keep { condition, otherwise: 0 });
         self.region(data.regions[0], &[&[index], results].concat(), results)?;
-        self.push(Step::Compute(elementwise::map1(index, index, |i| i + 1)));
+        self.push(Step::Compute(elementwise::map1(index.part(0, lanes), index, |i| i + 1)));
         self.push(Step::Repeat { start, loc: data.loc, may_spin: false });
         self.land(test);
         self.push(Step::Leave);
@@ -248,7 +258,8 @@ impl Compiler<'_> {
         let mut call = self.call(op);
         call.operands.extend(self.operands(&captured));
         call.region =
-            Some(compile_block(function, region, &captured, if wide { WARP } else { 1 }, self.scratch_bytes)?);
+            Some(compile_block(function, region, &captured, if wide { WARP } else { 1 }, false, self.scratch_bytes)?);
+        self.track_shadows(&call);
         self.push(Step::Call(call));
         Ok(())
     }
@@ -256,7 +267,11 @@ impl Compiler<'_> {
     fn call(&self, op: Op) -> Box<Call> {
         let data = &self.function[op];
         let (operands, results) = (self.operands(&data.operands), self.operands(&data.results));
-        Box::new(Call { kind: data.kind.clone(), loc: data.loc, operands, results, region: None, offset: 0 })
+        Box::new(Call { kind: data.kind.clone(), loc: data.loc, operands, results, region: None, offset: 0, shadowed: self.shadowed })
+    }
+
+    fn track_shadows(&mut self, call: &Call) {
+        self.code.steps.extend(self.shadowed.then(|| shadow::compile(call)).flatten().map(Step::Compute));
     }
 
     /// An op without regions.
@@ -268,21 +283,26 @@ impl Compiler<'_> {
         if !suspects.is_empty() {
             self.push(Step::Settled(suspects, call.loc));
         }
+        self.track_shadows(&call);
         let regroups = |from: Type, to: Type| from.shape != to.shape;
         let compute = match call.kind {
             OpKind::Cast(_) if regroups(call.operands[0].ty, call.results[0].ty) => {
                 Some(shapes::regroup_bits(call.results[0], call.operands[0], self.code.lanes))
             }
             ref kind if kind.is_elementwise() => Some(elementwise::compile(kind, &call.operands, call.results[0])?),
+            // With no operand and no result, it can only be some fence or hint.
+            OpKind::InlineAsm { .. } if call.operands.is_empty() && call.results.is_empty() => return Ok(()),
             OpKind::InlineAsm { .. } => return Err("inline PTX runs only on a real GPU".into()),
             OpKind::Alloc { bytes } => {
                 call.offset = self.scratch_bytes.next_multiple_of(16);
                 *self.scratch_bytes = call.offset + bytes as usize;
                 None
             }
-            _ => shapes::compile(&call, self.code.lanes),
+            ref kind => call.results.first().and_then(|&to| shapes::compile(kind, &call.operands, to, self.code.lanes)),
         };
-        self.push(compute.map_or(Step::Call(call), Step::Compute));
+        let checked = self.shadowed && matches!(call.kind, OpKind::Hint { .. } | OpKind::Cast(CastOp::IntToPtr));
+        let call = (checked || compute.is_none()).then_some(Step::Call(call));
+        self.code.steps.extend(compute.map(Step::Compute).into_iter().chain(call));
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A function is first flattened into steps over a file of registers. Programs then run one after another.
 
+mod checked;
 mod code;
 mod compile;
 mod elementwise;
@@ -17,6 +18,7 @@ use std::ops::Range;
 
 use kernelc_ir::{Diagnostic, Function, Loc, Stage};
 
+pub use checked::{Host, Region, check};
 use code::Code;
 
 /// How to run a kernel.
@@ -60,7 +62,7 @@ pub struct Executable {
 impl Executable {
     pub fn new(function: &Function) -> Result<Executable, Diagnostic> {
         kernelc_ir::verify(function)?;
-        let (code, scratch_bytes) = compile::compile(function)?;
+        let (code, scratch_bytes) = compile::compile(function, false)?;
         Ok(Executable { function: function.clone(), code, scratch_bytes })
     }
 
@@ -71,6 +73,19 @@ impl Executable {
     /// The ranges in [`Options::tensors`], or else all addresses that the kernel touches, must be valid for its reads
     /// and writes, and nothing else may use them meanwhile.
     pub unsafe fn run(&self, grid: [u32; 3], arguments: &[u64], options: &Options) -> Result<Statistics, Diagnostic> {
+        let function = &self.function;
+        let arguments = self.bind(arguments)?;
+        let launch = Launch { executable: self, grid, arguments: &arguments, options };
+        // SAFETY: the caller vouches for the memory.
+        let memory = unsafe { memory::Global::new(function, options) };
+        match function.stage {
+            Stage::Thread { threads } => simulator::run(launch, memory, threads),
+            Stage::Tile | Stage::Loop => sequential::run(launch, sequential::Mode::Plain(memory)).map(|()| Statistics::default()),
+        }
+    }
+
+    /// The arguments cut to their types' widths, if they suit the parameters.
+    fn bind(&self, arguments: &[u64]) -> Result<Vec<u64>, Diagnostic> {
         let function = &self.function;
         if arguments.len() != function.params.len() {
             let message = format!("the kernel takes {} arguments, not {}", function.params.len(), arguments.len());
@@ -84,13 +99,7 @@ impl Executable {
                 return Err(function.diagnostic(Loc::UNKNOWN, message));
             }
         }
-        let launch = Launch { executable: self, grid, arguments: &arguments, options };
-        // SAFETY: the caller vouches for the memory.
-        let memory = unsafe { memory::Global::new(function, options) };
-        match function.stage {
-            Stage::Thread { threads } => simulator::run(launch, memory, threads),
-            Stage::Tile | Stage::Loop => sequential::run(launch, memory).map(|()| Statistics::default()),
-        }
+        Ok(arguments)
     }
 }
 

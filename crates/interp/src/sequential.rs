@@ -1,41 +1,63 @@
 //! The machine for tile IR and loop IR, in which a program is one thread.
 
+use std::cell::Cell;
+
 use kernelc_ir::{Diagnostic, Loc, OpKind, Scalar};
 
 use crate::Launch;
-use crate::code::{Call, Code, Pause, Registers, Strand, copy};
+use crate::checked::{Checker, Pointer, check_promise};
+use crate::code::{Call, Code, Operand, Pause, Registers, Strand, copy};
 use crate::memory::{self, Global, check_alignment, from_bytes, to_bytes};
 use crate::report::{self, at_element};
 use crate::shapes::split_at_axis;
 
 const SCRATCH_ALIGNMENT: usize = 64;
 
-pub fn run(launch: Launch, global: Global) -> Result<(), Diagnostic> {
+/// How global memory is reached.
+pub enum Mode<'m, 'a> {
+    Plain(Global<'a>),
+    Checked(&'m mut Checker<'a>),
+}
+
+pub fn run<'a>(launch: Launch<'a>, mode: Mode<'_, 'a>) -> Result<(), Diagnostic> {
     let (code, size) = (&launch.executable.code, launch.executable.scratch_bytes);
     let mut buffer = vec![0; size + SCRATCH_ALIGNMENT];
     let skipped = buffer.as_ptr().align_offset(SCRATCH_ALIGNMENT);
     let scratch = &mut buffer[skipped..][..size];
-    let mut machine = Machine { launch, global, scratch, program: [0; 3], iterations: launch.options.max_iterations };
+    let mut machine = Machine { launch, mode, scratch, program: [0; 3], iterations: launch.options.max_iterations };
     let registers = code.new_registers();
-    code.inputs.iter().zip(launch.arguments).for_each(|(slot, &bits)| slot.fill(&registers, bits));
+    for (index, (slot, &bits)) in code.inputs.iter().zip(launch.arguments).enumerate() {
+        let origin = machine.checker().map_or(0, |checker| checker.origin_of_param(index));
+        slot.of(&registers).iter().zip([bits, origin]).for_each(|(register, bits)| register.set(bits));
+    }
     for program in launch.programs() {
         machine.program = program;
         memory::poison(machine.scratch);
+        machine.poll(Loc::UNKNOWN)?;
+        machine.checker().into_iter().for_each(|checker| checker.races.begin_program());
         machine.execute(code, &registers)?;
     }
     Ok(())
 }
 
-struct Machine<'a> {
+struct Machine<'m, 'a> {
     launch: Launch<'a>,
-    global: Global<'a>,
+    mode: Mode<'m, 'a>,
     /// Shared pointers are its real addresses.
-    scratch: &'a mut [u8],
+    scratch: &'m mut [u8],
     program: [u32; 3],
     iterations: Option<u64>,
 }
 
-impl Machine<'_> {
+impl<'a> Machine<'_, 'a> {
+    fn checker(&mut self) -> Option<&mut Checker<'a>> {
+        if let Mode::Checked(checker) = &mut self.mode { Some(checker) } else { None }
+    }
+
+    fn poll(&mut self, loc: Loc) -> Result<(), Diagnostic> {
+        self.checker().map_or(Ok(()), |checker| checker.host.poll()).map_err(|message| self.error(loc, message))
+    }
+
     fn execute(&mut self, code: &Code, registers: &Registers) -> Result<(), Diagnostic> {
         let mut strand = Strand::new(code);
         loop {
@@ -44,6 +66,7 @@ impl Machine<'_> {
                 Pause::InFlight(_) => unreachable!("only thread IR has wgmma"),
                 Pause::Repeat { loc, .. } => {
                     report::spend_iteration(&mut self.iterations).map_err(|message| self.error(loc, message))?;
+                    self.poll(loc)?;
                 }
                 Pause::Call(call) => match &call.region {
                     Some(region) => self.combine(call, region, registers)?,
@@ -59,6 +82,7 @@ impl Machine<'_> {
 
     fn call(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
         let give = |bits: u64| call.results[0].slot.fill(registers, bits);
+        let program = self.program;
         match call.kind {
             OpKind::ProgramId(axis) => give(self.program[usize::from(axis)].into()),
             OpKind::NumPrograms(axis) => give(self.launch.grid[usize::from(axis)].into()),
@@ -66,8 +90,17 @@ impl Machine<'_> {
             OpKind::Alloc { bytes } => {
                 memory::poison(&mut self.scratch[call.offset..][..bytes as usize]);
                 give(self.scratch.as_ptr() as u64 + call.offset as u64);
+                if let Some(checker) = self.checker() {
+                    let origin = checker.allocate(call.offset..call.offset + bytes as usize);
+                    call.shadowed.then(|| call.results[0].shadow().fill(registers, origin));
+                }
             }
-            OpKind::Barrier | OpKind::Assume | OpKind::Prefetch { .. } => {}
+            OpKind::Assume | OpKind::Hint { .. } if self.checker().is_some() => check_promise(call, registers)?,
+            OpKind::Inspect(id) if let Some(checker) = self.checker() => {
+                let bits = |operand: &Operand| (operand.ty, operand.slot.of(registers).iter().map(Cell::get).collect());
+                checker.host.inspect(id, program, call.operands.iter().map(bits).collect())?;
+            }
+            OpKind::Cast(_) | OpKind::Inspect(_) | OpKind::Barrier | OpKind::Assume | OpKind::Prefetch { .. } => {}
             OpKind::Assert { ref message } => report::assert(call, message, registers, 1, 1)?,
             OpKind::Print { .. } => report::print(call, self.program, registers, 1, 1),
             OpKind::Load(_) | OpKind::VecLoad { .. } => self.load(call, registers)?,
@@ -76,20 +109,38 @@ impl Machine<'_> {
             OpKind::BlockLoad { .. } | OpKind::BlockStore { .. } => self.block_access(call, registers)?,
             _ => unreachable!("the verifier admits no {:?} here", call.kind),
         }
-        Ok(())
+        self.checker().map_or(Ok(()), |checker| checker.adopt(call, registers))
     }
 
-    /// The bytes of one element, through the pointers that are the first operand of `call`.
+    /// Starts a memory op, and returns the shadows of its pointers if it has any.
+    fn begin_access<'r>(&mut self, call: &Call, registers: &'r Registers) -> &'r Registers {
+        let program = self.program;
+        self.checker().into_iter().for_each(|checker| checker.races.begin(call, program));
+        if call.shadowed { call.operands[0].shadow().of(registers) } else { &[] }
+    }
+
+    /// Visits the bytes of one element, through the pointers that are the first operand of `call`.
     #[inline]
-    fn element(&mut self, call: &Call, address: u64, len: usize) -> Result<&mut [u8], String> {
+    fn element(&mut self, call: &Call, pointer: Pointer, len: usize, visit: impl FnOnce(&mut [u8])) -> Result<(), String> {
+        let address = pointer.address;
         if !matches!(call.kind, OpKind::VecLoad { .. } | OpKind::VecStore { .. }) {
             check_alignment(address, len)?;
         }
         let (base, size) = (self.scratch.as_ptr() as u64, self.scratch.len());
-        if matches!(call.operands[0].ty.elem, Scalar::SHARED_PTR) || address.wrapping_sub(base) < size as u64 {
-            return Ok(&mut self.scratch[memory::scratch_offset(base, size, address, len)?..][..len]);
-        }
-        self.global.write(address, len)
+        let own = matches!(call.operands[0].ty.elem, Scalar::SHARED_PTR);
+        let bytes = match &mut self.mode {
+            Mode::Checked(checker) if !own => return checker.access(call, pointer, len, visit),
+            Mode::Checked(checker) => {
+                let offset = address.wrapping_sub(base) as usize;
+                checker.access_own(call, offset, len, pointer.shadow)?;
+                &mut self.scratch[offset..][..len]
+            }
+            // Loop IR may reach its scratch through a global pointer.
+            Mode::Plain(global) if !own && address.wrapping_sub(base) >= size as u64 => global.write(address, len)?,
+            Mode::Plain(_) => &mut self.scratch[memory::scratch_offset(base, size, address, len)?..][..len],
+        };
+        visit(bytes);
+        Ok(())
     }
 
     /// Visits the position and bytes of each element of `value` whose mask, the operand at `mask`, is true.
@@ -109,11 +160,13 @@ impl Machine<'_> {
         {
             check_alignment(pointers[0].get(), align as usize)?;
         }
+        let shadows = self.begin_access(call, registers);
         for position in (0..value.slot.len).filter(|&position| mask.get(position).unwrap_or(&mask[0]).get() != 0) {
             let consecutive = || pointers[0].get().wrapping_add((position * len) as u64);
             let address = pointers.get(position).map_or_else(consecutive, |pointer| pointer.get());
-            let bytes = self.element(call, address, len);
-            visit(position, bytes.map_err(|message| at_element(message, value.ty.shape, position))?);
+            let pointer = Pointer { address, shadow: shadows.get(position).map_or(0, Cell::get) };
+            let outcome = self.element(call, pointer, len, |bytes| visit(position, bytes));
+            outcome.map_err(|message| at_element(message, value.ty.shape, position))?;
         }
         Ok(())
     }
@@ -153,6 +206,10 @@ impl Machine<'_> {
             let operand = call.operands[2 + list * shape.rank() + axis];
             operand.ty.elem.signed(operand.slot.first(registers))
         };
+        let shadow = self.begin_access(call, registers).first().map_or(0, Cell::get);
+        if call.shadowed && call.operands[2..].iter().any(|operand| operand.shadow().first(registers) != 0) {
+            return Err("a 32-bit extent, stride or offset of this block wrapped; use int64".into());
+        }
         let mut addresses = vec![Some(call.operands[0].slot.first(registers))];
         for (axis, &count) in shape.iter().enumerate() {
             let (extent, stride, origin) = (number(0, axis), number(1, axis).wrapping_mul(len as i64), number(2, axis));
@@ -165,14 +222,14 @@ impl Machine<'_> {
         }
         for (position, (address, register)) in addresses.into_iter().zip(tile.slot.of(registers)).enumerate() {
             let Some(address) = address else { continue };
-            let bytes = self.element(call, address, len).map_err(|message| at_element(message, shape, position))?;
-            match call.kind {
+            let visit = |bytes: &mut [u8]| match call.kind {
                 OpKind::BlockStore { combine: Some(op), .. } => {
                     to_bytes(bytes, memory::combine(op, elem, from_bytes(bytes), register.get()));
                 }
                 OpKind::BlockStore { .. } => to_bytes(bytes, register.get()),
                 _ => register.set(from_bytes(bytes)),
-            }
+            };
+            self.element(call, Pointer { address, shadow }, len, visit).map_err(|message| at_element(message, shape, position))?;
         }
         Ok(())
     }

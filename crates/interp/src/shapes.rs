@@ -2,15 +2,14 @@
 
 use kernelc_ir::{OpKind, Shape, float};
 
-use crate::code::{Call, Compute, Operand, Registers, Slot, copy};
+use crate::code::{Compute, Operand, Registers, Slot, copy};
 
 /// `None` if the op needs a machine.
-pub fn compile(call: &Call, lanes: usize) -> Option<Compute> {
-    let result = *call.results.first()?;
+pub fn compile(kind: &OpKind, operands: &[Operand], result: Operand, lanes: usize) -> Option<Compute> {
     let (to, shape) = (result.slot, result.ty.shape);
-    let operand = |index: usize| call.operands[index];
+    let operand = |index: usize| operands[index];
     let element = |index: usize, position: usize| operand(index).slot.part(position * lanes, lanes);
-    Some(match call.kind {
+    Some(match *kind {
         OpKind::Const(bits) => Box::new(move |registers| to.fill(registers, bits)),
         OpKind::Iota => Box::new(move |registers| {
             (0..to.len / lanes).for_each(|index| to.part(index * lanes, lanes).fill(registers, index as u64));
@@ -21,7 +20,7 @@ pub fn compile(call: &Call, lanes: usize) -> Option<Compute> {
         }
         OpKind::Splat => concatenate(to, vec![operand(0).slot; to.len / lanes]),
         OpKind::Reshape | OpKind::Hint { .. } | OpKind::Pack => {
-            concatenate(to, call.operands.iter().map(|operand| operand.slot).collect())
+            concatenate(to, operands.iter().map(|operand| operand.slot).collect())
         }
         OpKind::Extract(position) => concatenate(to, vec![element(0, position as usize)]),
         OpKind::Permute(ref picks) => {

@@ -154,6 +154,8 @@ pub enum OpKind {
         hex: bool,
         signed: u32,
     },
+    /// (values…): in checked mode, hands them to the debugger with this number. Only the interpreter takes it.
+    Inspect(u32),
 
     // Control flow. Conditions and counts are scalars.
     /// (count, initial values…): runs the region for index 0, 1, … below the unsigned i32 or i64 `count`. The region
@@ -434,6 +436,7 @@ impl OpKind {
             // A `While` may be waiting for another program, or never end.
             Barrier | Assume | Assert { .. } | Print { .. } | InlineAsm { pure: false, .. } | While => Effect::Write,
             Prefetch { .. } => Effect::Write,
+            Inspect(_) => Effect::Write,
             Gpu(op) => op.effect(),
             _ => Effect::Pure,
         }

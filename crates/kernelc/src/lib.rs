@@ -4,6 +4,7 @@
 //! it. The kernel compiles a [`Variant`] for each kind of arguments that would change its code, when it first meets
 //! them. `examples/scale.rs` is a whole program.
 
+mod checked;
 mod compile;
 mod error;
 mod kernel;
@@ -11,6 +12,7 @@ mod options;
 mod variant;
 mod writes;
 
+pub use checked::Debugger;
 pub use error::Error;
 pub use kernel::Kernel;
 pub use kernelc_codegen::add_package_directories;

@@ -141,6 +141,7 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             ensure!(s.operands.len() <= 32, "it prints at most 32 values, not {}", s.operands.len());
             one_shape(s.operands).and_then(|_| s.gives_nothing())
         }
+        Inspect(_) => s.gives_nothing(),
 
         For(_) => {
             let (&count, carried) = s.operands.split_first().ok_or("it takes a count")?;
@@ -201,7 +202,7 @@ fn is_legal(stage: Stage, kind: &OpKind) -> bool {
     use OpKind::*;
     let (tile, thread) = (stage == Stage::Tile, matches!(stage, Stage::Thread { .. }));
     match kind {
-        Hint { .. } | Broadcast | Reshape | Transpose { .. } => tile,
+        Inspect(_) | Hint { .. } | Broadcast | Reshape | Transpose { .. } => tile,
         Reduce { .. } | Scan { .. } | Dot { .. } | BlockLoad { .. } | BlockStore { .. } | Alloc { .. } => tile,
         Scratch | Pack | Extract(_) | Permute(_) | VecLoad { .. } | VecStore { .. } => !tile,
         Load(_) | Store(_) | Concat { .. } | Slice { .. } | Gather { .. } => !thread,

@@ -146,6 +146,34 @@ impl Device {
         Ok(result::ctx::synchronize()?)
     }
 
+    /// The addresses of the allocation that holds `address`.
+    pub fn allocation(&self, address: u64) -> Result<std::ops::Range<u64>, Error> {
+        let _current = self.enter()?;
+        let (mut start, mut size) = (0, 0);
+        // SAFETY: the pointers are to locals, and the driver only looks `address` up.
+        unsafe { sys::cuMemGetAddressRange_v2(&mut start, &mut size, address) }.result()?;
+        Ok(start..start + size as u64)
+    }
+
+    /// Copies memory from the device.
+    pub fn read(&self, addresses: std::ops::Range<u64>) -> Result<Vec<u8>, Error> {
+        let _current = self.enter()?;
+        let mut bytes = vec![0; addresses.end.saturating_sub(addresses.start) as usize];
+        // SAFETY: the driver checks the source, and there is room for it.
+        unsafe { result::memcpy_dtoh_sync(&mut bytes, addresses.start) }?;
+        Ok(bytes)
+    }
+
+    /// Copies memory to the device.
+    ///
+    /// # Safety
+    /// The caller must be free to overwrite it.
+    pub unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
+        let _current = self.enter()?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { result::memcpy_htod_sync(address, bytes) }?)
+    }
+
     fn enter(&self) -> Result<Current, Error> {
         let context = match self.context.get() {
             Some(&context) => context,
