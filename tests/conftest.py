@@ -13,6 +13,7 @@ from kernelc import knobs
 
 BACKENDS = {
     "interpreter": (knobs.runtime, "interpret", True),
+    "checked": (knobs.runtime, "check", True),
     "cpu": None,
     "sm_90": (knobs.runtime, "simulate", "sm_90"),
     "sm_80": (knobs.runtime, "simulate", "sm_80"),
@@ -62,6 +63,7 @@ def _private_settings(tmp_path_factory):
         for name in (
             "KERNELC_SIMULATE",
             "KERNELC_INTERPRET",
+            "KERNELC_CHECK",
             "TRITON_INTERPRET",
             "KERNELC_GPU_LOWERING",
             "KERNELC_MLIR",

@@ -100,7 +100,8 @@ class _Group:
 
 class _Runtime(_Group):
     simulate = _Knob(_architecture, None, "KERNELC_SIMULATE")
-    interpret = _Knob(_switch, False, "KERNELC_INTERPRET", "TRITON_INTERPRET")
+    interpret = _Knob(_switch, False, "KERNELC_INTERPRET")
+    check = _Knob(_switch, False, "KERNELC_CHECK", "TRITON_INTERPRET")
     mlir = _Knob(_switch, False, "KERNELC_MLIR")
     debug = _Knob(_switch, False, "KERNELC_DEBUG", "TRITON_DEBUG")
     launch_enter_hook: _Knob[Any] = _Knob(_any, None)
@@ -154,6 +155,7 @@ class _Mode(NamedTuple):
 
     simulate: str | None
     interpret: bool
+    check: bool
     mlir: bool
     debug: bool
     clip_descriptors: bool
@@ -165,7 +167,7 @@ class _Mode(NamedTuple):
     @property
     def on_host(self) -> bool:
         """Kernels without tensors stay off the GPU."""
-        return bool(self.simulate or self.interpret)
+        return bool(self.simulate or self.interpret or self.check)
 
 
 _mode: _Mode
@@ -180,6 +182,7 @@ def refresh_knobs() -> None:
     _mode = _Mode(
         runtime.simulate,
         runtime.interpret,
+        runtime.check,
         runtime.mlir,
         runtime.debug,
         language.clip_descriptors,
@@ -188,7 +191,7 @@ def refresh_knobs() -> None:
         not compilation.disable_line_info,
         nvidia.lowering,
     )
-    _native.set_mode(_mode_numbers.setdefault(_mode, len(_mode_numbers)))
+    _native.set_mode(_mode_numbers.setdefault(_mode, len(_mode_numbers)), _mode.check)
 
 
 refresh_knobs()

@@ -37,6 +37,10 @@ Runs the saved cases, or else random ones.
   --matmuls         only kernels that are mostly loops over dots
   --print           only print the cases";
 
+/// A run that takes this long is worth a look, though it is no failure.
+const SLOW: Duration = Duration::from_secs(10);
+const SHRINKING_TIME: Duration = Duration::from_secs(60);
+
 struct Settings {
     seed: u64,
     count: u64,
@@ -159,7 +163,12 @@ impl Campaign<'_> {
             let case = generate::generate(seed, settings.matmuls);
             let text = case.to_string();
             for &backend in &settings.backends {
-                match worker.check(&text, backend)? {
+                let start = Instant::now();
+                let verdict = worker.check(&text, backend)?;
+                if start.elapsed() > SLOW {
+                    println!("seed {seed} took {} s on {backend:?}", start.elapsed().as_secs());
+                }
+                match verdict {
                     Verdict::Agrees => continue,
                     Verdict::DoesNotFit => {
                         self.unfit.fetch_add(1, Relaxed);
@@ -199,12 +208,16 @@ impl Campaign<'_> {
             return Ok(());
         }
         self.failures().push(wanted.clone());
-        let smallest = shrink::shrink(case, |smaller| match worker.check(&smaller.to_string(), backend) {
-            Ok(Verdict::Fails(kind, text)) if kind == failure && outline(&text) == wanted => {
-                message = text;
-                true
+        println!("seed {seed} on {backend:?}: {message}");
+        let start = Instant::now();
+        let smallest = shrink::shrink(case, |smaller| {
+            match (start.elapsed() < SHRINKING_TIME).then(|| worker.check(&smaller.to_string(), backend)) {
+                Some(Ok(Verdict::Fails(kind, text))) if kind == failure && outline(&text) == wanted => {
+                    message = text;
+                    true
+                }
+                _ => false,
             }
-            _ => false,
         });
         let (path, ops) =
             (self.settings.out.join(format!("{seed}.ir")), smallest.function.ops_within(smallest.function.body));

@@ -113,7 +113,8 @@ impl Compiler<'_> {
     }
 
     fn define(&mut self, value: Value) -> Slot {
-        self.slots[value] = self.allocate(self.parts(value) * self.function.shape(value).count() as usize * self.code.lanes);
+        self.slots[value] =
+            self.allocate(self.parts(value) * self.function.shape(value).count() as usize * self.code.lanes);
         self.slots[value]
     }
 
@@ -267,7 +268,15 @@ impl Compiler<'_> {
     fn call(&self, op: Op) -> Box<Call> {
         let data = &self.function[op];
         let (operands, results) = (self.operands(&data.operands), self.operands(&data.results));
-        Box::new(Call { kind: data.kind.clone(), loc: data.loc, operands, results, region: None, offset: 0, shadowed: self.shadowed })
+        Box::new(Call {
+            kind: data.kind.clone(),
+            loc: data.loc,
+            operands,
+            results,
+            region: None,
+            offset: 0,
+            shadowed: self.shadowed,
+        })
     }
 
     fn track_shadows(&mut self, call: &Call) {

@@ -80,7 +80,9 @@ impl Executable {
         let memory = unsafe { memory::Global::new(function, options) };
         match function.stage {
             Stage::Thread { threads } => simulator::run(launch, memory, threads),
-            Stage::Tile | Stage::Loop => sequential::run(launch, sequential::Mode::Plain(memory)).map(|()| Statistics::default()),
+            Stage::Tile | Stage::Loop => {
+                sequential::run(launch, sequential::Mode::Plain(memory)).map(|()| Statistics::default())
+            }
         }
     }
 

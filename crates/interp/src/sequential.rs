@@ -121,7 +121,13 @@ impl<'a> Machine<'_, 'a> {
 
     /// Visits the bytes of one element, through the pointers that are the first operand of `call`.
     #[inline]
-    fn element(&mut self, call: &Call, pointer: Pointer, len: usize, visit: impl FnOnce(&mut [u8])) -> Result<(), String> {
+    fn element(
+        &mut self,
+        call: &Call,
+        pointer: Pointer,
+        len: usize,
+        visit: impl FnOnce(&mut [u8]),
+    ) -> Result<(), String> {
         let address = pointer.address;
         if !matches!(call.kind, OpKind::VecLoad { .. } | OpKind::VecStore { .. }) {
             check_alignment(address, len)?;
@@ -229,7 +235,8 @@ impl<'a> Machine<'_, 'a> {
                 OpKind::BlockStore { .. } => to_bytes(bytes, register.get()),
                 _ => register.set(from_bytes(bytes)),
             };
-            self.element(call, Pointer { address, shadow }, len, visit).map_err(|message| at_element(message, shape, position))?;
+            self.element(call, Pointer { address, shadow }, len, visit)
+                .map_err(|message| at_element(message, shape, position))?;
         }
         Ok(())
     }

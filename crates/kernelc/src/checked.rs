@@ -48,7 +48,10 @@ impl Kernel {
         if arguments.len() != self.params().len() || tensors.len() != arguments.len() {
             return Err(Error::Usage(format!("{} takes {} arguments", self.function().name, self.params().len())));
         }
-        let written = tensors.iter().zip(self.written_params()).filter_map(|(tensor, written)| tensor.as_ref().filter(|_| written));
+        let written = tensors
+            .iter()
+            .zip(self.written_params())
+            .filter_map(|(tensor, written)| tensor.as_ref().filter(|_| written));
         let written: Vec<&Range<u64>> = written.collect();
         let region = |addresses: Range<u64>| {
             let written = written.iter().any(|other| other.start < addresses.end && addresses.start < other.end);
@@ -64,7 +67,8 @@ impl Kernel {
             }
         };
         let mut host = Launcher { memory, debugger };
-        let run = || kernelc_interp::check(self.function(), grid, arguments, &regions, &mut host).map_err(Error::Execution);
+        let run =
+            || kernelc_interp::check(self.function(), grid, arguments, &regions, &mut host).map_err(Error::Execution);
         let outcome = error::contain(|| format!("{:#}", self.function()), run);
         if let Memory::Device(device, mirrors) = host.memory {
             mirrors.iter().try_for_each(|mirror| mirror.write_back(device))?;
@@ -94,7 +98,8 @@ struct Mirror {
 
 impl Mirror {
     fn write_back(&self, device: &cuda::Device) -> Result<(), cuda::Error> {
-        let mut written = self.chunks.iter().zip(self.addresses.clone().step_by(CHUNK)).filter(|((_, written), _)| *written);
+        let mut written =
+            self.chunks.iter().zip(self.addresses.clone().step_by(CHUNK)).filter(|((_, written), _)| *written);
         // SAFETY: the chunks came from these addresses, and the kernel may write there.
         written.try_for_each(|((bytes, _), address)| unsafe { device.write(address, bytes) })
     }
@@ -105,7 +110,8 @@ impl Host for Launcher<'_> {
         let wild = || format!("the address {address:#x} is in no live allocation");
         match &mut self.memory {
             Memory::Process(mappings) => {
-                let permits = |(range, writable): &(Range<u64>, bool)| range.contains(&address) && (*writable || !writing);
+                let permits =
+                    |(range, writable): &(Range<u64>, bool)| range.contains(&address) && (*writable || !writing);
                 if !listed && !mappings.get_or_insert_with(process_mappings).iter().any(permits) {
                     return Err(wild());
                 }
@@ -126,7 +132,9 @@ impl Host for Launcher<'_> {
                 let offset = (address - addresses.start) as usize;
                 let ((bytes, written), start) = (&mut chunks[offset / CHUNK], address - (offset % CHUNK) as u64);
                 if bytes.is_empty() {
-                    *bytes = device.read(start..addresses.end.min(start + CHUNK as u64)).map_err(|error| error.to_string())?;
+                    *bytes = device
+                        .read(start..addresses.end.min(start + CHUNK as u64))
+                        .map_err(|error| error.to_string())?;
                 }
                 *written |= writing;
                 bytes[offset % CHUNK..].get_mut(..len).ok_or_else(wild)
@@ -149,7 +157,8 @@ impl Host for Launcher<'_> {
 
 fn process_mappings() -> Vec<(Range<u64>, bool)> {
     let mapping = |line: &str| {
-        let ((start, end), permissions) = line.split_once(' ').and_then(|(span, rest)| Some((span.split_once('-')?, rest)))?;
+        let ((start, end), permissions) =
+            line.split_once(' ').and_then(|(span, rest)| Some((span.split_once('-')?, rest)))?;
         let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
         permissions.starts_with('r').then(|| (range, permissions.starts_with("rw")))
     };

@@ -43,8 +43,8 @@ def machine_of(device: int) -> Machine:
         properties = device_properties(device)
         arch = properties["capability"]
         lowering = min(arch, int(mode.lowering[3:])) if mode.lowering else arch
-        return Machine("cuda", arch, lowering, properties["max_shared_mem"])
-    if mode.interpret:
+        return Machine("interpreter" if mode.check else "cuda", arch, lowering, properties["max_shared_mem"])
+    if mode.interpret or mode.check:
         return Machine("interpreter")
     if mode.mlir:
         return Machine("mlir")
@@ -85,6 +85,7 @@ class Options:
     launch_cooperative_grid: bool = False
     launch_pdl: bool = False
     line_info: bool = True
+    check: bool = False
 
     @property
     def target(self) -> GPUTarget:
@@ -133,8 +134,8 @@ def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
     }
     chosen |= {name: _count(name, values[name]) for name in _COUNTS if name in values}
     chosen |= {name: bool(values[name]) for name in _SWITCHES if name in values}
-    chosen["debug"] = mode.debug or chosen.get("debug", False)
-    return Options(machine, line_info=mode.line_info, **chosen)
+    chosen["debug"] = mode.debug or mode.check or chosen.get("debug", False)
+    return Options(machine, line_info=mode.line_info, check=mode.check and machine.backend == "interpreter", **chosen)
 
 
 class _WarpCountError(ValueError, AssertionError):

@@ -12,6 +12,7 @@ from ._arithmetic import PropagateNan, maximum, minimum
 from ._constexpr import constexpr, unwrap
 from ._convert import convert
 from ._debugging import device_print
+from ._inspection import print_values
 from ._session import current
 from ._structure import Record
 from ._tensor import tensor
@@ -52,6 +53,10 @@ def _isinstance(value: Any, classes: Any) -> bool:
     return isinstance(value, builtins.tuple if classes in (tuple, list) else classes)
 
 
+def _print(*values: Any, **options: Any) -> None:
+    (print_values if current().options.check else device_print)(*values, **options)
+
+
 def _getattr(value: Any, name: str, *default: Any) -> Any:
     try:
         return current().attribute(value, name)
@@ -69,6 +74,7 @@ NAMES = {
         "all",
         "any",
         "bool",
+        "breakpoint",
         "divmod",
         "enumerate",
         "float",
@@ -98,7 +104,7 @@ NAMES = {
 #: What a call of some of them does instead.
 CALLS: dict[Any, Callable[..., Any]] = {
     range: _loops.range,
-    print: device_print,
+    print: _print,
     min: _extreme(min, minimum),
     max: _extreme(max, maximum),
     bool: _conversion(bool, lambda value: convert(value, int1)),

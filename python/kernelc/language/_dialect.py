@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _native
-from . import _builtins, _loops, _structure
+from . import _builtins, _inspection, _loops, _structure
 from ._arithmetic import where
 from ._constexpr import constexpr, tuple_like, unwrap
 from ._convert import as_tensor, convert, is_number, reshaped
@@ -123,6 +123,10 @@ class Dialect:
 
     def assertion(self, test: Any, message: Any) -> None:
         device_assert(test if isinstance(test, tensor) else bool(test), message or "")
+
+    def pause(self, variables: dict[str, Any]) -> None:
+        if self.options.check:
+            _inspection.pause(variables)
 
     def iterate(self, value: Any) -> _loops.CountedLoop | tuple[Any, ...]:
         return _loops.CountedLoop(value) if isinstance(value, _loops.range) else self.unroll(value)

@@ -129,7 +129,7 @@ class Autotuner(KernelInterface):
             if type(value) is not int and hasattr(value, "dtype") and name in names:
                 key.append(_dtype_text(value.dtype))
                 on_gpu = on_gpu or getattr(value, "is_cuda", False)
-        return tuple(key) if on_gpu else (*key, machine_of(HOST).backend)
+        return tuple(key) if on_gpu and not knobs._mode.check else (*key, machine_of(HOST).backend)
 
     @staticmethod
     def _merge(kwargs: Mapping[str, Any], config: Config, chosen: dict[str, Any]) -> dict[str, Any]:

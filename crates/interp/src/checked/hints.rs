@@ -28,7 +28,11 @@ pub fn check_promise(call: &Call, registers: &Registers) -> Result<(), String> {
             && let Some(divisor) = divisors.iter().find(|&&divisor| value % i64::from(divisor) != 0)
         {
             let shown = if ty.elem.is_ptr() { format!("the address {value:#x}") } else { value.to_string() };
-            return Err(at_element(format!("{shown} is not a multiple of {divisor}, as promised here"), ty.shape, position));
+            return Err(at_element(
+                format!("{shown} is not a multiple of {divisor}, as promised here"),
+                ty.shape,
+                position,
+            ));
         }
     }
     Ok(())

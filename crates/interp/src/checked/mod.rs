@@ -139,7 +139,13 @@ impl Checker<'_> {
 
     /// Visits the bytes of one global element.
     #[inline]
-    pub fn access(&mut self, call: &Call, pointer: Pointer, len: usize, visit: impl FnOnce(&mut [u8])) -> Result<(), String> {
+    pub fn access(
+        &mut self,
+        call: &Call,
+        pointer: Pointer,
+        len: usize,
+        visit: impl FnOnce(&mut [u8]),
+    ) -> Result<(), String> {
         let Pointer { address, shadow } = pointer;
         let origin = if shadow as u32 == 0 { self.find(address)? } else { shadow as u32 };
         let region = self.region(origin);
@@ -188,7 +194,8 @@ impl Checker<'_> {
 
     /// Checks an access of `len` bytes at `offset` in scratch, through a pointer with this shadow.
     pub fn access_own(&mut self, call: &Call, offset: usize, len: usize, shadow: u64) -> Result<(), String> {
-        let buffer = self.buffers.get((shadow as u32).wrapping_sub(1) as usize).cloned().unwrap_or(0..self.initialised.len());
+        let buffer =
+            self.buffers.get((shadow as u32).wrapping_sub(1) as usize).cloned().unwrap_or(0..self.initialised.len());
         let (verb, element) = (verb(&call.kind), (offset as i64 - buffer.start as i64).div_euclid(len as i64));
         if offset < buffer.start || offset.saturating_add(len) > buffer.end {
             return Err(format!("out-of-bounds {verb}: element {element} of a buffer of {}", buffer.len() / len));

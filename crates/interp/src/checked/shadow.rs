@@ -31,7 +31,9 @@ pub fn compile(call: &Call) -> Option<Compute> {
                 BinaryOp::Add => arithmetic(to, lhs, rhs, i64::wrapping_add),
                 BinaryOp::Sub => arithmetic(to, lhs, rhs, i64::wrapping_sub),
                 BinaryOp::Mul => arithmetic(to, lhs, rhs, i64::wrapping_mul),
-                _ => arithmetic(to, lhs, rhs, |a, b| eval::binary(BinaryOp::Shl, Scalar::I64, a as u64, b as u64) as i64),
+                _ => {
+                    arithmetic(to, lhs, rhs, |a, b| eval::binary(BinaryOp::Shl, Scalar::I64, a as u64, b as u64) as i64)
+                }
             })
         }
         OpKind::Cast(op @ (CastOp::Sext | CastOp::Zext | CastOp::Trunc)) if is_shadowed(operand(0).ty) => {
@@ -43,9 +45,11 @@ pub fn compile(call: &Call) -> Option<Compute> {
                 if fine { 0 } else { exact.wrapping_sub(ty.signed(eval::cast(op, from, ty, bits))) as u64 }
             }))
         }
-        OpKind::PtrAdd { scale } => Some(elementwise::map2(to, operand(0).shadow(), operand(1).shadow(), move |base, offset| {
-            base.wrapping_add(excess(offset.wrapping_mul(scale.into())))
-        })),
+        OpKind::PtrAdd { scale } => {
+            Some(elementwise::map2(to, operand(0).shadow(), operand(1).shadow(), move |base, offset| {
+                base.wrapping_add(excess(offset.wrapping_mul(scale.into())))
+            }))
+        }
         OpKind::Select => {
             let operands = [operand(0), operand(1).as_shadow(), operand(2).as_shadow()];
             elementwise::compile(&call.kind, &operands, results[0].as_shadow()).ok()
@@ -57,10 +61,14 @@ pub fn compile(call: &Call) -> Option<Compute> {
             let operands: Vec<Operand> = call.operands.iter().map(|operand| operand.as_shadow()).collect();
             shapes::compile(&call.kind, &operands, results[0].as_shadow(), 1)
         }
-        OpKind::Gather { .. } => shapes::compile(&call.kind, &[operand(0).as_shadow(), operand(1)], results[0].as_shadow(), 1),
+        OpKind::Gather { .. } => {
+            shapes::compile(&call.kind, &[operand(0).as_shadow(), operand(1)], results[0].as_shadow(), 1)
+        }
         _ => None,
     };
-    derived.or_else(|| Some(Box::new(move |registers| results.iter().for_each(|result| result.shadow().fill(registers, 0)))))
+    derived.or_else(|| {
+        Some(Box::new(move |registers| results.iter().for_each(|result| result.shadow().fill(registers, 0))))
+    })
 }
 
 fn arithmetic(to: Slot, lhs: Operand, rhs: Operand, op: impl Fn(i64, i64) -> i64 + Send + Sync + 'static) -> Compute {

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::kind::Kind;
 use super::tensor::{self, Device, Exchange, Tensor};
-use super::{ask_python, errors};
+use super::{ask_python, checked, errors};
 
 const MAX_DEPTH: u32 = 32;
 
@@ -73,13 +73,27 @@ pub struct Arguments<'a, 'py> {
     /// The library whose current stream to use.
     exchange: Option<&'static Exchange>,
     owners: Vec<Bound<'py, PyAny>>,
+    /// In checked mode, the tensors and their indices in `bits`.
+    pub tensors: Vec<(usize, Bound<'py, PyAny>)>,
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
     pub fn new(numbers: &'a Bound<'py, PyDict>) -> Self {
         let (key, bits, leaves, on_host) = Default::default();
-        let owners = Vec::new();
-        Arguments { key, bits, leaves, name: "", numbers, gpu: None, on_host, stand_in: None, exchange: None, owners }
+        let (owners, tensors) = Default::default();
+        Arguments {
+            key,
+            bits,
+            leaves,
+            name: "",
+            numbers,
+            gpu: None,
+            on_host,
+            stand_in: None,
+            exchange: None,
+            owners,
+            tensors,
+        }
     }
 
     /// Adds the value of a parameter that is not a `constexpr`.
@@ -216,6 +230,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
                     self.exchange = self.exchange.or(Some(table));
                 }
             }
+        }
+        if checked::is_enabled() {
+            self.tensors.push((self.bits.len(), value.clone()));
         }
         Ok(self.push(address, kind))
     }

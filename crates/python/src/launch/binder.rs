@@ -9,16 +9,17 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::{SmallVec, smallvec};
 
 use super::arguments::Arguments;
-use super::grid;
 use super::kind::Kind;
 use super::program::Program;
 use super::tensor::Device;
+use super::{checked, grid};
 
 /// Stands for the values of all the settings that affect code.
 static MODE: AtomicU32 = AtomicU32::new(0);
 
 #[pyfunction]
-pub fn set_mode(mode: u32) {
+pub fn set_mode(mode: u32, check: bool) {
+    checked::ENABLED.store(check, Relaxed);
     MODE.store(mode, Relaxed);
 }
 
@@ -105,7 +106,7 @@ impl Binder {
         self.read(&values, &mut arguments)?;
         let device = arguments.device(device.map(Device))?;
         let queue = arguments.queue(device, None)?;
-        self.program(owner, &values, &mut arguments, device)?.get().launch(py, grid, &arguments.bits, queue)
+        self.program(owner, &values, &mut arguments, device)?.get().launch(py, grid, &arguments, queue)
     }
 
     /// The program for a call, and the arguments to ask it for a variant with.
@@ -218,6 +219,9 @@ impl Binder {
             }
         };
         program.get().folded.iter().rev().for_each(|&position| _ = arguments.bits.remove(position));
+        for (position, _) in &mut arguments.tensors {
+            *position -= program.get().folded.partition_point(|folded| folded < position);
+        }
         Ok(program)
     }
 }

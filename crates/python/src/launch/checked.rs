@@ -9,6 +9,7 @@ use kernelc::{Debugger, Kernel, Queue};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
+use super::arguments::Arguments;
 use super::errors::to_python;
 
 /// How long Ctrl-C may have to wait.
@@ -20,16 +21,9 @@ pub fn is_enabled() -> bool {
     ENABLED.load(Relaxed)
 }
 
-/// `tensors` has the objects that the pointers among `arguments` came from, with their positions.
-pub fn launch(
-    py: Python<'_>,
-    kernel: &Kernel,
-    grid: [u32; 3],
-    arguments: &[u64],
-    tensors: &[(usize, Bound<'_, PyAny>)],
-    queue: Queue,
-) -> PyResult<()> {
+pub fn launch(py: Python<'_>, kernel: &Kernel, grid: [u32; 3], arguments: &Arguments, queue: Queue) -> PyResult<()> {
     let module = py.import("kernelc.runtime._checked")?;
+    let (tensors, arguments) = (&arguments.tensors, &arguments.bits[..]);
     let mut spans = vec![None; arguments.len()];
     for (position, tensor) in tensors {
         let span: Option<(i64, i64)> = module.call_method1("byte_span", (tensor,))?.extract()?;
@@ -67,7 +61,11 @@ impl Debugger for PythonDebugger {
     fn inspect(&mut self, id: u32, program: [u32; 3], values: Vec<(Type, Vec<u64>)>) -> Result<(), String> {
         self.run(|module| {
             let numbers = |(ty, bits): (Type, Vec<u64>)| match ty.elem.is_float() {
-                true => bits.into_iter().map(|bits| float::decode(ty.elem, bits)).collect::<Vec<_>>().into_py_any(module.py()),
+                true => bits
+                    .into_iter()
+                    .map(|bits| float::decode(ty.elem, bits))
+                    .collect::<Vec<_>>()
+                    .into_py_any(module.py()),
                 false => bits.into_py_any(module.py()),
             };
             let values = values.into_iter().map(numbers).collect::<PyResult<Vec<_>>>()?;

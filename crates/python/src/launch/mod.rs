@@ -2,6 +2,7 @@
 
 mod arguments;
 mod binder;
+mod checked;
 mod errors;
 mod grid;
 mod kind;

@@ -11,10 +11,10 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::arguments::Arguments;
 use super::errors::to_python;
-use super::grid;
 use super::kind::Kind;
 use super::system::Cache;
 use super::tensor::Device;
+use super::{checked, grid};
 use crate::frontend::Function;
 
 /// `kernelc.compiler._options.Machine`.
@@ -167,8 +167,11 @@ impl Kernel {
             }
         }
         let on_gpu = matches!(self.kernel.target(), Target::Gpu { .. });
-        let device = arguments.device((!on_gpu).then_some(Device::HOST))?;
+        let device = arguments.device((!on_gpu && !checked::is_enabled()).then_some(Device::HOST))?;
         let (queue, bits) = (arguments.queue(device, stream)?, &arguments.bits[..]);
+        if checked::is_enabled() {
+            return checked::launch(py, &self.kernel, grid, &arguments, queue);
+        }
         // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
         let launch = || unsafe {
             if variant.0.accepts(bits) {
@@ -253,12 +256,17 @@ impl Program {
         &self,
         py: Python<'py>,
         grid: [u32; 3],
-        arguments: &[u64],
+        arguments: &Arguments,
         queue: Queue,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let variant = self.variant(py, arguments)?;
+        let variant = self.variant(py, &arguments.bits)?;
+        if checked::is_enabled() {
+            checked::launch(py, &self.kernel.get().kernel, grid, arguments, queue)?;
+            return self.wrapped(py, &variant);
+        }
+        let bits = &arguments.bits[..];
         // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
-        let ran = py.detach(|| unsafe { variant.launch(grid, arguments, queue) });
+        let ran = py.detach(|| unsafe { variant.launch(grid, bits, queue) });
         self.wrapped(py, ran.map_err(|error| to_python(py, error))?)
     }
 }

@@ -3,10 +3,13 @@
 use pyo3::exceptions::{PyNameError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
 use super::{Binding, Object, Walker};
 use crate::frontend::syntax::{Clause, Expression, ExpressionKind, Name, Place};
+
+static BREAKPOINT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 impl<'py> Walker<'_, 'py> {
     pub(super) fn evaluate(&mut self, expression: &Expression) -> PyResult<Object<'py>> {
@@ -101,7 +104,21 @@ impl<'py> Walker<'_, 'py> {
             named.set_item(name, self.evaluate(value)?)?;
         }
         self.locate(place);
+        if callee.is(BREAKPOINT.import(self.py(), "builtins", "breakpoint")?) {
+            return self.pause();
+        }
         self.dialect.call_method1(intern!(self.py(), "call"), (callee, arguments, named))
+    }
+
+    /// `breakpoint()`, for which the dialect needs the local variables.
+    fn pause(&self) -> PyResult<Object<'py>> {
+        let variables = PyDict::new(self.py());
+        for (name, binding) in self.syntax.names.iter().zip(&self.state.names) {
+            if let Binding::Bound(value) = binding {
+                variables.set_item(name, value)?;
+            }
+        }
+        self.dialect.call_method1("pause", (variables,))
     }
 
     /// `and` or `or` of `count` operands. Compile-time operands short-circuit, and run-time ones combine elementwise.

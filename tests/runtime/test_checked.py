@@ -1,0 +1,174 @@
+"""Checked mode finds each kind of mistake, says where it is, and leaves correct kernels alone."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import kernelc
+import kernelc.language as tl
+from kernelc import knobs
+from kernelc.errors import ExecutionError
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    with knobs.runtime.scope():
+        knobs.runtime.check = True
+        yield request.param
+
+
+@kernelc.jit
+def copy(source, target, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(source + offsets, offsets < n)
+    tl.store(target + offsets, values, offsets < n)
+
+
+def test_an_overrun_names_the_line_argument_program_and_index(place):
+    source, target = torch.randn(40, device=place), torch.zeros(100, device=place)
+    copy[(3,)](source, target[:40], 40, 16)
+    assert torch.equal(target[:40], source) and not target[40:].any()
+    with pytest.raises(ExecutionError) as caught:
+        copy[(3,)](source, target[:37], 40, 16)
+    expected = "out-of-bounds store: element 37 of `target`, which spans 37 elements, at index [5], in program (2, 0, 0)"
+    assert caught.value.error_message == expected
+    assert "tl.store(target + offsets" in str(caught.value)
+
+
+def test_an_overrun_into_another_argument_is_still_one(place):
+    both = torch.zeros(64, device=place)
+    with pytest.raises(ExecutionError, match="element 32 of `source`"):
+        copy[(1,)](both[:32], both[32:], 33, 64)
+
+
+def test_a_numpy_view_spans_its_own_elements(place):
+    data = np.arange(10, dtype=np.float32)
+    with pytest.raises(ExecutionError, match="element 1 of `source`"):
+        copy[(1,)](data[5::-1], np.zeros(4, np.float32), 4, 4)
+
+
+def test_a_wrapped_offset_is_found_though_it_lands_inside(place):
+    @kernelc.jit
+    def read(data, out, stride):
+        pointers = data + tl.arange(0, 2)
+        for _ in range(2):
+            pointers += tl.program_id(0) * stride * stride
+        tl.store(out + 2 * tl.program_id(0) + tl.arange(0, 2), tl.load(pointers))
+
+    with pytest.raises(ExecutionError, match=f"32-bit offset wrapped.* element 0 of `data` instead of element {2**33}"):
+        read[(2,)](torch.zeros(2, device=place), torch.zeros(4, device=place), 2**16)
+
+
+def test_a_hash_may_wrap(place):
+    @kernelc.jit
+    def lookup(table, out):
+        keys = tl.arange(0, 8)
+        tl.store(out + keys, tl.load(table + (keys * 1640531527 & 7)))
+
+    out = torch.zeros(8, dtype=torch.int64, device=place)
+    lookup[(1,)](torch.arange(8, device=place), out)
+    assert out.tolist() == [key * 1640531527 & 7 for key in range(8)]
+
+
+@kernelc.jit
+def accumulate(total, lock, SEM: tl.constexpr):
+    if SEM is not None:
+        while tl.atomic_cas(lock, 0, 1, sem=SEM) == 1:
+            pass
+    tl.store(total, tl.load(total) + 1)
+    if SEM is not None:
+        tl.atomic_xchg(lock, 0, sem=SEM)
+
+
+@pytest.mark.parametrize("sem", [None, "relaxed", "acq_rel"])
+def test_programs_race_unless_a_lock_orders_them(place, sem):
+    total, lock = torch.zeros(1, device=place), torch.zeros(1, dtype=torch.int32, device=place)
+    if sem == "acq_rel":
+        accumulate[(5,)](total, lock, sem)
+        assert total.item() == 5
+        return
+    with pytest.raises(ExecutionError, match=r"data race on element 0 of `total`.* by program \(0, 0, 0\).*\(1, 0, 0\)"):
+        accumulate[(5,)](total, lock, sem)
+
+
+def test_an_overlapping_shift_races_but_equal_stores_do_not(place):
+    data = torch.arange(33.0, device=place)
+    with pytest.raises(ExecutionError, match="data race on element 15 of `target`|data race on element 16 of `source`"):
+        copy[(2,)](data[:32], data[1:], 32, 16)
+
+    @kernelc.jit
+    def flag(out):
+        tl.store(out, 7.0)
+
+    flag[(4,)](data)
+    assert data[0] == 7
+
+
+@kernelc.jit
+def promise(out, start, limit, below):
+    tl.assume(limit > 0)
+    offsets = tl.multiple_of(start + tl.arange(0, 8), 8)
+    tl.device_assert(offsets < below, "too far")
+    tl.store(out + offsets, 1.0)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ((4, 2, 99), "4 is not a multiple of 8"),
+        ((8, 0, 99), "assumption is false"),
+        ((8, 2, 13), r"assertion failed: too far, at index \[5\]"),
+    ],
+)
+def test_promises_and_assertions_are_enforced(place, arguments, message):
+    out = torch.zeros(16, device=place)
+    promise[(1,)](out, 8, 2, 99)
+    assert out.sum() == 8
+    with pytest.raises(ExecutionError, match=message):
+        promise[(1,)](out, *arguments)
+
+
+def test_loaded_pointers_keep_to_their_allocation(place):
+    @kernelc.jit
+    def follow(table, out, n):
+        data = tl.load(table).to(tl.pointer_type(tl.float32))
+        tl.store(out, tl.sum(tl.load(data + tl.arange(0, 16), tl.arange(0, 16) < n)))
+
+    data, out = torch.ones(10, device=place), torch.zeros(1, device=place)
+    table = torch.tensor([data.data_ptr(), 64], device=place)
+    follow[(1,)](table, out, 10)
+    assert out.item() == 10
+    with pytest.raises(ExecutionError, match="element 10 of the allocation"):
+        follow[(1,)](table, out, 11)
+    with pytest.raises(ExecutionError, match="0x40 is in no live allocation"):
+        follow[(1,)](table[1:], out, 2)
+
+
+@kernelc.jit
+def paused(data, SCALE: tl.constexpr):
+    offsets = tl.program_id(0) * 2 + tl.arange(0, 2)
+    pair = (tl.load(data + offsets) * SCALE, -tl.program_id(0))
+    print("pair", pair[0], pair[1])
+    breakpoint()
+
+
+def test_values_reach_print_and_the_debugger(place, monkeypatch, capsys):
+    frames = []
+    monkeypatch.setattr(sys, "breakpointhook", lambda: frames.append(sys._getframe(1)))
+    paused[(2,)](torch.arange(4.0, device=place).half(), 3)
+    assert capsys.readouterr().out == "pair [0. 3.] 0\npair [6. 9.] -1\n"
+    frame = frames[1]
+    assert (frame.f_code.co_filename, frame.f_lineno) == (__file__, paused.fn.__code__.co_firstlineno + 5)
+    assert frame.f_globals["program_id"] == (1, 0, 0) and frame.f_locals["SCALE"] == 3
+    assert frame.f_locals["offsets"].tolist() == [2, 3] and frame.f_locals["pair"][1] == -1
+
+    monkeypatch.setattr(sys, "breakpointhook", lambda: sys.exit("quit"))
+    with pytest.raises(SystemExit):
+        paused[(2,)](torch.arange(4.0, device=place), 3)
+
+
+def test_a_breakpoint_does_nothing_in_compiled_code(monkeypatch):
+    monkeypatch.setattr(sys, "breakpointhook", lambda: pytest.fail("the debugger started"))
+    assert "inspect" not in paused[(1,)](torch.arange(4.0), 3).asm["source"]
