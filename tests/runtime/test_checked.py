@@ -8,7 +8,8 @@ import torch
 
 import kernelc
 import kernelc.language as tl
-from kernelc import knobs
+import kernelc.tilelang.language as T
+from kernelc import knobs, tilelang
 from kernelc.errors import ExecutionError
 
 
@@ -32,7 +33,9 @@ def test_an_overrun_names_the_line_argument_program_and_index(place):
     assert torch.equal(target[:40], source) and not target[40:].any()
     with pytest.raises(ExecutionError) as caught:
         copy[(3,)](source, target[:37], 40, 16)
-    expected = "out-of-bounds store: element 37 of `target`, which spans 37 elements, at index [5], in program (2, 0, 0)"
+    expected = (
+        "out-of-bounds store: element 37 of `target`, which spans 37 elements, at index [5], in program (2, 0, 0)"
+    )
     assert caught.value.error_message == expected
     assert "tl.store(target + offsets" in str(caught.value)
 
@@ -89,13 +92,15 @@ def test_programs_race_unless_a_lock_orders_them(place, sem):
         accumulate[(5,)](total, lock, sem)
         assert total.item() == 5
         return
-    with pytest.raises(ExecutionError, match=r"data race on element 0 of `total`.* by program \(0, 0, 0\).*\(1, 0, 0\)"):
+    with pytest.raises(
+        ExecutionError, match=r"data race on element 0 of `total`.* by program \(0, 0, 0\).*\(1, 0, 0\)"
+    ):
         accumulate[(5,)](total, lock, sem)
 
 
 def test_an_overlapping_shift_races_but_equal_stores_do_not(place):
     data = torch.arange(33.0, device=place)
-    with pytest.raises(ExecutionError, match="data race on element 15 of `target`|data race on element 16 of `source`"):
+    with pytest.raises(ExecutionError, match="data race on element 16 of `source`"):
         copy[(2,)](data[:32], data[1:], 32, 16)
 
     @kernelc.jit
@@ -144,6 +149,27 @@ def test_loaded_pointers_keep_to_their_allocation(place):
         follow[(1,)](table, out, 11)
     with pytest.raises(ExecutionError, match="0x40 is in no live allocation"):
         follow[(1,)](table[1:], out, 2)
+
+
+@pytest.mark.parametrize("clears", [True, False])
+def test_a_tilelang_buffer_must_be_written_before_it_is_read(place, clears):
+    @T.prim_func
+    def column_sums(A: T.Tensor((4, 32), "float32"), B: T.Tensor((32,), "float32")):
+        with T.Kernel(1, threads=32):
+            total = T.alloc_fragment((32,), "float32")
+            if clears:
+                T.clear(total)
+            for row in T.serial(4):
+                for column in T.Parallel(32):
+                    total[column] += A[row, column]
+            T.copy(total, B)
+
+    kernel, data = tilelang.compile(column_sums, out_idx=[1]), torch.randint(9, (4, 32), device=place).float()
+    if clears:
+        assert torch.equal(kernel(data), data.sum(0))
+        return
+    with pytest.raises(ExecutionError, match=r"(?s)before anything has written it.*total\[column\] \+="):
+        kernel(data)
 
 
 @kernelc.jit

@@ -136,7 +136,7 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
         Backend::Cuda | Backend::CudaSm80 => Ok(run_on_device(case, &kernel, buffers)?),
         // SAFETY: the interpreter has shown that the kernel keeps to its tensors. If the compiled one does not, this
         // worker is there to crash.
-        _ => Ok(unsafe { variant.launch(case.launch.grid, &arguments, Queue::Host) }?),
+        _ => Ok(unsafe { variant.launch(case.launch.grid, &arguments, Queue::Host) }.map(drop)?),
     }
 }
 

@@ -30,7 +30,9 @@ def allocations(device: int | None) -> list[tuple[int, int]]:
         return []
     place = torch.device("cpu") if device is None else torch.device("cuda", device)
     tensors = [found for found in gc.get_objects() if type(found) in (torch.Tensor, torch.nn.Parameter)]
-    storages = [tensor.untyped_storage() for tensor in tensors if tensor.device == place and torch._C._has_storage(tensor)]
+    storages = [
+        tensor.untyped_storage() for tensor in tensors if tensor.device == place and torch._C._has_storage(tensor)
+    ]
     return [(storage.data_ptr(), storage.data_ptr() + storage.nbytes()) for storage in storages]
 
 

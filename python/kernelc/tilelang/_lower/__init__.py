@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ... import _native
+from ... import _native, knobs
 from .._trace.buffers import Buffer, Extent
 from .._trace.dtypes import INT32
 from .._trace.expressions import Load, PrimExpr, Size, Var, walk
@@ -95,6 +95,10 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
     body = normalized(launch.body, launch.thread_count)
     analysis, choices = Analysis(body, launch.thread, launch.thread_count), Choices()
     touched = {buffer for buffer, _ in analysis.total.accesses()}
+    if knobs._mode.check:
+        # In memory, checked mode sees every read of an element that nothing has written.
+        roots = (buffer.root for buffer, _ in analysis.total.accesses())
+        choices.in_memory = dict.fromkeys(root for root in roots if root.space in ("shared", "fragment"))
     used = [param for param in params if not isinstance(param, Buffer) or param in touched]
     while True:
         builder = _native.Builder(name)

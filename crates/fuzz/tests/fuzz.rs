@@ -1,0 +1,20 @@
+//! A short run of the fuzzer, and the cases that it has found.
+
+use std::process::Command;
+
+fn fuzz(arguments: &[&str]) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kernelc-fuzz"));
+    let output = command.args(["--out", env!("CARGO_TARGET_TMPDIR")]).args(arguments).output().unwrap();
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{out}{err}");
+}
+
+#[test]
+fn random_kernels_agree_with_the_interpreter() {
+    fuzz(&["--count", "60"]);
+}
+
+#[test]
+fn random_matmuls_agree_with_the_interpreter() {
+    fuzz(&["--matmuls", "--seed", "1000", "--count", "20"]);
+}
