@@ -206,6 +206,8 @@ class Arithmetic(Emitter):
         source = value.dtype
         if source is type:
             return value
+        if type.lanes > 1:
+            raise NotImplementedError(f"kernelc cannot compute with {type}")
         if type is BOOL:
             return self.binary("ne", value, self.literal(0, source))
         if source in CODED_FLOATS:
@@ -216,8 +218,9 @@ class Arithmetic(Emitter):
             return self._resize(value, type)
         if source.is_float() and type.is_float():
             return self.apply({"cast": "float"}, type, value)
-        if min(source.bits, type.bits) < 8 or (source if source.is_float() else type).bits == 8:
-            return self.cast(self.cast(value, INT32 if type.bits < 8 and source.bits > 8 else FLOAT32), type)
+        real, integer = (source, type) if source.is_float() else (type, source)
+        if real.bits == 8 or integer.bits < 8:
+            return self.cast(self.cast(value, FLOAT32 if real.bits == 8 else INT32), type)
         if type.is_float():
             return self.apply({"cast": "signed_to_float" if source.is_int() else "unsigned_to_float"}, type, value)
         return self.apply({"cast": "float_to_signed" if type.is_int() else "float_to_unsigned"}, type, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from .buffers import Extent, extent, index
@@ -27,6 +27,14 @@ class Loop:
 
     def __iter__(self) -> Any:
         raise TypeError("a run-time loop belongs in the `for` statement of a T.prim_func or T.macro")
+
+
+class ThreadLoop(Loop):
+    """The threads along one axis. It needs no body, so assigning it to a name gives the index."""
+
+    def __init__(self, index: PrimExpr) -> None:
+        super().__init__(nullcontext(index))
+        self.index = index
 
 
 def trip_count(start: Any, stop: Any, step: Any) -> Extent:

@@ -11,7 +11,7 @@ from typing import Any
 from .buffers import Buffer, Region
 from .dtypes import BOOL, dtype
 from .expressions import Const, Op, PrimExpr, Size, Var, binary, cast, has_effect, negation, plain, select
-from .loops import Loop, counted
+from .loops import Loop, ThreadLoop, counted
 from .recorder import Recorder, Variable
 from .statements import Block, Effect, For, If, Launch, Let, While
 
@@ -94,7 +94,7 @@ class Scope:
         return self.rebind(name, value)
 
     def rebind(self, name: str, value: Any) -> Any:
-        value = self.freeze(value, name)
+        value = self.freeze(value.index if isinstance(value, ThreadLoop) else value, name)
         self.variables.pop(name, None)
         if isinstance(value, Variable):
             value.named, self.variables[name] = True, value

@@ -11,7 +11,7 @@ from .._trace import statements
 from .._trace.buffers import Buffer, extent, extents, index
 from .._trace.dtypes import BOOL
 from .._trace.expressions import Var, binary, cast, ceildiv, expression, plain
-from .._trace.loops import Loop, counted, trip_count
+from .._trace.loops import Loop, ThreadLoop, counted, trip_count
 from .._trace.recorder import launch, recorder
 from .._trace.statements import Effect, Launch
 
@@ -123,15 +123,10 @@ def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, a
     if isinstance(stop, str):
         stop, thread = None, stop
     first, last = (0, start) if stop is None else (start, stop)
-
-    @contextmanager
-    def enter() -> Iterator[Any]:
-        axis = {f"threadIdx.{name}": axis for axis, name in enumerate("xyz")}.get(thread or "")
-        if axis is None or recorder().launch is None or extent(last - first) != get_thread_extent(axis):
-            raise NotImplementedError("T.thread_binding can only name all of an axis of T.Kernel's threads")
-        yield first + get_thread_binding(axis)
-
-    return Loop(enter())
+    axis = {f"threadIdx.{name}": axis for axis, name in enumerate("xyz")}.get(thread or "")
+    if axis is None or recorder().launch is None or extent(last - first) != get_thread_extent(axis):
+        raise NotImplementedError("T.thread_binding can only name all of an axis of T.Kernel's threads")
+    return ThreadLoop(first + get_thread_binding(axis))
 
 
 @contextmanager

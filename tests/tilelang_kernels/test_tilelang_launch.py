@@ -1,0 +1,202 @@
+"""`tilelang.jit` in its three styles, the checks of a launch, the profiler and the autotuner."""
+
+import numpy as np
+import pytest
+import torch
+
+import kernelc.tilelang as tilelang
+import kernelc.tilelang.language as T
+from kernelc.errors import AutotunerError, CompilationError
+from kernelc.tilelang.autotuner import AutoTuner, set_autotune_inputs
+
+
+def scaling(rows, columns, block=16, factor=2):
+    @T.prim_func
+    def main(x: T.Tensor((rows, columns)), out: T.Tensor((rows, columns))):
+        with T.Kernel(T.ceildiv(rows, block)) as program:
+            for i, j in T.Parallel(block, columns):
+                out[program * block + i, j] = x[program * block + i, j] * factor
+
+    return main
+
+
+def test_a_factory_compiles_once_for_each_set_of_arguments():
+    factory = tilelang.jit(out_idx=-1)(scaling)
+    assert factory(4, 8) is factory(4, 8)
+    assert len({id(factory(4, 8, factor=factor)) for factor in (1, 1.0, True, 0.0, -0.0)}) == 5
+
+
+def test_symbolic_sizes_strides_and_scalars(device):
+    n, stride = T.dynamic("n"), T.dynamic("stride")
+
+    @T.prim_func
+    def kernel(
+        offsets: T.Tensor((n + 1,), "int32"),
+        x: T.StridedTensor((n, 4), (stride, 1), "float32"),
+        scale: T.float32,
+        shift: T.int32,
+        out: T.Tensor((n * 2, 4)),
+    ):
+        with T.Kernel(n, 2) as (row, turn):
+            for j in T.Parallel(4):
+                out[turn * n + row, j] = x[row, j] * scale + (offsets[row + 1] + shift)
+
+    compiled = tilelang.compile(kernel, out_idx=-1)
+    for rows, width, scale, shift in (3, 4, 2.0, 2), (3, 4, 4.0, 1), (6, 7, 0.5, 3), (1, 9, 1, 1), (0, 4, 1.0, 2):
+        offsets, x = torch.arange(rows + 1, device=device).int(), torch.randn(rows, width, device=device)[:, :4]
+        expected = (x * scale + (offsets[1:, None] + shift)).repeat(2, 1)
+        assert torch.equal(compiled(offsets, x, shift=shift, scale=scale), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        (lambda x: (x.half(), x), TypeError, "'x' must be a tensor of float32, not of float16"),
+        (lambda x: (x, x[:3]), ValueError, r"'out': extent 0 must be 4 \(n\), not 3"),
+        (lambda x: (x[:, :3], x), ValueError, "'x': extent 1 must be 4, not 3"),
+        (lambda x: (x, x.T), ValueError, "'out': stride 0 must be 4, not 1"),
+        (lambda x: (x[0], x), ValueError, "'x' must have the shape"),
+        (lambda x: (x, 1.0), TypeError, "'out' must be a tensor"),
+        (lambda x: (x, None), TypeError, "'out' must be a tensor"),
+        (lambda x: (x, x.to("meta")), ValueError, "'out' has no memory"),
+        (lambda x: (x,), TypeError, r"takes 2 arguments \(x, out\) but 1"),
+    ],
+)
+def test_a_wrong_argument_is_refused_by_name(arguments, kind, message):
+    kernel, x = tilelang.compile(scaling(T.dynamic("n"), 4)), torch.ones(4, 4)
+    kernel(x, x.clone())
+    with pytest.raises(kind, match=message):
+        kernel(*arguments(x))
+    assert (x == 1).all()
+
+
+@pytest.mark.gpu
+def test_tensors_on_two_devices_are_refused():
+    with pytest.raises(ValueError, match="'out' is on the CPU"):
+        tilelang.compile(scaling(4, 4))(torch.ones(4, 4, device="cuda"), torch.ones(4, 4))
+
+
+def test_numpy_arrays_give_numpy_outputs():
+    x = np.random.default_rng(0).random((20, 3), np.float32)
+    kernel = tilelang.compile(scaling(20, 3), out_idx=[1])
+    np.testing.assert_array_equal(kernel(x), x * 2)
+    with pytest.raises(ValueError, match="'x': stride 0"):
+        kernel(np.asfortranarray(x))
+
+
+def test_an_assertion_about_sizes_is_checked_at_launch():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((n,))):
+        assert n % 4 == 0, "n is a multiple of 4"
+        with T.Kernel(1):
+            T.fill(x, 1)
+
+    compiled, x = tilelang.compile(kernel), torch.zeros(8)
+    with pytest.raises(ValueError, match="n is a multiple of 4"):
+        compiled(x[:6])
+    compiled(x[:4])
+    assert x.tolist() == [1] * 4 + [0] * 4
+
+
+def test_tensors_from_addresses(device):
+    @T.prim_func
+    def kernel(table: T.Tensor((2,), T.ptr), address: T.ptr, n: T.int32):
+        out = T.make_tensor(address, (2, n), "float32")
+        with T.Kernel(2) as row:
+            T.copy(T.make_tensor(table[row], (n,), "float32"), out[row, :])
+
+    rows, out = [torch.randn(5, device=device) for _ in range(2)], torch.zeros(2, 5, device=device)
+    tilelang.compile(kernel)(torch.tensor([row.data_ptr() for row in rows], device=device), out, 5)
+    assert torch.equal(out, torch.stack(rows))
+
+
+@tilelang.jit
+def shifted(x, bias, shift: T.float32, block=8, dtype=T.float32):
+    rows, columns = T.dynamic("rows"), T.const("columns")
+    x: T.Tensor[[rows, columns], dtype]
+    bias: T.Tensor((columns,), dtype)
+    sums = T.empty((rows,), dtype)
+    out = T.empty(rows, columns, dtype=dtype)
+    with T.Kernel(T.ceildiv(rows, block)) as program:
+        tile, total = T.alloc_fragment((block, columns), dtype), T.alloc_fragment((block,), dtype)
+        for i, j in T.Parallel(block, columns):
+            tile[i, j] = x[program * block + i, j] + bias[j] + shift
+        T.copy(tile, out[program * block, 0])
+        T.reduce_sum(tile, total)
+        T.copy(total, sums[program * block])
+    return out, sums
+
+
+def test_the_eager_style(device):
+    for shape in (10, 6), (3, 6), (3, 20):
+        x, bias = torch.randn(shape, device=device), torch.randn(shape[1], device=device)
+        out, sums = shifted(x, bias, 1.5, block=4)
+        torch.testing.assert_close([out, sums], [x + bias + 1.5, (x + bias + 1.5).sum(1)])
+    assert shifted.compile(columns=20, block=4) is shifted.compile(x, bias, block=4)
+    assert shifted.compile(columns=20) is not shifted.compile(columns=6)
+
+
+def test_mistakes_in_the_eager_style():
+    x = torch.ones(3, 6)
+    with pytest.raises(ValueError, match="'bias': extent 0 must be 6, not 5"):
+        shifted(x, x[0, :5], 0.0)
+    with pytest.raises(TypeError, match="missing the argument 'shift'"):
+        shifted(x, x[0])
+    with pytest.raises(TypeError, match="needs `columns`"):
+        shifted.compile()
+    with pytest.raises(TypeError, match=r"no parameter or T\.const named colums"):
+        shifted.compile(colums=4)
+
+    @tilelang.jit
+    def forgetful():
+        out = T.empty((1,), "int32")
+        with T.Kernel(1):
+            out[0] = 1
+
+    with pytest.raises(CompilationError, match="must return"):
+        forgetful()
+
+
+def test_the_profiler_checks_and_times():
+    profiler = tilelang.compile(scaling(32, 8), out_idx=1).get_profiler(tilelang.TensorSupplyType.Randn)
+    profiler.assert_allclose(lambda x: x * 2)
+    profiler.assert_consistent(2)
+    with pytest.raises(AssertionError, match="of 256 elements differ"):
+        profiler.assert_allclose(lambda x: x * 3)
+    assert 0 < profiler.do_bench(warmup=1, rep=1) < 100
+
+
+def test_autotuning_passes_over_wrong_configurations():
+    configs = [{"block": 4, "factor": 3}, {"block": -1, "factor": "2"}, {"block": 8, "factor": 2}]
+    options = {"ref_prog": lambda x: x * 2, "warmup": 1, "rep": 1}
+    tuned = tilelang.autotune(configs=lambda rows, columns, **given: configs, **options)(
+        tilelang.jit(out_idx=1)(scaling)
+    )
+    kernel = tuned(32, 8)
+    assert kernel.config == configs[2] and kernel.latency > 0 and kernel.ref_latency > 0 and tuned(32, 8) is kernel
+    assert tuned(32, 8, factor=5)(torch.ones(32, 8)).unique().tolist() == [5]
+
+    tuner = AutoTuner.from_kernel(lambda block, factor: scaling(32, 8, block, factor), configs[:2])
+    with pytest.raises(AutotunerError, match="all 2 configurations failed"):
+        tuner.set_compile_args(out_idx=1).set_profile_args(**options).run(warmup=1, rep=1)
+
+
+def test_autotuning_leaves_the_arguments_alone():
+    @tilelang.autotune(
+        configs=[{"block": 4}, {"block": 8, "pass_configs": {"tl.enable_fast_math": True}}], rep=1, warmup=1
+    )
+    @tilelang.jit
+    def increment(x, block=1):
+        n = T.dynamic("n")
+        x: T.Tensor((n,), "int32")
+        with T.Kernel(T.ceildiv(n, block)) as program:
+            for i in T.Parallel(block):
+                x[program * block + i] += 1
+
+    x = torch.zeros(20, dtype=torch.int32)
+    increment(x)
+    with set_autotune_inputs(x):
+        increment.compile()(x)
+    assert x.tolist() == [2] * 20

@@ -1,0 +1,255 @@
+"""`T.Parallel`: every way of indexing gives what running the iterations one by one gives."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import kernelc.tilelang as tilelang
+import kernelc.tilelang.language as T
+
+ROWS, COLUMNS = 12, 32
+
+#: Each takes two loop variables and a run-time number, 0 or 1. None gives two iterations the same element.
+ONE_TO_ONE = {
+    "whole": ((12, 32), lambda i, j, k: (i, j)),
+    "transposed": ((32, 12), lambda i, j, k: (j, i)),
+    "window": ((5, 7), lambda i, j, k: (i + 3, j + 9)),
+    "row": ((4, 8), lambda i, j, k: (2, i * 8 + j)),
+    "interleaved": ((4, 8), lambda i, j, k: (2, j * 4 + i)),
+    "flat": ((1, 384), lambda i, j, k: (j // 32, j % 32)),
+    "strided": ((6, 8), lambda i, j, k: (2 * i + 1, 4 * j + 2)),
+    "gapped": ((4, 2), lambda i, j, k: (7, i * 8 + j * 2 + 1)),
+    "moving row": ((1, 32), lambda i, j, k: (k + 4, j)),
+    "moving block": ((6, 16), lambda i, j, k: (k * 6 + i, k * 16 + j)),
+    "moving window": ((6, 16), lambda i, j, k: (k + i, k * 3 + j)),
+    "reversed": ((12, 32), lambda i, j, k: (11 - i, 31 - j)),
+    "swizzled": ((12, 32), lambda i, j, k: (i, j ^ i)),
+    "diagonal": ((12, 1), lambda i, j, k: (i, i)),
+}
+REPEATING = {
+    "pairs": ((12, 64), lambda i, j, k: (i, j // 2)),
+    "cycle": ((24, 24), lambda i, j, k: (i >> 1, j % 8)),
+    "uneven": ((7, 10), lambda i, j, k: (i // 2, (j + 1) // 3)),
+    "column": ((12, 5), lambda i, j, k: (i, 3)),
+    "sum": ((12, 8), lambda i, j, k: (i, i + j)),
+}
+
+
+def check_indexing(device, shape, place, scope, writes):
+    @T.prim_func
+    def kernel(x: T.Tensor((ROWS, COLUMNS)), k: T.int32, read: T.Tensor(shape), changed: T.Tensor((ROWS, COLUMNS))):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_buffer((ROWS, COLUMNS), "float32", scope)
+            T.copy(x, tile)
+            for i, j in T.Parallel(*shape):
+                read[i, j] = tile[place(i, j, k)]
+            if writes:
+                for i, j in T.Parallel(*shape):
+                    if (i + j) % 3 != 0:
+                        tile[place(i, j, k)] = i * 100 + j
+            T.copy(tile, changed)
+
+    x = torch.randn(ROWS, COLUMNS)
+    read, changed = tilelang.compile(kernel, out_idx=[2, 3])(x.to(device), 1)
+    i, j = np.indices(shape)
+    at = tuple(np.broadcast_to(index, shape) for index in place(i, j, 1))
+    expected = x.numpy()
+    np.testing.assert_array_equal(read.cpu(), expected[at])
+    if writes:
+        expected[at] = np.where((i + j) % 3 != 0, i * 100 + j, expected[at])
+    np.testing.assert_array_equal(changed.cpu(), expected)
+
+
+@pytest.mark.parametrize("name", [*ONE_TO_ONE, *REPEATING])
+def test_indexing_a_fragment(device, name):
+    check_indexing(device, *(ONE_TO_ONE | REPEATING)[name], "local.fragment", name in ONE_TO_ONE)
+
+
+@pytest.mark.parametrize("name", ["window", "moving row", "swizzled", "uneven"])
+def test_indexing_shared_memory(device, name):
+    check_indexing(device, *(ONE_TO_ONE | REPEATING)[name], "shared", name in ONE_TO_ONE)
+
+
+def random_index(rng, depth):
+    if depth == 0:
+        return rng.choice(["i", "j", "j", "k", str(rng.randrange(9))])
+    operator = rng.choice(["+", "+", "-", "*", "//", "//", "%", "%", ">>", "&"])
+    if operator in "+-":
+        return f"({random_index(rng, depth - 1)} {operator} {random_index(rng, rng.randrange(depth))})"
+    return f"({random_index(rng, depth - 1)} {operator} {rng.choice([1, 2, 3, 4, 7, 8])})"
+
+
+@pytest.mark.backends("interpreter")
+@pytest.mark.parametrize("seed", range(150))
+def test_random_indices(device, seed):
+    rng = random.Random(seed)
+    shape = rng.choice([2, 3, 4, 6, 12]), rng.choice([4, 8, 12, 16, 32])
+    while True:
+        place = eval(f"lambda i, j, k: ({random_index(rng, rng.randrange(3))}, {random_index(rng, rng.randrange(4))})")
+        points = [place(i, j, 1) for i, j in itertools.product(*map(range, shape))]
+        if all(0 <= row < ROWS and 0 <= column < COLUMNS for row, column in points):
+            break
+    check_indexing(device, shape, place, "local.fragment", len(set(points)) == len(points))
+
+
+def test_pieces_written_apart_are_read_together(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 8)), n: T.int32, out: T.Tensor((8, 8))):
+        with T.Kernel(1):
+            tile = T.alloc_fragment((8, 8), "float32")
+            T.copy(x, tile)
+            for turn in range(n):
+                T.fill(tile[2:5, 1:4], turn)
+                tile[7, 7] += 1
+                if turn == 1:
+                    tile[4:6, 3:8] = x[0:2, 0:5]
+            T.copy(tile, out)
+
+    x = torch.randn(8, 8, device=device)
+    expected = x.clone()
+    expected[4:6, 3:], expected[2:5, 1:4] = x[:2, :5], 2
+    expected[7, 7] = x[7, 7] + 1 + 1 + 1
+    assert torch.equal(tilelang.compile(kernel, out_idx=2)(x, 3), expected)
+
+
+def test_loops_and_variables_in_an_iteration(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((40,), "int32"), out: T.Tensor((3, 40), "int32")):
+        with T.Kernel(1, threads=32):
+            value = T.alloc_var("int32")
+            for i in T.Parallel(40):
+                value = x[i]
+                steps = T.alloc_var("int32")
+                while value != 1:
+                    value = value // 2 if value % 2 == 0 else 3 * value + 1
+                    steps += 1
+                out[0, i] = steps
+                value = 0
+                for k in T.serial(1, x[i]):
+                    if k % 3 == 0:
+                        continue
+                    if k > 20:
+                        break
+                    value += k
+                out[1, i] = value
+                value = 0
+                for k in range(i, 0, -2):
+                    value += k
+                out[2, i] = value
+
+    def collatz(n):
+        return 0 if n == 1 else 1 + collatz(3 * n + 1 if n % 2 else n // 2)
+
+    x = torch.randint(1, 26, (40,), dtype=torch.int32)
+    assert tilelang.compile(kernel, out_idx=1)(x.to(device)).tolist() == [
+        [collatz(n) for n in x.tolist()],
+        [sum(k for k in range(1, min(n, 21)) if k % 3) for n in x.tolist()],
+        [sum(range(i, 0, -2)) for i in range(40)],
+    ]
+
+
+def test_iterations_that_update_one_element_are_combined(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((6, 20), "int32"), out: T.Tensor((4, 6), "int32")):
+        with T.Kernel(1):
+            total, count = T.alloc_fragment((6,), "int32"), T.alloc_reducer((6,), "int32")
+            peak = T.alloc_reducer((6,), "int32", op="max")
+            T.clear(total)
+            T.clear(count)
+            T.reducer_init(peak)
+            T.fill(out[3, :], 1)
+            for i, j in T.Parallel(6, 20):
+                count[i] += 1
+                out[3, i] += x[i, j]
+                if j % 2 == 1:
+                    total[i] += x[i, j]
+                    T.reducer_update(peak[i], x[i, j])
+            T.finalize_reducer(count)
+            T.finalize_reducer(peak, out[2, :])
+            T.copy(total, out[0, :])
+            T.copy(count, out[1, :])
+
+    x = torch.randint(-99, -1, (6, 20), device=device, dtype=torch.int32)
+    expected = [x[:, 1::2].sum(1), x.new_full((6,), 20), x[:, 1::2].amax(1), x.sum(1) + 1]
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x).long(), torch.stack(expected))
+
+
+def test_extents_known_at_run_time_or_too_large_for_a_tile(device):
+    rows, columns = T.dynamic("rows, columns")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((rows, columns)), out: T.Tensor((rows, columns)), ramp: T.Tensor((3, 1500), "int32")):
+        with T.Kernel(1, threads=4):
+            for i, j in T.Parallel(rows, columns):
+                out[i, j] = x[i, j] + i
+            for i, j in T.Parallel(3, 1500):
+                ramp[i, j] = i * 1500 + j
+
+    compiled = tilelang.compile(kernel, out_idx=[1, 2])
+    for shape in (3, 150), (5, 2), (0, 4):
+        x = torch.randn(shape, device=device)
+        out, ramp = compiled(x)
+        assert torch.equal(out, x + torch.arange(shape[0], device=device)[:, None])
+        assert ramp.flatten().tolist() == list(range(4500))
+
+
+def test_a_program_reads_what_it_stored(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((32, 32))):
+        with T.Kernel(1):
+            tile = T.alloc_fragment((32, 32), "float32")
+            for _ in T.serial(3):
+                for i, j in T.Parallel(32, 32):
+                    tile[i, j] = x[j, 31 - i]
+                T.copy(tile, x)
+
+    x = torch.randn(32, 32, device=device)
+    expected = x.rot90(3)
+    tilelang.compile(kernel)(x)
+    assert torch.equal(x, expected)
+
+
+FUNCTIONS = {
+    name: (getattr(T, name), getattr(torch, name))
+    for name in "exp exp2 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf atan sigmoid floor ceil trunc round".split()
+} | {
+    "pow": (lambda x: T.pow(x, 1.5) + x**3, lambda x: x**1.5 + x**3),
+    "clamp": (lambda x: T.clamp(-x, -2, -1), lambda x: (-x).clamp(-2, -1)),
+    "fmod": (lambda x: T.fmod(-x, 0.75) + T.abs(-x), lambda x: torch.fmod(-x, 0.75) + x),
+    "copysign": (lambda x: T.copysign(x, 1 - x), lambda x: torch.copysign(x, 1 - x)),
+    "tests": (lambda x: T.isnan(T.sqrt(1 - x)) + 2 * T.isinf(x / 0.0) + 4 * T.isfinite(x), lambda x: (x > 1) + 6.0),
+}
+
+
+def test_scalar_functions(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((50,)), out: T.Tensor((len(FUNCTIONS), 50))):
+        with T.Kernel(1):
+            for i in T.Parallel(50):
+                for at, (function, _) in enumerate(FUNCTIONS.values()):
+                    out[at, i] = function(x[i])
+
+    x = torch.rand(50, device=device) * 1.3 + 0.1
+    out = tilelang.compile(kernel, out_idx=1)(x)
+    for row, (name, (_, reference)) in zip(out, FUNCTIONS.items(), strict=True):
+        torch.testing.assert_close(row, reference(x), msg=name)
+
+
+def test_integer_division_and_promotion(device):
+    @T.prim_func
+    def kernel(a: T.Tensor((64,), "int8"), b: T.Tensor((64,), "int8"), out: T.Tensor((7, 64), "int64")):
+        with T.Kernel(1):
+            for i in T.Parallel(64):
+                x, y = a[i], b[i]
+                wide = T.cast(x, "uint32") >> 1
+                values = x // y, x % y, T.truncdiv(x, y), T.truncmod(x, y), x * 100, x * y, wide
+                for at, value in enumerate(values):
+                    out[at, i] = value
+
+    a = torch.randint(-127, 128, (64,), device=device, dtype=torch.int8)
+    b = (torch.randint(1, 9, (64,), device=device) * torch.randn(64, device=device).sign()).to(torch.int8)
+    expected = a // b, a % b, a.div(b, rounding_mode="trunc"), a.fmod(b), a.long() * 100, a * b, a.long() % 2**32 >> 1
+    assert torch.equal(tilelang.compile(kernel, out_idx=2)(a, b), torch.stack(expected))

@@ -1,0 +1,315 @@
+"""TileLang's operations on whole tiles."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import kernelc.tilelang as tilelang
+import kernelc.tilelang.language as T
+
+
+def poisoned(*shape, device, dtype=torch.float32):
+    return torch.full(shape, float("nan") if dtype.is_floating_point else 77, device=device).to(dtype)
+
+
+def small_integers(*shape, device, dtype=torch.float32):
+    return torch.randint(-3, 4, shape, device=device).to(dtype)
+
+
+@tilelang.jit
+def matmul(M, N, K, dtype, total, transpose_a=False, transpose_b=False, stages=2, tile=(64, 64, 32), order="row"):
+    BM, BN, BK = tile
+
+    @T.prim_func
+    def main(
+        a: T.Tensor((K, M) if transpose_a else (M, K), dtype),
+        b: T.Tensor((N, K) if transpose_b else (K, N), dtype),
+        out: T.Tensor((M, N), total),
+    ):
+        with T.Kernel(T.ceildiv(N, BN), T.ceildiv(M, BM)) as (j, i):
+            left = T.alloc_shared((BK, BM) if transpose_a else (BM, BK), dtype)
+            right = T.alloc_shared((BN, BK) if transpose_b else (BK, BN), dtype)
+            acc = T.alloc_fragment((BM, BN), total)
+            T.use_swizzle(2, order)
+            T.clear(acc)
+            for k in T.Pipelined(T.ceildiv(K, BK), num_stages=stages):
+                T.copy(a[k * BK, i * BM] if transpose_a else a[i * BM, k * BK], left)
+                T.copy(b[j * BN, k * BK] if transpose_b else b[k * BK, j * BN], right)
+                T.gemm(left, right, acc, transpose_a, transpose_b)
+            T.copy(acc, out[i * BM, j * BN])
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("dtype", "total", "options"),
+    [
+        (torch.float16, torch.float32, {}),
+        (torch.bfloat16, torch.float32, {"transpose_a": True, "stages": 0, "order": "column"}),
+        (torch.float16, torch.float16, {"transpose_b": True, "stages": 1}),
+        (torch.float32, torch.float32, {"tile": (48, 24, 16), "stages": 3}),
+        (torch.int8, torch.int32, {"transpose_b": True}),
+        (torch.float8_e4m3fn, torch.float32, {"transpose_b": True}),
+    ],
+)
+def test_gemm_with_ragged_edges(device, dtype, total, options):
+    a, b = small_integers(136, 80, device=device), small_integers(80, 72, device=device)
+    out = poisoned(136, 72, device=device, dtype=total)
+    left, right = a.T if options.get("transpose_a") else a, b.T if options.get("transpose_b") else b
+    matmul(136, 72, 80, dtype, total, **options)(left.contiguous().to(dtype), right.contiguous().to(dtype), out)
+    assert torch.equal(out.float(), a @ b)
+
+
+@pytest.mark.backends("sm_90")
+def test_a_pipelined_gemm_reaches_tma_and_wgmma(device):
+    ptx = matmul(256, 256, 256, "float16", "float32", tile=(128, 128, 64)).get_kernel_source()
+    assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx
+
+
+def test_gemm_on_slices_with_a_run_time_clear(device):
+    @tilelang.jit(out_idx=-1)
+    @T.prim_func
+    def kernel(a: T.Tensor((2, 32, 48), "float16"), b: T.Tensor((48, 16), "float16"), out: T.Tensor((32, 16))):
+        with T.Kernel(1):
+            left, right = T.alloc_shared((2, 32, 48), "float16"), T.alloc_shared((48, 16), "float16")
+            acc = T.alloc_fragment((32, 16), "float32")
+            T.fill(acc, 100)
+            T.copy(a[:, :, :32], left[:, :, :32])
+            T.copy(a[:, :, 32:], left[:, :, 32:])
+            T.copy(b, right)
+            for k in T.serial(2):
+                T.gemm(left[k, :, :16], right[:16, :], acc, clear_accum=k == 0)
+                T.gemm(left[k, :, 16:], right[16:, :], acc)
+            T.copy(acc, out)
+
+    a, b = small_integers(2, 32, 48, device=device), small_integers(48, 16, device=device)
+    assert torch.equal(kernel()(a.half(), b.half()), a.sum(0) @ b)
+
+
+def test_causal_attention(device):
+    length, D, BM, BN = 128, 32, 64, 32
+    shape = (2, length, D)
+
+    @T.prim_func
+    def attention(
+        q: T.Tensor(shape, "half"), k: T.Tensor(shape, "half"), v: T.Tensor(shape, "half"), o: T.Tensor(shape)
+    ):
+        with T.Kernel(length // BM, 2) as (block, head):
+            queries, keys, values = (T.alloc_shared((rows, D), "half") for rows in (BM, BN, BN))
+            s, p = T.alloc_fragment((BM, BN), "float"), T.alloc_fragment((BM, BN), "half")
+            acc = T.alloc_fragment((BM, D), "float")
+            peak, before, total = (T.alloc_fragment((BM,), "float") for _ in range(3))
+            T.copy(q[head, block * BM : (block + 1) * BM, :], queries)
+            T.clear(acc)
+            T.clear(total)
+            T.fill(peak, -T.infinity("float"))
+            for step in T.Pipelined(T.ceildiv((block + 1) * BM, BN), num_stages=2):
+                T.copy(k[head, step * BN, 0], keys)
+                for m, n in T.Parallel(BM, BN):
+                    s[m, n] = 0 if block * BM + m >= step * BN + n else -T.infinity("float")
+                T.gemm(queries, keys, s, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+                T.copy(peak, before)
+                T.reduce_max(s, peak, dim=1, clear=False)
+                for m, n in T.Parallel(BM, BN):
+                    s[m, n] = T.exp(s[m, n] - peak[m])
+                for m in T.Parallel(BM):
+                    total[m] *= T.exp(before[m] - peak[m])
+                for m, d in T.Parallel(BM, D):
+                    acc[m, d] *= T.exp(before[m] - peak[m])
+                T.reduce_sum(s, total, dim=1, clear=False)
+                T.copy(s, p)
+                T.copy(v[head, step * BN, 0], values)
+                T.gemm(p, values, acc)
+            for m, d in T.Parallel(BM, D):
+                o[head, block * BM + m, d] = acc[m, d] / total[m]
+
+    q, k, v = torch.randn(3, *shape, device=device).half()
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        q.float(), k.float(), v.float(), is_causal=True, scale=1
+    )
+    assert_close(tilelang.compile(attention, out_idx=3)(q, k, v), expected, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_reductions_and_scans(device, dim):
+    shape = (3, 10, 20)
+    rest = tuple(size for axis, size in enumerate(shape) if axis != dim % 3)
+
+    @T.prim_func
+    def kernel(x: T.Tensor(shape, "int32"), out: T.Tensor((8, *rest), "int32"), sums: T.Tensor((2, *shape), "int32")):
+        with T.Kernel(1):
+            tile, scanned = T.alloc_shared(shape, "int32"), T.alloc_fragment(shape, "int32")
+            result = T.alloc_fragment(rest, "int32")
+            T.copy(x, tile)
+            for at, name in enumerate(("sum", "max", "min", "abssum", "absmax", "bitand", "bitxor")):
+                getattr(T, f"reduce_{name}")(tile, result, dim=dim)
+                T.copy(result, out[at, :, :])
+            T.fill(result, 5)
+            T.reduce_sum(tile, result, dim=dim, clear=False)
+            T.copy(result, out[7, :, :])
+            T.cummax(tile, scanned, dim=dim)
+            T.copy(scanned, sums[0, :, :, :])
+            T.cumsum(tile, dim=dim, reverse=True)
+            T.copy(tile, sums[1, :, :, :])
+
+    x = torch.randint(-99, 99, shape, device=device, dtype=torch.int32)
+    out, sums = tilelang.compile(kernel, out_idx=[1, 2])(x)
+    both, either = x.select(dim, 0), x.select(dim, 0)
+    for part in x.unbind(dim)[1:]:
+        both, either = both & part, either ^ part
+    expected = [x.sum(dim), x.amax(dim), x.amin(dim), x.abs().sum(dim), x.abs().amax(dim), both, either, x.sum(dim) + 5]
+    assert torch.equal(out.long(), torch.stack(expected))
+    assert torch.equal(sums.long(), torch.stack([x.cummax(dim).values, x.flip(dim).cumsum(dim).flip(dim)]))
+
+
+def test_accesses_are_guarded_on_each_axis(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((5, 6)), y: T.Tensor((5, 6)), padded: T.Tensor((2, 8, 8)), clipped: T.Tensor((5, 6))):
+        with T.Kernel(1):
+            T.annotate_safe_value({y: -1})
+            tile = T.alloc_fragment((8, 8), "float32")
+            T.copy(x[1, 2], tile)
+            T.copy(tile, padded[0, :, :])
+            for i, j in T.Parallel(8, 8):
+                padded[1, i, j] = y[i - 1, 2 * j - 2] + x[-1, -1]
+            T.copy(tile, clipped[3, 4])
+
+    x = torch.randn(5, 6, device=device)
+    padded, storage = poisoned(2, 8, 8, device=device), torch.zeros(9, 6, device=device)
+    tilelang.compile(kernel)(x, x, padded, storage[:5])
+    expected = torch.stack([torch.zeros(8, 8), torch.full((8, 8), -1.0)]).to(device)
+    expected[0, :4, :4], expected[1, 1:6, 1:4] = x[1:, 2:], x[:, ::2]
+    expected[1] += x[-1, -1]
+    assert torch.equal(padded, expected)
+    assert torch.equal(storage[3:5, 4:], x[1:3, 2:4]) and storage.count_nonzero() == 4
+
+
+def test_a_slice_of_run_time_length_limits_the_copy(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((300,)), n: T.int32, padded: T.Tensor((16,)), out: T.Tensor((2, 300))):
+        with T.Kernel(1, threads=8):
+            tile = T.alloc_shared((16,), "float32")
+            T.copy(x[2 : 2 + n], tile)
+            T.copy(tile, padded)
+            T.copy(tile, out[0, 1:n])
+            T.copy(x[: n * 25], out[1, : n * 25])
+
+    x, padded, out = torch.randn(300, device=device), poisoned(16, device=device), torch.zeros(2, 300, device=device)
+    tilelang.compile(kernel)(x, 9, padded, out)
+    expected = torch.zeros_like(out)
+    expected[0, 1:9], expected[1, :225] = x[2:10], x[:225]
+    assert torch.equal(padded, torch.nn.functional.pad(x[2:11], (0, 7))) and torch.equal(out, expected)
+
+
+def test_views(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 16)), flat: T.Tensor((64,)), halves: T.Tensor((4, 32), "int16"), t: T.Tensor((8, 8))):
+        with T.Kernel(1):
+            tile, staged = T.alloc_fragment((4, 16), "float32"), T.alloc_shared((4, 16), "float32")
+            T.copy(x, tile)
+            for i in T.Parallel(8):
+                T.view(tile, (8, 8), "int32")[1, i] ^= -(2**31)
+            T.copy(tile, T.Tensor((4, 16), "float32", flat.data))
+            T.copy(x, staged)
+            T.copy(T.view(staged, (4, 32), "int16"), halves)
+            T.transpose(T.reshape(tile, (8, 8)), t)
+
+    x = torch.randn(4, 16, device=device)
+    flat, halves, transposed = tilelang.compile(kernel, out_idx=[1, 2, 3])(x)
+    assert torch.equal(halves, x.view(torch.int16))
+    x[0, 8:] *= -1
+    assert torch.equal(flat, x.flatten()) and torch.equal(transposed, x.view(8, 8).T)
+
+
+def test_atomics_on_tiles_and_elements(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 8, 12)), out: T.Tensor((5, 8, 12)), bins: T.Tensor((7,), "int32")):
+        with T.Kernel(4) as block:
+            tile, counts = T.alloc_shared((8, 12), "float32"), T.alloc_shared((7,), "int32")
+            T.copy(x[block, :, :], tile)
+            T.atomic_add(out[0, :, :], tile)
+            T.atomic_max(out[1, 0, 0], tile)
+            T.clear(counts)
+            for i, j in T.Parallel(8, 12):
+                T.atomic_min(out[2, i, j], tile[i, j])
+                T.atomic_add(out[3, i, 0], 1)
+                T.atomic_add(counts[T.cast(tile[i, j], "int32") + 3], 1)
+            for i, j in T.Parallel(8, 3):
+                T.atomic_addx4(out[4, i, j * 4], tile[i, j * 4])
+            T.atomic_add(bins, counts)
+
+    x = small_integers(4, 8, 12, device=device)
+    out, bins = torch.zeros(5, 8, 12, device=device), torch.zeros(7, device=device, dtype=torch.int32)
+    out[1], out[2] = -2, 2
+    tilelang.compile(kernel)(x, out, bins)
+    counted = torch.zeros(8, 12, device=device)
+    counted[:, 0] = 48
+    assert torch.equal(out, torch.stack([x.sum(0), x.amax(0).clamp(min=-2), x.amin(0).clamp(max=2), counted, x.sum(0)]))
+    assert torch.equal(bins.long(), (x.flatten() + 3).long().bincount(minlength=7))
+
+
+def test_convolution_by_im2col(device):
+    @T.prim_func
+    def kernel(image: T.Tensor((2, 7, 6, 8), "half"), weights: T.Tensor((72, 16), "half"), out: T.Tensor((24, 16))):
+        with T.Kernel(2) as block:
+            windows, taps = T.alloc_shared((16, 16), "half"), T.alloc_shared((16, 16), "half")
+            acc = T.alloc_fragment((16, 16), "float32")
+            T.clear(acc)
+            for k in T.Pipelined(5, num_stages=2):
+                T.im2col(image, windows, block, k, 3, 2, 1, 1)
+                T.copy(weights[k * 16, 0], taps)
+                T.gemm(windows, taps, acc)
+            T.copy(acc, out[block * 16, 0])
+
+    image, weights = small_integers(2, 7, 6, 8, device=device), small_integers(3, 3, 8, 16, device=device)
+    expected = torch.conv2d(image.permute(0, 3, 1, 2).cpu(), weights.permute(3, 2, 0, 1).cpu(), stride=2, padding=1)
+    out = tilelang.compile(kernel, out_idx=2)(image.half(), weights.half().view(72, 16))
+    assert_close(out.cpu(), expected.permute(0, 2, 3, 1).reshape(24, 16))
+
+
+def test_a_global_layout_places_the_elements(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 16)), out: T.Tensor((4, 16))):
+        with T.Kernel(1):
+            T.annotate_layout({out: T.Layout(out.shape, lambda i, j: [j // 8, i, j % 8])})
+            T.copy(x, out)
+
+    x = torch.randn(4, 16, device=device)
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x).view(2, 4, 8), x.view(4, 2, 8).transpose(0, 1))
+
+
+def test_persistent_programs_and_a_grid_barrier(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((5, 7, 8)), out: T.Tensor((35, 8))):
+        doubled = T.alloc_global((35, 8), "float32")
+        with T.Kernel(3) as program:
+            first = program * 12
+            for i, j in T.Persistent([5, 7], 3, program, group_size=4):
+                for k in T.Parallel(8):
+                    doubled[i * 7 + j, k] = x[i, j, k] * 2
+            T.sync_grid()
+            for i, k in T.Parallel(12, 8):
+                out[first + i, k] = doubled[34 - first - i, k]
+
+    x = torch.randn(5, 7, 8, device=device)
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x), 2 * x.view(35, 8).flip(0))
+
+
+def test_elements_narrower_than_a_byte(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 16), "int4"), wide: T.Tensor((2, 2, 16)), packed: T.Tensor((2, 16), "int4")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((2, 16), "int4")
+            T.copy(x, tile)
+            T.copy(tile, wide[0, :, :])
+            for i, j in T.Parallel(2, 16):
+                wide[1, i, j] = T.reinterpret(tile[i, j], "float4_e2m1fn")
+                packed[i, j] = T.reinterpret(T.cast(wide[1, i, j] * 1.1, "float4_e2m1fn"), "int4")
+
+    x = torch.randint(-128, 128, (2, 8), device=device, dtype=torch.int8)
+    wide, packed = tilelang.compile(kernel, out_idx=[1, 2])(x)
+    nibbles = torch.stack([x << 4 >> 4, x >> 4], -1).view(2, 16).long()
+    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=device)
+    assert torch.equal(wide[0], nibbles.float())
+    assert torch.equal(wide[1], magnitudes[nibbles & 7] * torch.where(nibbles < 0, -1, 1))
+    assert torch.equal(packed, x)

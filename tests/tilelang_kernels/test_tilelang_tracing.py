@@ -1,0 +1,270 @@
+"""How a TileLang function's Python is traced, and what is said about mistakes."""
+
+import linecache
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import kernelc.tilelang as tilelang
+import kernelc.tilelang.language as T
+from kernelc.errors import CompilationError, ExecutionError, UnsupportedLanguageConstruct
+
+
+def run(body, device, count=1, dtype="int32", threads=1):
+    @T.prim_func
+    def kernel(out: T.Tensor((count,), dtype)):
+        with T.Kernel(1, threads=threads):
+            body(out)
+
+    out = torch.zeros(count, device=device, dtype=T.dtype(dtype).as_torch())
+    tilelang.compile(kernel)(out)
+    return out.tolist()
+
+
+def test_dtypes_equal_their_other_spellings():
+    assert T.half == "float16" == T.dtype(torch.half) == T.dtype(np.float16) and T.half == torch.float16
+    assert T.dtype(int) is T.int32 and T.float32 != T.float64 and T.int8 != "no such type"
+    assert {"bfloat16": 1}[T.bfloat16] == 1 and (T.float4_e2m1fnx2.bits, T.float4_e2m1fnx2.lanes) == (4, 2)
+    assert int(T.int32(1.5)) == 1 and int(T.uint8(257)) == 1 and isinstance(T.float16(), T.PrimExpr)
+    with pytest.raises(TypeError, match="not a dtype"):
+        T.dtype("float17")
+
+
+def test_a_binding_is_a_snapshot_and_a_variable_is_not(device):
+    @T.macro
+    def body(out):
+        a, b = T.alloc_var("int32", 1), T.alloc_var("int32", init=2)
+        old = a
+        a, b = b, a + 10
+        out[0], out[1], out[2] = old, a, b
+        first = out[0]
+        out[0], out[1] = out[1], out[0]
+        narrow: T.uint8 = first + 256
+        out[3] = narrow
+
+    assert run(body, device, 4) == [2, 1, 11, 1]
+
+
+def test_macros_take_values_references_and_functions(device):
+    @T.macro
+    def bump(value, reference: T.Ref, function):
+        value += 1
+        reference += function(value)
+        return value * 2, T.alloc_var("int32", reference)
+
+    @T.macro
+    def body(out):
+        a = T.alloc_var("int32", 5)
+        out[0], out[1] = bump(a, a, lambda x: x * 10)
+        bump(1, out[2], lambda x: -x if x > 1 and not x > 5 else x)
+        out[3] = a
+
+    assert run(body, device, 4) == [12, 65, -2, 65]
+
+
+def test_control_flow(device):
+    @T.macro
+    def body(out):
+        n = T.alloc_var("int32")
+        while True:
+            n += 1
+            if 2 < n < 5:
+                continue
+            out[0] += n
+            if n >= 7 or out[0] > 1000:
+                break
+        for i, j in T.grid(3, 4):
+            with T.If(i == j):
+                with T.Then():
+                    out[1] += 100
+                with T.Else():
+                    out[1] += 1
+        for k in T.serial(n, -3, -3):
+            fresh = T.alloc_var("int32", 1)
+            fresh += k
+            out[2] += fresh
+        for weight in (1, 10, 100, 1000):
+            if weight == 100:
+                break
+            out[3] += weight
+        for k in range(100):
+            if k * k > n:
+                T.loop_break()
+            out[4] = k
+
+    assert run(body, device, 5) == [21, 309, 14, 11, 2]
+
+
+def test_a_generator_traces_for_each_call(device):
+    @T.prim_func(generator=True)
+    def fill(value, out=T.Tensor((3,), "int32")):  # noqa: B008
+        with T.Kernel(1):
+            T.fill(out, value)
+
+    out = torch.zeros(5, device=device, dtype=torch.int32)
+    tilelang.compile(fill(4, T.Tensor((5,), "int32")))(out)
+    tilelang.compile(fill(7))(out[:3])
+    assert out.tolist() == [7, 7, 7, 4, 4] and "block_store" in fill(1).script()
+
+
+@pytest.mark.backends("interpreter", "cpu", "sm_90")
+def test_a_failed_assertion_names_its_line(device):
+    @T.macro
+    def body(out):
+        me = T.get_thread_binding()
+        if me < 8:
+            assert me < 8
+        T.device_assert(me + out[0] < 8, "too many threads")
+
+    with pytest.raises(ExecutionError, match="too many threads"):
+        run(body, device, threads=32)
+
+
+@pytest.mark.backends("interpreter", "cpu", "sm_90")
+def test_print_follows_the_branches(device, capfd):
+    @T.macro
+    def body(out):
+        me = T.get_thread_binding()
+        if me % 16 == 3:
+            T.print(me * 2, msg="twice")
+
+    run(body, device, threads=32)
+    assert [line.split("twice ")[1] for line in capfd.readouterr().out.splitlines()] == ["6", "38"]
+
+
+@T.macro
+def rebinds_a_constant(out):
+    scale = 1
+    if out[0] > 0:
+        scale = 2
+    out[0] = scale  # here
+
+
+@T.macro
+def carries_a_binding(out):
+    total = out[0]
+    for k in range(4):
+        total = total + k
+    out[0] = total  # here
+
+
+@T.macro
+def divides_integers(out):
+    out[0] = out[0] / 2  # here
+
+
+@T.macro
+def copies_unequal_shapes(out):
+    T.copy(T.alloc_shared((4, 8), "int32")[:2, :], T.alloc_fragment((4, 8), "int32"))  # here
+
+
+@T.macro
+def multiplies_unequal_shapes(out):
+    a = T.alloc_shared((16, 32), "float16")
+    T.gemm(a, a, T.alloc_fragment((16, 16), "float32"))  # here
+
+
+@T.macro
+def branches_in_plain_python(out):
+    out[0] = max(out[0], 1)  # here
+
+
+@T.macro
+def allocates_a_run_time_size(out):
+    T.clear(T.alloc_shared((out[0],), "int32"))  # here
+
+
+@T.macro
+def returns_from_a_branch(out):
+    if out[0] > 0:
+        return 1  # here
+
+
+@T.macro
+def uses_mbarriers(out):
+    T.alloc_barrier([128, 128])  # here
+
+
+@T.macro
+def calls_c(out):
+    out[0] = T.call_extern("int32", "f")  # here
+
+
+@T.macro
+def waits_for_another_role(out):
+    if T.get_thread_binding() < 32:
+        T.sync_threads(1, 64)  # here
+    else:
+        T.sync_threads(1, 64)
+
+
+@T.macro
+def uses_vectors(out):
+    out[0] = T.cast(T.int32x4(out[0]), "int32")  # here
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "message"),
+    [
+        (rebinds_a_constant, CompilationError, "`scale` was assigned inside"),
+        (carries_a_binding, CompilationError, "`total` has no value here"),
+        (divides_integers, CompilationError, "does not take two integers"),
+        (copies_unequal_shapes, CompilationError, "shapes of .* differ"),
+        (multiplies_unequal_shapes, CompilationError, "cannot multiply 16x32 by 16x32"),
+        (branches_in_plain_python, CompilationError, "known only when the kernel runs"),
+        (allocates_a_run_time_size, CompilationError, "must be positive constants"),
+        (returns_from_a_branch, UnsupportedLanguageConstruct, "`return` cannot"),
+        (uses_mbarriers, UnsupportedLanguageConstruct, "T.alloc_barrier is not supported"),
+        (calls_c, UnsupportedLanguageConstruct, "T.call_extern is not supported: kernelc has no external C"),
+        (waits_for_another_role, UnsupportedLanguageConstruct, "manual warp roles"),
+        (uses_vectors, UnsupportedLanguageConstruct, "int32x4"),
+    ],
+)
+def test_a_mistake_names_its_line(body, kind, message):
+    with pytest.raises(kind, match=message) as caught:
+        run(body, "cpu", threads=64)
+    *callers, (file, function, line, _) = caught.value.trace
+    assert [caller[1] for caller in callers] == ["kernel"] and function == body.__name__
+    assert linecache.getline(file, line).endswith("# here\n")
+
+
+def test_what_is_unsupported_fails_only_when_compiled():
+    @T.prim_func
+    def kernel(out: T.Tensor((1,))):
+        with T.Kernel(1), T.ws(0):
+            out[0] = 1
+
+    with pytest.raises(UnsupportedLanguageConstruct, match=r"T\.ws"):
+        tilelang.compile(kernel)
+
+
+PROGRAM = """
+from __future__ import annotations
+import sys
+import tilelang, tilelang.language as T, tvm
+from tilelang.carver.arch import driver
+from tilelang.language.v2.dtypes import _all_dtypes
+import numpy
+
+def factory(n):
+    @T.prim_func
+    def main(x: T.Tensor((n,), "int32"), out: T.Tensor((n,), "int32")):
+        with T.Kernel(1):
+            T.copy(x, out)
+    return main
+
+result = tilelang.compile(factory(3), out_idx=1)(numpy.arange(3, dtype="int32"))
+print(getattr(tvm, "DataType", None) is T.dtype, result, len(_all_dtypes) >= 154, "torch" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize("has_tvm", [False, True])
+def test_an_unchanged_program_runs_and_a_real_tvm_is_not_hidden(tmp_path, has_tvm):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    if has_tvm:
+        (tmp_path / "tvm.py").write_text("")
+    command = [sys.executable, "-m", "kernelc", "run", str(tmp_path / "program.py")]
+    assert subprocess.check_output(command, text=True) == f"{not has_tvm} [0 1 2] True False\n"
