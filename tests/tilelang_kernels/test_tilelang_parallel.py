@@ -212,10 +212,8 @@ def test_a_program_reads_what_it_stored(device):
     assert torch.equal(x, expected)
 
 
-FUNCTIONS = {
-    name: (getattr(T, name), getattr(torch, name))
-    for name in "exp exp2 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf atan sigmoid floor ceil trunc round".split()
-} | {
+NAMES = "exp exp2 log log2 log10 log1p sqrt rsqrt sin cos tan tanh erf atan sigmoid floor ceil trunc round"
+FUNCTIONS = {name: (getattr(T, name), getattr(torch, name)) for name in NAMES.split()} | {
     "pow": (lambda x: T.pow(x, 1.5) + x**3, lambda x: x**1.5 + x**3),
     "clamp": (lambda x: T.clamp(-x, -2, -1), lambda x: (-x).clamp(-2, -1)),
     "fmod": (lambda x: T.fmod(-x, 0.75) + T.abs(-x), lambda x: torch.fmod(-x, 0.75) + x),

@@ -305,6 +305,7 @@ def test_elements_narrower_than_a_byte(device):
             for i, j in T.Parallel(2, 16):
                 wide[1, i, j] = T.reinterpret(tile[i, j], "float4_e2m1fn")
                 packed[i, j] = T.reinterpret(T.cast(wide[1, i, j] * 1.1, "float4_e2m1fn"), "int4")
+            packed[1, 14] = 5
 
     x = torch.randint(-128, 128, (2, 8), device=device, dtype=torch.int8)
     wide, packed = tilelang.compile(kernel, out_idx=[1, 2])(x)
@@ -312,4 +313,5 @@ def test_elements_narrower_than_a_byte(device):
     magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=device)
     assert torch.equal(wide[0], nibbles.float())
     assert torch.equal(wide[1], magnitudes[nibbles & 7] * torch.where(nibbles < 0, -1, 1))
+    x[1, 7] = x[1, 7] & -16 | 5
     assert torch.equal(packed, x)

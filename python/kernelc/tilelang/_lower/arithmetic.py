@@ -8,7 +8,20 @@ from typing import Any
 
 from .._trace.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, dtype, int_range
 from .._trace.expressions import COMPARISONS, FOLDS
-from .values import CODED_FLOATS, Affine, Axis, Bounds, Digit, Emitter, Tile, Value, element_name, shape_of, union
+from .values import (
+    CODED_FLOATS,
+    Affine,
+    Axis,
+    Bounds,
+    Digit,
+    Emitter,
+    Tile,
+    Value,
+    element_name,
+    shape_of,
+    split_axis,
+    union,
+)
 
 #: The IR's op for signed integers, unsigned ones and floats.
 _BINARY = {
@@ -311,6 +324,17 @@ class Arithmetic(Emitter):
             [handle] = self.builder.emit(kind, [operand], [(elem, shape_of(rest))], [self._combiner(name, tile.dtype)])
             tile = Tile(handle, tile.dtype, rest)
         return tile
+
+    def share(self, name: str, value: Value, digit: Digit) -> Value:
+        """Gives each element the combination of all that differ from it only in `digit`."""
+        if digit.size == 1:
+            return value
+        labels = [part for axis in union(value.axes, [digit.axis]) for part in split_axis(axis, [digit]) or ()]
+        axes = tuple(self.axis(part.size) for part in labels)
+        parts = Tile(self.label(self.tile(value), labels), value.dtype, axes)
+        total = self.reduce(name, parts, [axes[labels.index(digit)]])
+        labels.remove(digit)
+        return self.assemble(total.handle, total.dtype, [part.size for part in labels], labels)
 
     def scan(self, name: str, value: Value, axis: Axis, reverse: bool) -> Value:
         if axis.extent == 1:

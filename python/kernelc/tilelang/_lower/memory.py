@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL, INT8, INT32, INT64, UINT8, dtype, int_range
 from .arithmetic import Arithmetic, as_affine
-from .values import MAX_RANK, Axes, Axis, Digit, Tile, Value, element_name, shape_of, union, whole
+from .values import MAX_RANK, Affine, Axes, Axis, Digit, Tile, Value, element_name, shape_of, union, whole
 
 _ATOMICS = {"add": ("add", "add"), "max": ("max_s", "max_u"), "min": ("min_s", "min_u")}
 _ATOMICS |= {name: (name, name) for name in ("and", "or", "xor", "exchange")}
@@ -148,15 +148,32 @@ class Memory:
         return emit.from_bits(emit.binary("shr", loaded, shift), site.buffer.dtype)
 
     def _store_packed(self, site: Site, value: Value, conditions: Sequence[Value]) -> None:
-        """Neighbours share a byte, so each element clears and sets its own bits atomically."""
+        """Neighbours share a byte. Unless they are stored together, each clears and sets its own bits atomically."""
         emit, tile, ones = self.emit, self.emit.tile(value), (1 << value.dtype.bits) - 1
+        neighbours = self._neighbours(site, conditions)
         byte, shift, conditions = self._bytes_of(site, conditions)
         axes = union(site.axes, value.axes, *(condition.axes for condition in conditions))
-        keep = emit.binary("xor", emit.binary("shl", emit.number(ones, UINT8), shift), 255)
         bits = emit.binary("shl", emit.binary("and", Tile(tile.handle, UINT8, tile.axes), ones), shift)
+        if neighbours is not None:
+            mask = self._mask(byte, [*conditions, emit.binary("eq", shift, 0)], axes)
+            whole_bytes = emit.spread(emit.share("or", bits, neighbours), axes)
+            self.builder.emit({"store": {}}, [self._pointers(byte, axes), whole_bytes, mask])
+            return
+        keep = emit.binary("xor", emit.binary("shl", emit.number(ones, UINT8), shift), 255)
         for name, operand in (("and", keep), ("or", bits)):
             self.ordering.barrier()
             self.atomic(name, "relaxed", byte, operand, conditions, axes, True)
+
+    def _neighbours(self, site: Site, conditions: Sequence[Value]) -> Digit | None:
+        """The digit that counts the elements of a byte, if the access covers whole bytes."""
+        count, last = 8 // site.buffer.dtype.bits, site.indices[-1] if site.indices else None
+        if not isinstance(last, Affine) or len(last.terms) != 1 or self.emit.constant(site.strides[-1]) != 1:
+            return None
+        [(digit, step)] = last.terms.items()
+        numbers = (last.base, site.shape[-1], *site.strides[:-1])
+        is_aligned = digit.size % count == 0 and all(self.emit.tile(number).multiple % count == 0 for number in numbers)
+        is_alone = not any(digit.axis in other.axes for other in (*site.indices[:-1], *conditions))
+        return digit._replace(size=count) if step == 1 and digit.unit == 1 and is_aligned and is_alone else None
 
     def _inside(self, index: Value, size: Value) -> list[Value]:
         emit, type = self.emit, INT64 if INT64 in (index.dtype, size.dtype) else INT32

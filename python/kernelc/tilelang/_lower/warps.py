@@ -7,7 +7,7 @@ from typing import Any
 
 from .._trace.dtypes import UINT32
 from .arithmetic import Arithmetic
-from .values import Axis, Digit, Tile, Value, whole
+from .values import Axis, Digit, Value
 
 WARP = 32
 
@@ -33,24 +33,10 @@ def _shuffle(
 
 
 def _across(emit: Arithmetic, thread: Axis, name: str, value: Value, unit: int, size: int) -> Value:
-    """Gives each thread the combination over the `size` threads, `unit` apart, that it is one of."""
     size = min(size, thread.extent)
     if thread.extent % (unit * size):
         raise NotImplementedError(f"{thread.extent} threads do not make whole groups of {size}")
-    if size == 1:
-        return value
-    digits = [
-        Digit(thread, unit * size, thread.extent // (unit * size)),
-        Digit(thread, unit, size),
-        Digit(thread, 1, unit),
-    ]
-    others = [whole(axis) for axis in value.axes if axis != thread]
-    labels = [digit for digit in (*digits, *others) if digit.size > 1]
-    axes = tuple(emit.axis(digit.size) for digit in labels)
-    position = labels.index(digits[1])
-    total = emit.reduce(name, Tile(emit.label(emit.tile(value), labels), value.dtype, axes), [axes[position]])
-    del labels[position]
-    return emit.assemble(total.handle, total.dtype, [digit.size for digit in labels], labels)
+    return emit.share(name, value, Digit(thread, unit, size))
 
 
 def _all_reduce(emit: Arithmetic, thread: Axis, conditions: Sequence[Value], detail: Any, value: Value) -> Value:
