@@ -35,6 +35,16 @@ def correctly_rounded(x, y, z):
     return tl.div_rn(x, y), tl.sqrt_rn(tl.abs(x)), tl.fma(x, y, z)
 
 
+@kernelc.jit
+def quotients(x, y):
+    return tl.fdiv(x, y), tl.div_rn(x, y)
+
+
+def test_fdiv_keeps_the_type(device):
+    x, y = random(40, torch.float16), random(40, torch.float16)
+    check(device, quotients, [x, y], [x / y, x / y], rtol=ulps(torch.float16))
+
+
 def test_correctly_rounded_functions(device):
     x, y, z = random(200), random(200), random(200)
     expected = [x / y, x.abs().double().sqrt().float(), (x.double() * y.double() + z.double()).float()]

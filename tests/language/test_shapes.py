@@ -114,7 +114,8 @@ def test_sort_and_topk(device, shape, axis, k, dtype):
     x = random(shape, dtype)
     if dtype.is_floating_point:
         x.view(-1)[:4] = torch.tensor([torch.nan, -torch.inf, -torch.nan, torch.inf])
-    expected = [x.sort(axis).values, x.sort(axis, descending=True).values, x.topk(k, axis).values]
+    largest = x.topk(k, axis).values.to(torch.float32 if dtype == torch.bfloat16 else dtype)
+    expected = [x.sort(axis).values, x.sort(axis, descending=True).values, largest]
     check(device, ordered, [x], expected, axis, k)
 
 

@@ -39,7 +39,7 @@ def promote(left: Any, right: Any, dividing: bool = False) -> tuple[tensor, tens
         ty = common_type(left_type, right_type)
         if dividing and ty.is_int() and left_type.is_int_signed() != right_type.is_int_signed():
             raise TypeError(f"cannot divide {left_type} by {right_type}: their signedness differs, so cast one of them")
-    if dividing and ty in (float16, bfloat16):
+    if dividing and ty in (float16, bfloat16) and ty in (left_type, right_type):
         ty = float32
     return _operand(left, ty), _operand(right, ty)
 

@@ -128,11 +128,11 @@ def cumprod(input: Any, axis: int = 0, reverse: bool = False) -> tensor:
     return _scanned(widen_bfloat16(input), axis, operator.mul, reverse)
 
 
-def _extreme(input: Any, axis: Any, pick: Combine, keep_dims: bool) -> tensor:
+def at_least_32_bits(input: Any) -> tensor:
     input = as_tensor(input)
-    if input.dtype.primitive_bitwidth < 32:
-        input = convert(input, float32 if input.dtype.is_floating() else int32)
-    return reduced(input, axis, pick, keep_dims)
+    if input.dtype.primitive_bitwidth >= 32:
+        return input
+    return convert(input, float32 if input.dtype.is_floating() else int32)
 
 
 def _extreme_and_index(input: Any, axis: Any, beats: Combine, keep_dims: bool) -> tuple[tensor, tensor]:
@@ -165,7 +165,7 @@ def max(
     """The largest element along `axis`, or of all, skipping NaN. `return_indices` adds its lowest index."""
     if return_indices:
         return _extreme_and_index(input, axis, operator.gt, keep_dims)
-    return _extreme(input, axis, maximum, keep_dims)
+    return reduced(at_least_32_bits(input), axis, maximum, keep_dims)
 
 
 @method
@@ -180,7 +180,7 @@ def min(
     """The smallest element along `axis`, or of all, skipping NaN. `return_indices` adds its lowest index."""
     if return_indices:
         return _extreme_and_index(input, axis, operator.lt, keep_dims)
-    return _extreme(input, axis, minimum, keep_dims)
+    return reduced(at_least_32_bits(input), axis, minimum, keep_dims)
 
 
 @method

@@ -160,6 +160,8 @@ def cat(input: Any, other: Any, can_reorder: bool = False, dim: int = 0) -> tens
 @operation
 def join(a: Any, b: Any) -> tensor:
     """Pairs the elements of two values along a new last axis of extent 2."""
+    if isinstance(a, tensor) and isinstance(b, tensor) and a.dtype._ir == b.dtype._ir:
+        b = convert(b, a.dtype)
     a, b = expand_all(*promote(a, b))
     return concatenated(expand_dims(a, -1), expand_dims(b, -1), len(a.shape))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ._arithmetic import maximum, minimum, where
 from ._convert import as_tensor, convert, full, reinterpret, reshaped
-from ._reductions import reduced
+from ._reductions import at_least_32_bits, reduced
 from ._session import operation
 from ._shapes import concatenated, coordinates, sliced
 from ._tensor import method, replaced, static_axis, static_int, tensor
@@ -93,11 +93,15 @@ def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
 
 @operation
 def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
-    """The first `k` elements that `sort` would give: by default the largest, in descending order."""
+    """The first `k` elements that `sort` would give: by default the largest, in descending order.
+
+    Unless it takes them all, it widens narrow types as `max` does.
+    """
     x, k = as_tensor(x), static_int(k, "`k`")
     axis = _axis(x, dim)
     if not 1 <= k <= x.shape[axis]:
         raise ValueError(f"`k` must be from 1 to {x.shape[axis]} for axis {axis} of {x}, not {k}")
+    x = at_least_32_bits(x) if k < x.shape[axis] else x
     return _values(_smallest(_keys(x, descending), axis, k), x.dtype, descending)
 
 

@@ -142,25 +142,23 @@ def abs(x: Any) -> tensor:
 tensor.__abs__ = abs  # type: ignore[attr-defined]
 
 
-def _float_operands(name: str, x: Any, y: Any) -> tuple[tensor, tensor]:
-    x, y = promote(x, y, dividing=True)
+def _divided(x: Any, y: Any, exactly: bool) -> tensor:
+    x, y = promote(x, y)
     if not x.dtype.is_floating():
-        raise TypeError(f"`{name}` divides floats, not {x.dtype}")
-    return x, y
+        raise TypeError(f"this function divides floats, not {x.dtype}")
+    return elementwise({"binary": "fdiv"}, x.dtype, x, y) if exactly else convert(x / y, x.dtype)
 
 
 @operation
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> tensor:
-    """`x / y` on floats, correctly rounded if `ieee_rounding` is set."""
-    x, y = _float_operands("fdiv", x, y)
-    return div_rn(x, y) if ieee_rounding else x / y
+    """`x / y` in the floats' own type, correctly rounded if `ieee_rounding` is set."""
+    return _divided(x, y, ieee_rounding)
 
 
 @operation
 def div_rn(x: Any, y: Any) -> tensor:
     """`x / y` on floats, correctly rounded."""
-    x, y = _float_operands("div_rn", x, y)
-    return elementwise({"binary": "fdiv"}, x.dtype, x, y)
+    return _divided(x, y, exactly=True)
 
 
 @operation
