@@ -1,7 +1,6 @@
 """Mistakes in kernels: what is said, and where."""
 
 import pickle
-import re
 
 import pytest
 import torch
@@ -210,7 +209,7 @@ def test_printing(device, capfd):
     talk[(1,)](torch.tensor([-7, 9]), 2)
     compiling, *running = capfd.readouterr().out.splitlines()
     assert compiling == "002 of int64[2]"
-    assert [re.fullmatch(r"pid \(0, 0, 0\).* value:? ?(-?\d)", line)[1] for line in running] == ["-7", "9"]
+    assert running == ["pid (0, 0, 0) value: -7", "pid (0, 0, 0) value: 9"]
 
 
 def test_misuse_of_the_builder_is_an_exception():

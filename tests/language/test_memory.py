@@ -165,3 +165,19 @@ def test_a_lock_excludes_other_programs(device):
     lock, total = torch.zeros(1, dtype=torch.int32, device=device), torch.zeros(100, dtype=torch.int32, device=device)
     add_under_lock[(20,)](lock, total, x.to(device))
     assert_close(total, x.sum(0).int())
+
+
+@kernelc.jit
+def promises(x, out, start, other):
+    tl.multiple_of(start, 4)
+    if start > 100:
+        tl.multiple_of(other, 4)
+    i = tl.arange(0, 512)
+    tl.store(out + i, tl.load(x + start + i) + tl.load(x + other + i))
+
+
+def test_a_promise_holds_only_where_it_is_made(device):
+    x, out = random(520), Output((512,), torch.float32, device)
+    kernel = promises[(1,)](x.to(device), out.tensor, 4, 3)
+    assert_close(out.result(), x[4:516] + x[3:515])
+    assert kernel.asm["tile"].count("hint") == 1

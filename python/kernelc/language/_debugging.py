@@ -37,6 +37,8 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
     if not isinstance(prefix, str):
         raise TypeError(f"the first argument of `device_print` must be a string, not {prefix!r}")
     values = [as_tensor(value) for value in args]
+    if values:
+        prefix = prefix.rstrip().removesuffix(":") + ": "
     same_shape = len({value.shape for value in values}) <= 1
     for group in [values] if same_shape else [[value] for value in values]:
         signed = sum(value.dtype.is_int_signed() << position for position, value in enumerate(group[:32]))
