@@ -126,7 +126,7 @@ def test_a_mistake_is_named_and_pointed_at(body, message):
             "for i in tl.static_range(999):\n    for j in tl.static_range(999):\n        pass",
             "more than 200000 statements",
         ),
-        ("y = n" + " + n" * 600, "nest more than 500 deep"),
+        ("y = n" + " + n" * 600, "nest more than 400 deep"),
         ("if tl.load(p) > 0:\n    return\n" * 201, "loops and branches nest more than 200 deep"),
     ],
     ids=range(7),

@@ -131,3 +131,12 @@ def test_the_cache_key_covers_what_the_kernel_reads(tmp_path, old, new, matters)
     before = load(tmp_path / "keyed.py", HEADER + PROGRAM).kernel.cache_key
     after = load(tmp_path / "keyed.py", HEADER + PROGRAM.replace(old, new) + "\n").kernel.cache_key
     assert (before != after) == matters
+
+
+def test_the_cache_key_follows_changes(tmp_path):
+    module = load(tmp_path / "changing.py", HEADER + PROGRAM)
+    keys = [module.kernel.cache_key]
+    module.SCALE = tl.constexpr(7)
+    keys.append(module.kernel.cache_key)
+    module.callee.src = module.callee.src.replace("+", "-")
+    assert len({*keys, module.kernel.cache_key}) == 3

@@ -59,6 +59,9 @@ _OPERATORS = {
 class JITCallable:
     """A Python function that kernels use by its text, which is read when it is first needed."""
 
+    #: How often any function's `src` has been assigned, which may change the keys of its callers.
+    _edits = 0
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not hasattr(fn, "__code__"):
             raise TypeError(f"a kernel must be a Python function, not {fn!r}")
@@ -71,6 +74,7 @@ class JITCallable:
         self.file: str = fn.__code__.co_filename
         self._src: str | None = None
         self._cache_key: str | None = None
+        self._keyed_at = 0
         #: The globals that this function and its callees read, as of `cache_key`.
         self.used_global_vals: dict[tuple[str, int], tuple[Any, dict[str, Any]]] = {}
         # The file may be edited, or the notebook's cell replaced, before the first launch.
@@ -89,7 +93,8 @@ class JITCallable:
 
     @src.setter
     def src(self, text: str) -> None:
-        self._src, self._cache_key = text, None
+        self._src = text
+        JITCallable._edits += 1
         self.__dict__.pop("_definition", None)
         self.__dict__.pop("_syntax", None)
         self._source_changed()
@@ -108,9 +113,11 @@ class JITCallable:
     @property
     def cache_key(self) -> str:
         """A digest of the text and place of this function and its callees, and of the globals that they read."""
-        if self._cache_key is None:
+        rebound = (scope.get(name) is not value for (name, _), (value, scope) in self.used_global_vals.items())
+        if self._cache_key is None or self._keyed_at != JITCallable._edits or any(rebound):
             from ._dependencies import digest
 
+            self._keyed_at = JITCallable._edits
             self._cache_key, self.used_global_vals = digest(self)
         return self._cache_key
 

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 /// The deepest nesting of statements and expressions, in one function and across inlined calls.
-pub(super) const MAX_DEPTH: usize = 500;
+pub(super) const MAX_DEPTH: usize = 400;
 
 /// An index into [`Syntax::names`].
 pub(super) type Name = usize;
@@ -150,7 +150,11 @@ impl<'py> Reader<'_, 'py> {
         field: &str,
         read: impl Fn(&mut Self, &Object<'py>) -> PyResult<T>,
     ) -> PyResult<Vec<T>> {
-        node.getattr(field)?.try_iter()?.map(|item| read(self, &item?)).collect()
+        let mut items = Vec::new();
+        for item in node.getattr(field)?.try_iter()? {
+            items.push(read(self, &item?)?);
+        }
+        Ok(items)
     }
 
     fn statements(&mut self, node: &Object<'py>, field: &str) -> PyResult<Vec<Statement>> {
@@ -189,7 +193,11 @@ impl<'py> Reader<'_, 'py> {
     fn children(&mut self, node: &Object<'py>, fields: &[&str]) -> PyResult<Vec<Expression>> {
         let place = self.place(node)?;
         let none = || Box::new(Node { kind: ExpressionKind::Constant(node.py().None()), place });
-        fields.iter().map(|field| Ok(self.optional(node, field)?.unwrap_or_else(none))).collect()
+        let mut children = Vec::with_capacity(fields.len());
+        for field in fields {
+            children.push(self.optional(node, field)?.unwrap_or_else(none));
+        }
+        Ok(children)
     }
 
     fn operator(&self, node: &Object<'py>) -> PyResult<Py<PyAny>> {
@@ -208,92 +216,94 @@ impl<'py> Reader<'_, 'py> {
         Ok(LoopBody { statements, assigned: self.assigned[earlier..].iter().copied().collect() })
     }
 
+    // Each class has a closure of its own, which keeps the frames of this recursion small.
     fn statement_kind(&mut self, node: &Object<'py>, class: &str) -> PyResult<StatementKind> {
         use StatementKind::*;
-        Ok(match class {
-            "Expr" => Evaluate(self.child(node, "value")?),
-            "Assign" => {
-                let targets = self.each(node, "targets", Self::target)?;
-                Assign { targets, annotation: None, value: self.child(node, "value")? }
+        let read: fn(&mut Self, &Object<'py>) -> PyResult<StatementKind> = match class {
+            "Expr" => |r, node| r.child(node, "value").map(Evaluate),
+            "Assign" => |r, node| {
+                let targets = r.each(node, "targets", Self::target)?;
+                Ok(Assign { targets, annotation: None, value: r.child(node, "value")? })
+            },
+            "AnnAssign" => |r, node| {
+                let Some(value) = r.optional(node, "value")? else { return Ok(Pass) };
+                let targets = vec![r.target(&node.getattr("target")?)?];
+                Ok(Assign { targets, annotation: r.optional(node, "annotation")?, value })
+            },
+            "AugAssign" => |r, node| {
+                let (target, operator) = (r.target(&node.getattr("target")?)?, r.operator(&node.getattr("op")?)?);
+                Ok(Update { target, operator, value: r.child(node, "value")? })
+            },
+            "Assert" => |r, node| Ok(Assert { test: r.child(node, "test")?, message: r.optional(node, "msg")? }),
+            "If" => |r, node| {
+                let (test, body) = (r.child(node, "test")?, r.statements(node, "body")?);
+                Ok(If { test, body, otherwise: r.statements(node, "orelse")? })
+            },
+            "For" | "While" if node.getattr("orelse")?.is_truthy()? => {
+                return Ok(Unsupported("`else` after a loop".into()));
             }
-            "AnnAssign" => match self.optional(node, "value")? {
-                Some(value) => {
-                    let targets = vec![self.target(&node.getattr("target")?)?];
-                    Assign { targets, annotation: self.optional(node, "annotation")?, value }
-                }
-                None => Pass,
+            "For" => |r, node| {
+                let (target, iterable) = (r.target(&node.getattr("target")?)?, r.child(node, "iter")?);
+                Ok(For { target, iterable, body: r.loop_body(node)? })
             },
-            "AugAssign" => Update {
-                target: self.target(&node.getattr("target")?)?,
-                operator: self.operator(&node.getattr("op")?)?,
-                value: self.child(node, "value")?,
-            },
-            "Assert" => Assert { test: self.child(node, "test")?, message: self.optional(node, "msg")? },
-            "If" => If {
-                test: self.child(node, "test")?,
-                body: self.statements(node, "body")?,
-                otherwise: self.statements(node, "orelse")?,
-            },
-            "For" | "While" if node.getattr("orelse")?.is_truthy()? => Unsupported("`else` after a loop".into()),
-            "For" => For {
-                target: self.target(&node.getattr("target")?)?,
-                iterable: self.child(node, "iter")?,
-                body: self.loop_body(node)?,
-            },
-            "While" => While { test: self.child(node, "test")?, body: self.loop_body(node)? },
-            "Return" => Return(self.optional(node, "value")?),
-            "Break" => Break,
-            "Continue" => Continue,
-            "Pass" => Pass,
-            other => Unsupported(describe(other)),
-        })
+            "While" => |r, node| Ok(While { test: r.child(node, "test")?, body: r.loop_body(node)? }),
+            "Return" => |r, node| r.optional(node, "value").map(Return),
+            "Break" => |_, _| Ok(Break),
+            "Continue" => |_, _| Ok(Continue),
+            "Pass" => |_, _| Ok(Pass),
+            other => return Ok(Unsupported(describe(other))),
+        };
+        read(self, node)
     }
 
     fn expression_kind(&mut self, node: &Object<'py>, class: &str) -> PyResult<ExpressionKind> {
         use ExpressionKind::*;
-        let operator_is = |name: &str| PyResult::Ok(node.getattr("op")?.get_type().name()? == name);
-        Ok(match class {
-            "Constant" => Constant(node.getattr("value")?.unbind()),
-            "Name" => Name(self.name(node.getattr("id")?.extract()?)),
-            "Attribute" => Attribute(self.child(node, "value")?, node.getattr("attr")?.extract()?),
-            "Subscript" => Subscript(self.child(node, "value")?, self.child(node, "slice")?),
-            "UnaryOp" if operator_is("Not")? => Not(self.child(node, "operand")?),
-            "UnaryOp" => Apply(self.operator(&node.getattr("op")?)?, self.children(node, &["operand"])?),
-            "BinOp" => Apply(self.operator(&node.getattr("op")?)?, self.children(node, &["left", "right"])?),
-            "Slice" => Apply(self.operator(node)?, self.children(node, &["lower", "upper", "step"])?),
-            "JoinedStr" => Apply(self.operator(node)?, self.each(node, "values", Self::expression)?),
-            "FormattedValue" => {
-                let mut parts = self.children(node, &["value", "format_spec"])?;
+        let read: fn(&mut Self, &Object<'py>) -> PyResult<ExpressionKind> = match class {
+            "Constant" => |_, node| Ok(Constant(node.getattr("value")?.unbind())),
+            "Name" => |r, node| Ok(Name(r.name(node.getattr("id")?.extract()?))),
+            "Attribute" => |r, node| Ok(Attribute(r.child(node, "value")?, node.getattr("attr")?.extract()?)),
+            "Subscript" => |r, node| Ok(Subscript(r.child(node, "value")?, r.child(node, "slice")?)),
+            "UnaryOp" if operator_is(node, "Not")? => |r, node| r.child(node, "operand").map(Not),
+            "UnaryOp" => |r, node| r.apply(&node.getattr("op")?, node, &["operand"]),
+            "BinOp" => |r, node| r.apply(&node.getattr("op")?, node, &["left", "right"]),
+            "Slice" => |r, node| r.apply(node, node, &["lower", "upper", "step"]),
+            "JoinedStr" => |r, node| Ok(Apply(r.operator(node)?, r.each(node, "values", Self::expression)?)),
+            "FormattedValue" => |r, node| {
+                let mut parts = r.children(node, &["value", "format_spec"])?;
                 let kind = Constant(node.getattr("conversion")?.unbind());
-                parts.push(Box::new(Node { kind, place: self.place(node)? }));
-                Apply(self.operator(node)?, parts)
-            }
-            "BoolOp" => Logical { is_and: operator_is("And")?, operands: self.each(node, "values", Self::expression)? },
-            "Compare" => {
-                let operators = self.each(node, "ops", |reader, operator| reader.operator(operator))?;
-                let operands = self.each(node, "comparators", Self::expression)?;
-                Compare(self.child(node, "left")?, operators.into_iter().zip(operands).collect())
-            }
-            "IfExp" => Conditional {
-                test: self.child(node, "test")?,
-                if_true: self.child(node, "body")?,
-                if_false: self.child(node, "orelse")?,
+                parts.push(Box::new(Node { kind, place: r.place(node)? }));
+                Ok(Apply(r.operator(node)?, parts))
             },
-            "Call" => Call {
-                callee: self.child(node, "func")?,
-                arguments: self.each(node, "args", Self::expression)?,
-                keywords: self.each(node, "keywords", |reader, keyword| {
-                    Ok((keyword.getattr("arg")?.extract()?, reader.child(keyword, "value")?))
-                })?,
+            "BoolOp" => |r, node| {
+                Ok(Logical { is_and: operator_is(node, "And")?, operands: r.each(node, "values", Self::expression)? })
             },
-            "Tuple" | "List" => Sequence(self.each(node, "elts", Self::expression)?),
-            "Starred" => Starred(self.child(node, "value")?),
-            "ListComp" | "GeneratorExp" => Comprehension {
-                element: self.child(node, "elt")?,
-                clauses: self.each(node, "generators", Self::clause)?,
+            "Compare" => |r, node| {
+                let operators = r.each(node, "ops", |r, operator| r.operator(operator))?;
+                let operands = r.each(node, "comparators", Self::expression)?;
+                Ok(Compare(r.child(node, "left")?, operators.into_iter().zip(operands).collect()))
             },
-            other => Unsupported(describe(other)),
-        })
+            "IfExp" => |r, node| {
+                let (test, if_true) = (r.child(node, "test")?, r.child(node, "body")?);
+                Ok(Conditional { test, if_true, if_false: r.child(node, "orelse")? })
+            },
+            "Call" => |r, node| {
+                let (callee, arguments) = (r.child(node, "func")?, r.each(node, "args", Self::expression)?);
+                let keywords =
+                    r.each(node, "keywords", |r, node| Ok((node.getattr("arg")?.extract()?, r.child(node, "value")?)))?;
+                Ok(Call { callee, arguments, keywords })
+            },
+            "Tuple" | "List" => |r, node| r.each(node, "elts", Self::expression).map(Sequence),
+            "Starred" => |r, node| r.child(node, "value").map(Starred),
+            "ListComp" | "GeneratorExp" => |r, node| {
+                Ok(Comprehension { element: r.child(node, "elt")?, clauses: r.each(node, "generators", Self::clause)? })
+            },
+            other => return Ok(Unsupported(describe(other))),
+        };
+        read(self, node)
+    }
+
+    fn apply(&mut self, operator: &Object<'py>, node: &Object<'py>, fields: &[&str]) -> PyResult<ExpressionKind> {
+        Ok(ExpressionKind::Apply(self.operator(operator)?, self.children(node, fields)?))
     }
 
     fn clause(&mut self, node: &Object<'py>) -> PyResult<Clause> {
@@ -318,6 +328,10 @@ impl Node<ExpressionKind> {
             _ => {}
         }
     }
+}
+
+fn operator_is(node: &Object<'_>, class: &str) -> PyResult<bool> {
+    Ok(node.getattr("op")?.get_type().name()? == class)
 }
 
 fn describe(class: &str) -> String {
