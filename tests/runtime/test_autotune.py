@@ -131,6 +131,12 @@ def test_warmup_compiles_every_configuration():
     assert [kernel.src.constants[4,] for kernel in compiled] == [16, 32] and x.sum() == 100
 
 
+def test_warming_up_through_heuristics_times_nothing():
+    watch, x = Stopwatch(best=32), torch.ones(100)
+    kernel = kernelc.heuristics({"n": lambda _: 100})(watch.tuner(16, 32))
+    assert kernel.warmup(x, x, x, grid=grid).name == "add" and not watch.timed
+
+
 def test_compiling_in_the_background():
     kernel, x = fresh(add), torch.ones(64)
     with ThreadPoolExecutor(2) as threads, kernelc.AsyncCompileMode(threads):

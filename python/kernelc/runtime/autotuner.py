@@ -73,6 +73,8 @@ class Autotuner(KernelInterface):
         config = self.configs[0]
         if len(self.configs) > 1:
             key = self._key(dict(zip(self.arg_names, args, strict=False), **kwargs))
+            if kwargs.get("warmup") and key not in self.cache:
+                return self.warmup(*args, **kwargs)[0]
             config = self.cache.get(key) or self._tune(key, args, kwargs)
         self.best_config = config
         chosen = config.all_kwargs()
@@ -81,7 +83,7 @@ class Autotuner(KernelInterface):
         return self.fn.run(*args, **self._merge(kwargs, config, chosen))
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
-        """Compiles, in parallel, every configuration that survives pruning."""
+        """Compiles, in parallel, every configuration that survives pruning, and gives those that can run."""
         args = tuple(map(MockTensor.wrap_dtype, args))
         with self._tuning:
             self.nargs = dict(zip(self.arg_names, args, strict=False))
@@ -89,9 +91,10 @@ class Autotuner(KernelInterface):
                 outcomes = self._compile(self.prune_configs(kwargs), args, kwargs | {"grid": grid})
             finally:
                 self.nargs = {}
-        if errors := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
-            raise errors[0]
-        return outcomes
+        compiled = [outcome for outcome in outcomes if not self._fails(outcome)]
+        if not compiled:
+            raise outcomes[0]
+        return compiled
 
     def prune_configs(self, kwargs: Mapping[str, Any]) -> list[Config]:
         configs = list(self.configs)
