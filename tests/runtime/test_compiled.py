@@ -82,7 +82,7 @@ def test_stages_and_metadata(backend, device):
     if backend == "cpu":
         assert "addps" in kernel.asm["asm"] or "fadd" in kernel.asm["asm"]
         assert kernel.asm["object"].startswith(b"\x7fELF") and "ptx" not in kernel.asm
-    elif backend != "interpreter":
+    elif backend.startswith(("sm_", "cuda")):
         assert "ld.global.v4" in kernel.asm["ptx"] and "runtime_kernels.py" in kernel.asm["ptx"]
         assert "ptx_kernel" in kernel.asm["llir"] and "thread" in kernel.asm["ttgir"]
         assert kernel.asm["cubin"].startswith(b"\x7fELF")

@@ -22,7 +22,7 @@ class Config:
 
     def all_kwargs(self) -> dict[str, Any]:
         """The keyword arguments that it adds to a launch."""
-        kwargs = dict(self.kwargs)
+        kwargs = self.kwargs.copy()
         for name in ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"):
             if (value := getattr(self, name)) is not None:
                 kwargs[name] = value

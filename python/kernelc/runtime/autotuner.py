@@ -72,7 +72,7 @@ class Autotuner(KernelInterface):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         config = self.configs[0]
         if len(self.configs) > 1:
-            key = self._key(dict(zip(self.arg_names, args, strict=False), **kwargs))
+            key = self._key(args, kwargs)
             if kwargs.get("warmup") and key not in self.cache:
                 return self.warmup(*args, **kwargs)[0]
             config = self.cache.get(key) or self._tune(key, args, kwargs)
@@ -123,16 +123,21 @@ class Autotuner(KernelInterface):
         times = _timing.sample(call, self._device, self.num_warmups or _WARMUP_MS, self.num_reps or _MEASURE_MS)
         return _timing.summarize(times, quantiles, "all")
 
-    def _key(self, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """Triton's key, which subclasses recompute, with a mark for tensors that are not on a GPU."""
-        names = self.arg_names
-        key = [arguments[name] for name in self.keys if name in arguments and name in names]
-        on_gpu = False
-        for name, value in arguments.items():
-            if type(value) is not int and hasattr(value, "dtype") and name in names:
-                key.append(_dtype_text(value.dtype))
+        key, positional, on_gpu = [], self.arg_names[: len(args)], False
+        for name in self.keys:
+            if name in positional:
+                key.append(args[positional.index(name)])
+            elif name in kwargs and name in self.arg_names:
+                key.append(kwargs[name])
+        for value in (*args, *kwargs.values()):
+            if type(value) is not int and (dtype := getattr(value, "dtype", None)) is not None:
+                key.append(_dtype_text(dtype))
                 on_gpu = on_gpu or getattr(value, "is_cuda", False)
-        return tuple(key) if on_gpu and not knobs._mode.check else (*key, machine_of(HOST).backend)
+        if not on_gpu:
+            key.append(knobs._mode.simulate or ("interpreter" if knobs._mode.on_host else "cpu"))
+        return tuple(key)
 
     @staticmethod
     def _merge(kwargs: Mapping[str, Any], config: Config, chosen: dict[str, Any]) -> dict[str, Any]:

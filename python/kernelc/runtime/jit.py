@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, Generic, TypeVar, overload
 
 from .. import _native, knobs
@@ -114,7 +114,7 @@ class JITFunction(JITCallable, KernelInterface[T]):
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         if self.pre_run_hooks or knobs._has_launch_hooks or type(self).run is not _plain_run:
             return super().__getitem__(grid)
-        return self._binder.launcher(self, grid)
+        return MethodType(self._launch, grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
@@ -148,7 +148,11 @@ class JITFunction(JITCallable, KernelInterface[T]):
         return f"JITFunction({self.module}:{self.__qualname__})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_binder", "_syntax", "_logged")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_binder", "_launch", "_syntax", "_logged")
+        }
 
     @functools.cached_property
     def _binder(self) -> "_native.Binder":
@@ -156,6 +160,10 @@ class JITFunction(JITCallable, KernelInterface[T]):
         params = [(param.name, param.is_constexpr, param.annotation_type or None) for param in self.params]
         defaults = {param.name: param.default for param in self.params if param.has_default}
         return _native.Binder(self.__name__, params, defaults, OPTION_NAMES)
+
+    @functools.cached_property
+    def _launch(self) -> Callable[..., Any]:
+        return _native.launcher(self._binder, self)
 
     def _build(self, values: Mapping[str, Any], leaves: list[_Leaf], device: int) -> "_native.Program":
         """The native launcher calls this for arguments that it has no program for."""

@@ -40,8 +40,6 @@ pub struct Binder {
     name: String,
     slots: Vec<Slot>,
     param_count: usize,
-    /// Each slot's index, by name.
-    indices: Py<PyDict>,
     /// See [`Arguments::new`].
     numbers: Py<PyDict>,
     /// A [`Program`] for each key. `True` means that it depends on which integers equal one, which a longer key says.
@@ -60,11 +58,10 @@ impl Binder {
         options: Vec<String>,
     ) -> PyResult<Binder> {
         let (py, param_count) = (defaults.py(), params.len());
-        let (indices, mut slots) = (PyDict::new(py), Vec::new());
+        let mut slots = Vec::<Slot>::new();
         for (name, constant, declared) in params.into_iter().chain(options.into_iter().map(|name| (name, true, None))) {
             let keyword = PyString::intern(py, &name);
-            if !indices.contains(&keyword)? {
-                indices.set_item(&keyword, slots.len())?;
+            if slots.iter().all(|slot| slot.name != name) {
                 let (declared, default) =
                     (declared.as_deref().map(Kind::parse).transpose()?, defaults.get_item(&keyword)?);
                 slots.push(Slot {
@@ -77,11 +74,7 @@ impl Binder {
             }
         }
         let (numbers, programs) = (PyDict::new(py).unbind(), PyDict::new(py).unbind());
-        Ok(Binder { name, slots, param_count, indices: indices.unbind(), numbers, programs })
-    }
-
-    fn launcher(binder: Py<Binder>, owner: Py<PyAny>, grid: Py<PyAny>) -> Launcher {
-        Launcher { binder, owner, grid }
+        Ok(Binder { name, slots, param_count, numbers, programs })
     }
 
     /// Launches `owner`'s kernel, and gives the `CompiledKernel`.
@@ -91,22 +84,10 @@ impl Binder {
         owner: &Bound<'py, PyAny>,
         grid: &Bound<'py, PyAny>,
         args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
+        kwargs: &Bound<'py, PyDict>,
         device: Option<i32>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let py = owner.py();
-        let mut values = smallvec![None; self.slots.len()];
-        self.bind(&mut values, args, kwargs)?;
-        let grid = if grid.is_instance_of::<PyTuple>() || !grid.is_callable() {
-            grid::read(grid)?
-        } else {
-            grid::read(&grid.call1((self.by_name(py, &values[..self.param_count])?,))?)?
-        };
-        let mut arguments = Arguments::new(self.numbers.bind(py));
-        self.read(&values, &mut arguments)?;
-        let device = arguments.device(device.map(Device))?;
-        let queue = arguments.queue(device, None)?;
-        self.program(owner, &values, &mut arguments, device)?.get().launch(py, grid, &arguments, queue)
+        self.call(owner, grid, args.iter(), kwargs.iter(), device.map(Device))
     }
 
     /// The program for a call, and the arguments to ask it for a variant with.
@@ -117,7 +98,7 @@ impl Binder {
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<(Bound<'py, Program>, Vec<u64>)> {
         let mut values = smallvec![None; self.slots.len()];
-        self.bind(&mut values, args, Some(kwargs))?;
+        self.bind(owner.py(), &mut values, args.iter(), kwargs.iter())?;
         let mut arguments = Arguments::new(self.numbers.bind(owner.py()));
         self.read(&values, &mut arguments)?;
         let device = arguments.device(None)?;
@@ -132,23 +113,50 @@ impl Binder {
 }
 
 impl Binder {
+    pub fn call<'py>(
+        &self,
+        owner: &Bound<'py, PyAny>,
+        grid: &Bound<'py, PyAny>,
+        args: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+        kwargs: impl Iterator<Item = (Bound<'py, PyAny>, Bound<'py, PyAny>)>,
+        device: Option<Device>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = owner.py();
+        let mut values = smallvec![None; self.slots.len()];
+        self.bind(py, &mut values, args, kwargs)?;
+        let grid = if grid.is_instance_of::<PyTuple>() || !grid.is_callable() {
+            grid::read(grid)?
+        } else {
+            grid::read(&grid.call1((self.by_name(py, &values[..self.param_count])?,))?)?
+        };
+        let mut arguments = Arguments::new(self.numbers.bind(py));
+        self.read(&values, &mut arguments)?;
+        let device = arguments.device(device)?;
+        let queue = arguments.queue(device, None)?;
+        self.program(owner, &values, &mut arguments, device)?.get().launch(py, grid, &arguments, queue)
+    }
+
     fn bind<'py>(
         &self,
+        py: Python<'py>,
         values: &mut Values<'py>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
+        args: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+        kwargs: impl Iterator<Item = (Bound<'py, PyAny>, Bound<'py, PyAny>)>,
     ) -> PyResult<()> {
-        let (py, name) = (args.py(), &self.name);
+        let name = &self.name;
         if args.len() > self.param_count {
             let message = format!("{name}() takes {} arguments but {} were given", self.param_count, args.len());
             return Err(PyTypeError::new_err(message));
         }
         values.iter_mut().zip(args).for_each(|(slot, value)| *slot = Some(value));
-        for (keyword, value) in kwargs.into_iter().flatten() {
-            let Some(index) = self.indices.bind(py).get_item(&keyword)? else {
+        for (keyword, value) in kwargs {
+            // Keywords in source text are interned, so their addresses nearly always settle it.
+            let by_text =
+                || self.slots.iter().position(|slot| keyword.extract().is_ok_and(|text: &str| text == slot.name));
+            let Some(index) = self.slots.iter().position(|slot| slot.keyword.is(&keyword)).or_else(by_text) else {
                 return Err(PyKeyError::new_err(format!("{name}() has no parameter or launch option named {keyword}")));
             };
-            if values[index.extract::<usize>()?].replace(value).is_some() {
+            if values[index].replace(value).is_some() {
                 return Err(PyTypeError::new_err(format!("{name}() got multiple values for argument '{keyword}'")));
             }
         }
@@ -223,32 +231,5 @@ impl Binder {
             *position -= program.get().folded.partition_point(|folded| folded < position);
         }
         Ok(program)
-    }
-}
-
-/// What `kernel[grid]` gives.
-#[pyclass(frozen, module = "kernelc._native")]
-pub struct Launcher {
-    binder: Py<Binder>,
-    owner: Py<PyAny>,
-    grid: Py<PyAny>,
-}
-
-#[pymethods]
-impl Launcher {
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(
-        &self,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let py = args.py();
-        self.binder.get().launch(self.owner.bind(py), self.grid.bind(py), args, kwargs, None)
-    }
-
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.binder)?;
-        visit.call(&self.owner)?;
-        visit.call(&self.grid)
     }
 }
