@@ -6,7 +6,7 @@ import torch
 
 import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
-from kernelc.errors import AutotunerError, CompilationError
+from kernelc.errors import AutotunerError, CompilationError, ExecutionError
 from kernelc.tilelang.autotuner import AutoTuner, set_autotune_inputs
 
 
@@ -91,11 +91,14 @@ def test_an_assertion_about_sizes_is_checked_at_launch():
     def kernel(x: T.Tensor((n,))):
         assert n % 4 == 0, "n is a multiple of 4"
         with T.Kernel(1):
+            T.assume(n < 8)
             T.fill(x, 1)
 
     compiled, x = tilelang.compile(kernel), torch.zeros(8)
-    with pytest.raises(ValueError, match="n is a multiple of 4"):
+    with pytest.raises(ExecutionError, match="n is a multiple of 4"):
         compiled(x[:6])
+    with pytest.raises(ExecutionError, match=r"T\.assume"):
+        compiled(x)
     compiled(x[:4])
     assert x.tolist() == [1] * 4 + [0] * 4
 

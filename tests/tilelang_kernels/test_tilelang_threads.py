@@ -147,3 +147,42 @@ def test_some_threads_do_a_whole_tile_operation(device):
     x, out = torch.randn(4, 50, device=device), torch.zeros(3, 4, device=device)
     tilelang.compile(kernel)(x, out)
     assert out.tolist() == [x.amax(1).tolist(), [3] * 4, [0] * 4]
+
+
+def test_a_vectorized_loop_means_a_serial_one(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((32, 8), "int32"), out: T.Tensor((4, 32, 8), "int32")):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            running = T.alloc_local((9,), "int32")
+            T.clear(running)
+            for k in T.vectorized(8):
+                out[0, me, 0] += x[me, k]
+            for k in T.vectorized(8):
+                out[1, me, k // 2] += x[me, k]
+            for k in T.vectorized(8):
+                running[k + 1] = running[k] + x[me, k]
+            T.copy(running[1:], out[2, me, :])
+            for k in T.vectorized(8):
+                out[3, me, x[me, k] % 2] = k
+
+    x = torch.randint(99, (32, 8), dtype=torch.int32)
+    out, expected = torch.zeros(4, 32, 8, device=device, dtype=torch.int32), torch.zeros(4, 32, 8, dtype=torch.int32)
+    tilelang.compile(kernel)(x.to(device), out)
+    expected[0, :, 0], expected[1, :, :4], expected[2] = x.sum(1), x.view(32, 4, 2).sum(2), x.cumsum(1)
+    expected[3, :, :2] = torch.stack([(torch.arange(8) * (x % 2 == parity)).amax(1) for parity in (0, 1)], 1)
+    assert torch.equal(out.cpu(), expected)
+
+
+def test_an_atomic_on_a_whole_buffer_happens_once(device):
+    @T.prim_func
+    def kernel(total: T.Tensor((3,))):
+        with T.Kernel(1):
+            own = T.alloc_local((3,), "float32")
+            T.fill(own, 10)
+            T.atomic_add(total, own)
+            T.atomic_add(total, 1)
+
+    total = torch.zeros(3, device=device)
+    tilelang.compile(kernel)(total)
+    assert total.tolist() == [11] * 3

@@ -7,16 +7,15 @@ import functools
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import CompilationError, KernelError
-from ._kernel import JITKernel
+from ._kernel import REMEMBERED_CALLS, JITKernel, _call_key, picker
 from ._signature import geometry
 from ._trace.buffers import Buffer
 from ._trace.expressions import Size
-from ._trace.functions import Parameter, PrimFunc, annotations_of, parameter, trace
-from ._trace.recorder import Recorder
+from ._trace.functions import PrimFunc, Tracing, annotations_of, parameter
 from ._trace.rewrite import rewritten
 
 _ABSENT = inspect.Parameter.empty
@@ -49,10 +48,6 @@ def frozen(value: Any) -> Any:
     return kind, frozenset(value) if isinstance(value, set) else value
 
 
-class _Declared(Exception):
-    """Stops a trace that has found all of the parameters' types."""
-
-
 class _Template(NamedTuple):
     """What a kernel in the eager style is for one set of compile-time arguments."""
 
@@ -80,6 +75,8 @@ class JITImpl:
         self.signature = inspect.signature(func)
         self._annotations = annotations_of(func, around) if inspect.isfunction(func) else {}
         self._kernels: dict[Any, JITKernel] = {}
+        #: For a call's key: its kernel, and in the eager style what picks the kernel's arguments from the call's.
+        self._calls: dict[bytes | None, tuple[JITKernel, Any]] = {}
         self._templates: dict[Any, _Template] = {}
         self._variations: dict[Any, JITImpl] = {}
         self._defaults = {name: param.default for name, param in self.signature.parameters.items()}
@@ -121,15 +118,32 @@ class JITImpl:
         return self._defaults | values, extra
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._runtime_names is None:
-            return self._from_factory(args, kwargs)
+        key = _call_key(args, kwargs, True)
+        if (known := self._calls.get(key)) is not None:
+            kernel, pick = known
+            return kernel if pick is None else kernel(*pick((*args, *kwargs.values())))
+        names = self._runtime_names
+        if names is None:
+            kernel = self._from_factory(args, kwargs)
+            self._remember(key, (*args, *kwargs.values()), kernel, None)
+            return kernel
         values, extra = self._bind(args, kwargs)
         kernel = self._eager(values, extra)
-        tensors = [values[name] for name in self._runtime_names]
-        for name, value in zip(self._runtime_names, tensors, strict=True):
-            if value is _ABSENT:
+        for name in names:
+            if values[name] is _ABSENT:
                 raise TypeError(f"{self.func.__name__}() is missing the argument '{name}'")
-        return kernel(*tensors)
+        given = [*list(values)[: len(args)], *kwargs]
+        if self._is_plain and set(names) <= set(given):
+            constants = [value for name, value in values.items() if name not in names]
+            self._remember(key, constants, kernel, picker([given.index(name) for name in names]))
+        return kernel(*(values[name] for name in names))
+
+    def _remember(self, key: bytes | None, constants: Iterable[Any], kernel: JITKernel, pick: Any) -> None:
+        """A key does not tell apart two tensors of one shape, which as compile-time arguments are different."""
+        if key is not None and not any(hasattr(value, "__dlpack__") for value in constants):
+            if len(self._calls) >= REMEMBERED_CALLS:
+                self._calls.clear()
+            self._calls[key] = kernel, pick
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel, without launching it. In the eager style, keywords can give the sizes in place of tensors."""
@@ -178,7 +192,7 @@ class JITImpl:
         sizes = tuple([self._size(name, places, values, extra) for name, places in template.sources.items()])
         kernel = template.kernels.get(sizes)
         if kernel is None:
-            function = self._function(values, dict(zip(template.sources, sizes, strict=True)))
+            function = self._tracing(values, dict(zip(template.sources, sizes, strict=True))).finish()
             kernel = template.kernels[sizes] = JITKernel(function, **self._options)
         return kernel
 
@@ -198,37 +212,17 @@ class JITImpl:
             return values[name]
         raise TypeError(f"{self.func.__name__}() needs `{name}`: pass a tensor of that extent, or {name}=...")
 
-    def _trace(
-        self, values: Mapping[str, Any], traced: Recorder, params: dict[str, Parameter], declared: Callable[[], None]
-    ) -> Any:
-        """Traces the body, filling in `params` and calling `declared` as each gets its type."""
-
-        def declare(name: str, annotation: Any) -> Any:
-            params[name] = parameter(name, annotation)
-            if params[name] is None:
-                raise TypeError(f"`{name}` must be declared with T.Tensor(...) or a dtype, not {annotation!r}")
-            declared()
-            return params[name]
-
-        params.update((name, parameter(name, self._annotations.get(name))) for name in self._runtime_names or ())
+    def _tracing(self, values: Mapping[str, Any], constants: dict[str, Any]) -> Tracing:
+        params = {name: parameter(name, self._annotations.get(name)) for name in self._runtime_names or ()}
         for name, value in values.items():
             if value is _ABSENT and name not in params:
                 raise TypeError(f"{self.func.__name__}() is missing the argument '{name}'")
-        declarations = {name: functools.partial(declare, name) for name in rewritten(self.func.__code__).declared}
-        return trace(self.func, {**values, **params}, traced, declarations)
+        return Tracing(self.func, values, params, constants)
 
     def _template(self, values: Mapping[str, Any]) -> _Template:
         """Traces with symbolic constants, as far as is needed to see where their values are."""
-        traced = Recorder()
-        constants = traced.constants = {}
-        params: dict[str, Parameter] = {}
-
-        def declared() -> None:
-            if all(param is not None for param in params.values()):
-                raise _Declared
-
-        with contextlib.suppress(_Declared):
-            self._trace(values, traced, params, declared)
+        constants: dict[str, Any] = {}
+        params = self._tracing(values, constants).parameters()
         sources: dict[str, list[tuple[str, Any, int, int]]] = {name: [] for name in constants}
         for is_stride in (0, 1):
             for name, param in params.items():
@@ -237,22 +231,6 @@ class JITImpl:
                         if isinstance(size, Size) and size.name in sources:
                             sources[size.name].append((name, param.dtype, is_stride, axis))
         return _Template(sources, {})
-
-    def _function(self, values: Mapping[str, Any], constants: dict[str, Any]) -> PrimFunc:
-        traced = Recorder()
-        traced.constants = constants
-        params: dict[str, Parameter] = {}
-        result = self._trace(values, traced, params, lambda: None)
-        returned = [] if result is None else list(result) if isinstance(result, tuple | list) else [result]
-        if traced.refusal is None and sorted(map(id, returned)) != sorted(map(id, traced.outputs)):
-            raise CompilationError(
-                f"{self.func.__name__} must return the tensors that it makes with T.empty, and no more"
-            )
-        inputs = len(params)
-        for at, output in enumerate(returned):
-            params[output.name if output.name and output.name not in params else f"output {at}"] = output
-        function = PrimFunc(self.func.__name__, params, traced)
-        return function.with_attr("tilelang_out_idx", list(range(inputs, len(params)))) if returned else function
 
 
 def jit(func: Any = None, *, debug_root_path: Any = None, **options: Any) -> Any:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import knobs
+from .. import _native, knobs
 from ..compiler._build import Code, _kernel
 from ..compiler._options import HOST, machine_of, parse_options
 from ..compiler.compiler import _Stages
+from ..errors import ExecutionError
 from ..runtime._arguments import default_device, read_tensor
 from ..runtime._tensors import type_name
 from . import _lower, _signature
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
     from .profiler import Profiler
 
 #: How many different calls a kernel remembers the checks of.
-_REMEMBERED_CALLS = 1024
+REMEMBERED_CALLS = 1024
+_call_key = _native.call_key
 
 
 class KernelParam(NamedTuple):
@@ -38,12 +41,12 @@ class KernelParam(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """One kernel's launch. `positions` picks its arguments from the call's, followed by the plan's own values."""
+    """One kernel's launch. `pick` takes its arguments from the call's, followed by the plan's own values."""
 
     launch: Callable[..., None]
     variant: Any
     grid: tuple[int, ...]
-    positions: Sequence[int]
+    pick: Callable[[Sequence[Any]], tuple[Any, ...]]
 
 
 class _Plan(NamedTuple):
@@ -54,6 +57,11 @@ class _Plan(NamedTuple):
     #: The arguments that the native launcher cannot read as they are.
     conversions: Sequence[tuple[int, Callable[[Any], Any]]]
     steps: Sequence[_Step]
+
+
+def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """A function that gives the tuple of these items of a list or dict."""
+    return operator.itemgetter(*keys) if len(keys) > 1 else lambda items: tuple(items[key] for key in keys)
 
 
 def _native_type(param: Buffer | Var) -> str:
@@ -127,21 +135,19 @@ class JITKernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             args = self._positional(args, kwargs)
-        try:
-            key = (knobs._mode, *[(a.shape, a.stride(), a.dtype, a.device) for a in args])
-        except AttributeError:
-            key = (knobs._mode, *map(self._facts, args))
+        key = _call_key(args, None, False) or (knobs._mode, *map(self._facts, args))
         plan = self._plans.get(key)
         if plan is None:
-            if len(self._plans) >= _REMEMBERED_CALLS:
+            if len(self._plans) >= REMEMBERED_CALLS:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(args)
-        outputs = [allocate() for allocate in plan.allocations]
-        values = [*args, *outputs, *plan.sizes]
-        for at, convert in plan.conversions:
+        allocations, sizes, conversions, steps = plan
+        outputs = [allocate() for allocate in allocations] if allocations else []
+        values = [*args, *outputs, *sizes]
+        for at, convert in conversions:
             values[at] = convert(values[at])
-        for launch, variant, grid, positions in plan.steps:
-            launch(variant, grid, tuple([values[at] for at in positions]), None)
+        for launch, variant, grid, pick in steps:
+            launch(variant, grid, pick(values), None)
         count = len(self.out_idx)
         return outputs[0] if count == 1 else outputs[:count] or None
 
@@ -186,7 +192,7 @@ class JITKernel:
         sizes = _signature.bind(function._params, arguments)
         for check in self._program.checks:
             if not _signature.value_of(check.args[0], sizes):
-                raise ValueError(f"{check.trace[-1][0]}:{check.trace[-1][2]}: the arguments break {check.text}")
+                raise ExecutionError(f"the arguments break an assertion: {check.text}", check.trace)
         device = self._device_of(arguments)
         use_numpy = any(type(arg).__module__ == "numpy" and hasattr(arg, "shape") and arg.shape for arg in args)
         allocations = [_allocator(buffer, sizes, device, use_numpy) for buffer in self._allocated]
@@ -215,7 +221,7 @@ class JITKernel:
             grid = tuple(max(_signature.value_of(size, sizes), 0) for size in kernel.grid)
             latest.append(Code(native, native.variant(bits), options))
             positions = [position[id(param)] for param in kernel.params]
-            steps.append(_Step(native.launch, latest[-1].variant, grid, positions))
+            steps.append(_Step(native.launch, latest[-1].variant, grid, picker(positions)))
         self._latest = latest
         return _Plan(allocations, extra, list(conversions.items()), steps)
 

@@ -360,6 +360,14 @@ impl<'a, 'py> Arguments<'a, 'py> {
     }
 }
 
+/// The table through which `value` can be read, if it is a tensor of a library that has one.
+pub fn exchange_of(value: &Bound<'_, PyAny>) -> Option<&'static Exchange> {
+    match passing(value) {
+        Ok(Passing::Exchange(table)) => Some(table),
+        _ => None,
+    }
+}
+
 fn passing(value: &Bound<'_, PyAny>) -> PyResult<Passing> {
     /// The last type that had an exchange table, and that table. They change together, under the GIL.
     static RECENT: (AtomicPtr<ffi::PyTypeObject>, AtomicPtr<tensor::Exchange>) =

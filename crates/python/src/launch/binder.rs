@@ -17,6 +17,10 @@ use super::{checked, grid};
 /// Stands for the values of all the settings that affect code.
 static MODE: AtomicU32 = AtomicU32::new(0);
 
+pub fn mode() -> u32 {
+    MODE.load(Relaxed)
+}
+
 #[pyfunction]
 pub fn set_mode(mode: u32, check: bool) {
     checked::ENABLED.store(check, Relaxed);

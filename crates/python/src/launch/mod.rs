@@ -2,6 +2,7 @@
 
 mod arguments;
 mod binder;
+mod call_key;
 mod checked;
 mod errors;
 mod grid;
@@ -22,6 +23,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<system::Cache>()?;
     module.add_function(wrap_pyfunction!(binder::set_mode, module)?)?;
     module.add_function(wrap_pyfunction!(launcher::launcher, module)?)?;
+    module.add_function(wrap_pyfunction!(call_key::call_key, module)?)?;
     module.add_function(wrap_pyfunction!(tensor::read_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(system::add_package_directories, module)?)?;
     module.add_function(wrap_pyfunction!(system::build_id, module)?)?;

@@ -10,6 +10,7 @@ use pyo3::types::PyCapsule;
 use pyo3::{ffi, intern};
 
 use super::ask_python;
+use super::call_key::Key;
 use super::kind::Kind;
 
 const DLPACK_CPU: i32 = 1;
@@ -109,6 +110,30 @@ impl Exchange {
             }
             view.assume_init().read(false).ok()
         }
+    }
+
+    /// Adds all but the address and contents of `tensor` to `key`.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read).
+    pub unsafe fn describe(&self, tensor: &Bound<'_, PyAny>, key: &mut Key) -> Option<()> {
+        let mut view = MaybeUninit::uninit();
+        // SAFETY: as in `read`; the view has an extent for each axis, and a stride unless it has none at all.
+        unsafe {
+            if self.view?(tensor.as_ptr(), view.as_mut_ptr()) != 0 {
+                PyErr::take(tensor.py());
+                return None;
+            }
+            let view = view.assume_init();
+            key.extend_from_slice(&[view.type_code, view.type_bits, view.strides.is_null().into()]);
+            for number in [view.type_lanes.into(), view.device_type, view.device_index, view.rank] {
+                key.extend_from_slice(&number.to_le_bytes());
+            }
+            for numbers in [view.shape, view.strides].into_iter().filter(|numbers| !numbers.is_null()) {
+                key.extend_from_slice(slice::from_raw_parts(numbers.cast(), view.rank as usize * size_of::<i64>()));
+            }
+        }
+        Some(())
     }
 
     pub fn current_stream(&self, py: Python<'_>, device: Device) -> PyResult<usize> {

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ... import _native, knobs
 from .._trace.buffers import Buffer, Extent
 from .._trace.dtypes import INT32
-from .._trace.expressions import Load, PrimExpr, Size, Var, walk
+from .._trace.expressions import FOLDS, Load, Op, PrimExpr, Size, Var, is_launch_constant, walk
 from .._trace.functions import PrimFunc, located
 from .._trace.statements import Block, Effect, Launch, Let
 from .analysis import Analysis
@@ -32,7 +32,7 @@ class Kernel(NamedTuple):
 
 class Program(NamedTuple):
     kernels: list[Kernel]
-    #: The `assert` statements outside the kernels, which a launch checks.
+    #: The assertions and assumptions about sizes, which a launch checks.
     checks: list[Effect]
 
 
@@ -52,6 +52,8 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
     for statement in function._body:
         try:
             if isinstance(statement, Launch):
+                promises = (inner for inner in statement.body if isinstance(inner, Effect) and inner.name == "assume")
+                program.checks.extend(promise for promise in promises if _is_about_sizes(promise.args[0]))
                 for part in _phases(statement):
                     name = function.__name__ + (f"_{len(program.kernels)}" if program.kernels else "")
                     program.kernels.append(_kernel(name, params, part, fast_math))
@@ -62,6 +64,10 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
         except (ValueError, NotImplementedError) as error:
             raise located(error, statement.trace) from None
     return program
+
+
+def _is_about_sizes(condition: PrimExpr) -> bool:
+    return is_launch_constant(condition) and all(node.name in FOLDS for node in walk(condition) if isinstance(node, Op))
 
 
 def _phases(launch: Launch) -> Iterator[Launch]:

@@ -7,7 +7,20 @@ from typing import Any
 
 from .._trace.buffers import Buffer
 from .._trace.expressions import Load, Op, PrimExpr, Var, difference, walk
-from .._trace.statements import Block, Declare, For, If, Let, Parallel, Statement, Store, TileOp, While, descendants
+from .._trace.statements import (
+    Block,
+    Declare,
+    Effect,
+    For,
+    If,
+    Let,
+    Parallel,
+    Statement,
+    Store,
+    TileOp,
+    While,
+    descendants,
+)
 
 
 def _nodes(values: Iterable[Any]) -> Iterator[PrimExpr]:
@@ -184,6 +197,23 @@ def accumulation(statement: Store) -> tuple[str, PrimExpr] | None:
             if isinstance(old, Load) and old.buffer is target.buffer and all(map(_same, old.indices, target.indices)):
                 return value.name, other
     return None
+
+
+def is_independent(body: Block) -> bool:
+    """Whether `body` is straight-line code that touches each buffer it assigns at one position only."""
+    statements = list(descendants(body))
+    if not all(isinstance(statement, Let | Store | If | Effect) for statement in statements):
+        return False
+    targets = [target for statement in statements for target in statement.targets()]
+    nodes = list(_nodes(value for statement in statements for value in statement.operands()))
+    if any(isinstance(node, Op) and node.name == "atomic" for node in nodes):
+        return len(statements) - sum(isinstance(statement, Let | If) for statement in statements) == 1 and not targets
+    return all(
+        other.buffer is target.buffer and all(map(_same, other.indices, target.indices))
+        for target in targets
+        for other in (*targets, *nodes)
+        if isinstance(other, Load) and other.buffer.root is target.buffer.root
+    )
 
 
 def _same(a: PrimExpr, b: PrimExpr) -> bool:

@@ -308,7 +308,7 @@ class Arithmetic(Emitter):
         if name in ("min", "max"):
             limits = (-math.inf, math.inf) if type.is_float() else int_range(type)
             return self.number(limits[name == "min"], type)
-        return self.tile(self.cast(self.number(-1 if name == "and" else 0), type))
+        return self.tile(self.cast(self.number({"and": -1, "mul": 1}.get(name, 0)), type))
 
     def _combiner(self, name: str, type: dtype) -> int:
         a, b = self.builder.open_region([(element_name(type), [])] * 2, False)

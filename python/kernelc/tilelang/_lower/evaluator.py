@@ -15,7 +15,7 @@ from .analysis import Analysis
 from .arithmetic import Arithmetic
 from .memory import Memory, Site
 from .registers import Irregular, Registers
-from .values import Axes, Tile, Value, union
+from .values import Axes, Tile, Value, tells_apart, union
 
 
 class Choices:
@@ -195,6 +195,10 @@ class Evaluator:
     def write(self, buffer: Buffer, indices: Sequence[Value], value: Value) -> None:
         emit, root = self.emit, buffer.root
         value = emit.cast(value, buffer.dtype)
+        for loop, axes in self.vector_loops:
+            if not all(tells_apart(indices, axis) for axis in axes):
+                self.choices.serial.add(loop)
+                raise Retry
         if not self._in_registers(buffer, indices):
             return self.memory.store(self._site(buffer, indices), value, self.conditions)
         value = value if buffer.dtype is root.dtype else emit.reinterpret(value, root.dtype)

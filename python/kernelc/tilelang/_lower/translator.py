@@ -26,10 +26,9 @@ from .._trace.statements import (
     Store,
     TileOp,
     While,
-    descendants,
 )
 from . import tile_ops
-from .analysis import accumulation, indexed_by
+from .analysis import accumulation, indexed_by, is_independent
 from .evaluator import Evaluator
 from .values import Axes, Tile, Value, element_name, union
 
@@ -304,9 +303,8 @@ class Translator(Evaluator):
         self.registers.forget_lanes(union(axes))
 
     def _per_thread(self, loop: Parallel) -> None:
-        """The loop is an axis of its own if its body is straight-line code, and otherwise runs in order."""
-        is_straight = all(isinstance(statement, Let | Store | If | Effect) for statement in descendants(loop.body))
-        if is_straight and loop not in self.choices.serial and loop in self.analysis.per_thread:
+        """The loop is an axis of its own if its iterations are independent, and otherwise runs in order."""
+        if loop in self.analysis.per_thread and loop not in self.choices.serial and is_independent(loop.body):
             axes = [self.emit.axis(size) for size in loop.shape]
             self.vector_loops.append((loop, union(axes)))
             self.scoped(loop.body, list(zip(loop.vars, map(self.emit.index, axes), strict=True)))

@@ -125,6 +125,13 @@ def split_axis(axis: Axis, digits: Iterable[Digit]) -> list[Digit] | None:
     return result[::-1]
 
 
+def tells_apart(indices: Sequence[Value], axis: Axis) -> bool:
+    """Whether points that differ only along `axis` are sure to have different indices."""
+    own = ([digit for digit in index.terms if digit.axis == axis] for index in indices if isinstance(index, Affine))
+    alone = {digits[0] for digits in own if len(digits) == 1}
+    return set(split_axis(axis, alone) or [whole(axis)]) <= alone
+
+
 class Emitter:
     """Builds the ops that make, reshape and align tiles."""
 

@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ...language._errors import CompilationError, KernelError, UnsupportedLanguageConstruct
@@ -15,7 +15,7 @@ from .buffers import Buffer, element
 from .dtypes import FLOAT32, dtype
 from .expressions import Const, PrimExpr, Size, Var
 from .recorder import Recorder, Variable, active, recorder
-from .rewrite import traceable
+from .rewrite import rewritten, traceable
 from .scope import Scope
 from .statements import Trace
 
@@ -90,25 +90,64 @@ def _calling(function: Callable[..., Any]) -> Iterator[Scope]:
         traced.places.pop()
 
 
-def trace(
-    function: Callable[..., Any],
-    arguments: Mapping[str, Any],
-    traced: Recorder,
-    declarations: Mapping[str, Callable[[Any], Any]] | None = None,
-) -> Any:
-    """Runs `function` into `traced`, and gives what it returns."""
-    token = active.set(traced)
-    try:
-        with _calling(function) as scope:
-            scope.declarations.update(declarations or {})
-            scope.bound.update({name: (value, traced.body) for name, value in arguments.items()})
-            return traceable(function)(scope, **arguments)
-    except UnsupportedLanguageConstruct as error:
-        # A library may define kernels that its user never runs.
-        traced.refusal = error
-        return None
-    finally:
-        active.reset(token)
+class _Declared(Exception):
+    """Stops a trace that has found all of the parameters' types."""
+
+
+class Tracing:
+    """One run of a function. `params` are its run-time parameters, None for those whose type its body declares."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        params: dict[str, Parameter],
+        constants: dict[str, Any] | None = None,
+    ) -> None:
+        self._function, self._arguments, self._params = function, {**arguments, **params}, params
+        self._traced, self._stops_early = Recorder(), False
+        self._traced.constants = constants
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Runs only until every parameter has its type."""
+        self._stops_early = True
+        with suppress(_Declared):
+            self._run()
+        return self._params
+
+    def finish(self) -> PrimFunc:
+        result, traced, name, params = self._run(), self._traced, self._function.__name__, self._params
+        returned = (list(result) if isinstance(result, tuple | list) else [result]) if traced.outputs else []
+        if traced.refusal is not None or not traced.outputs:
+            return PrimFunc(name, params, traced)
+        if sorted(map(id, returned)) != sorted(map(id, traced.outputs)):
+            raise CompilationError(f"{name} must return the tensors that it makes with T.empty, and no more")
+        for at, output in enumerate(returned):
+            params[output.name if output.name and output.name not in params else f"output {at}"] = output
+        return PrimFunc(name, params, traced).with_attr("tilelang_out_idx", list(range(-len(returned), 0)))
+
+    def _declare(self, name: str, annotation: Any) -> Parameter:
+        self._params[name] = parameter(name, annotation)
+        if self._params[name] is None:
+            raise TypeError(f"`{name}` must be declared with T.Tensor(...) or a dtype, not {annotation!r}")
+        if self._stops_early and all(param is not None for param in self._params.values()):
+            raise _Declared
+        return self._params[name]
+
+    def _run(self) -> Any:
+        token = active.set(self._traced)
+        try:
+            with _calling(self._function) as scope:
+                declared = rewritten(self._function.__code__).declared
+                scope.declarations.update({name: functools.partial(self._declare, name) for name in declared})
+                scope.bound.update({name: (value, self._traced.body) for name, value in self._arguments.items()})
+                return traceable(self._function)(scope, **self._arguments)
+        except UnsupportedLanguageConstruct as error:
+            # A library may define kernels that its user never runs.
+            self._traced.refusal = error
+            return None
+        finally:
+            active.reset(token)
 
 
 def annotations_of(function: Callable[..., Any], around: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,13 +178,6 @@ def parameter(name: str, annotation: Any) -> Parameter:
     return None
 
 
-def _traced(function: Callable[..., Any], arguments: Mapping[str, Any]) -> PrimFunc:
-    params = {name: param for name, given in arguments.items() if (param := parameter(name, given)) is not None}
-    traced = Recorder()
-    trace(function, {**arguments, **params}, traced)
-    return PrimFunc(function.__name__, params, traced)
-
-
 def prim_func(func: Callable[..., Any] | None = None, *, generator: bool = False, private: bool = False) -> Any:
     """Traces a function whose parameters are annotated with `T.Tensor(...)` or a dtype.
 
@@ -161,19 +193,21 @@ def prim_func(func: Callable[..., Any] | None = None, *, generator: bool = False
         def generate(*args: Any, **kwargs: Any) -> PrimFunc:
             bound = signature.bind_partial(*args, **kwargs)
             bound.apply_defaults()
-            arguments = {}
+            arguments, declared = {}, rewritten(function.__code__).declared
             for name in signature.parameters:
                 annotation = annotations.get(name)
                 if annotation is int or annotation is float or annotation is bool:
                     annotation = None if generator else dtype(annotation)
-                is_declared = parameter(name, annotation) is not None
+                is_declared = name in declared or parameter(name, annotation) is not None
                 if name not in bound.arguments and not is_declared:
                     code = function.__code__
                     place = (code.co_filename, function.__name__, code.co_firstlineno, 0)
                     raise CompilationError(f"annotate the parameter `{name}` with T.Tensor(...) or a dtype", [place])
                 is_given = name in bound.arguments and (generator or not is_declared)
                 arguments[name] = bound.arguments[name] if is_given else annotation
-            return _traced(function, arguments)
+            params = {name: parameter(name, given) for name, given in arguments.items()}
+            params = {name: param for name, param in params.items() if param is not None or name in declared}
+            return Tracing(function, arguments, params).finish()
 
         return generate if generator else generate()
 

@@ -13,9 +13,10 @@ from .statements import If, Parallel
 
 
 @contextmanager
-def each(shape: Sequence[Extent], *operands: Region, per_thread: bool = False) -> Iterator[tuple[Var, ...]]:
-    """A parallel loop over `shape`. Each thread runs all of it if an operand is the thread's own."""
-    per_thread = per_thread or any(operand.buffer.space == "local" for operand in operands)
+def each(shape: Sequence[Extent], *operands: Region, per_thread: bool | None = None) -> Iterator[tuple[Var, ...]]:
+    """A parallel loop over `shape`. By default each thread runs all of it if an operand is the thread's own."""
+    if per_thread is None:
+        per_thread = any(operand.buffer.space == "local" for operand in operands)
     loop = recorder().add(Parallel(tuple(Var("") for _ in shape), tuple(shape), per_thread=per_thread))
     with recorder().inside(loop, loop.body):
         yield loop.vars
@@ -30,7 +31,9 @@ def paired(source: Any, target: Any) -> tuple[Region, Region]:
     return first, region(target, first.shape)
 
 
-def transfer(source: Region, target: Region, move: Callable[[Load, PrimExpr], Any]) -> None:
+def transfer(
+    source: Region, target: Region, move: Callable[[Load, PrimExpr], Any], per_thread: bool | None = None
+) -> None:
     """Calls `move(element, value)` for corresponding elements. Axes of extent 1 take no part.
 
     Where only one side's extent is a constant, that one is the loop's, and the other cuts it short.
@@ -42,7 +45,7 @@ def transfer(source: Region, target: Region, move: Callable[[Load, PrimExpr], An
         if isinstance(ours, int) and isinstance(theirs, int) and ours != theirs:
             raise ValueError(f"the shapes of {source} and {target} differ")
         shape.append(ours if isinstance(ours, int) else theirs)
-    with each(shape, source, target) as offsets:
+    with each(shape, source, target, per_thread=per_thread) as offsets:
         value: PrimExpr = source.at(offsets)
         if (inside := _within(offsets, source.squeezed, shape)) is not None:
             value = select(inside, value, source.dtype(0))

@@ -54,6 +54,7 @@ from ._control import (
     get_thread_extent,
     get_thread_extents,
     grid,
+    let,
     loop_break,
     parallel,
     print,

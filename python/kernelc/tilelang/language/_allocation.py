@@ -47,8 +47,15 @@ FragmentBuffer = _BufferType("local.fragment")
 LocalBuffer = _BufferType("local")
 
 
-def StridedTensor(shape: Any, strides: Any, dtype: Any = FLOAT32) -> buffers.Buffer:
-    return buffers.Buffer(shape, dtype, "global", strides)
+class _StridedTensorType:
+    def __call__(self, shape: Any, strides: Any, dtype: Any = FLOAT32) -> buffers.Buffer:
+        return buffers.Buffer(shape, dtype, "global", strides)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> buffers.Buffer:
+        return self(*key)
+
+
+StridedTensor = _StridedTensorType()
 
 
 class _Pointer(str):

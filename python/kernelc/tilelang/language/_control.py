@@ -81,7 +81,7 @@ def parallel(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
 
 
 def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
-    """Independent iterations of one thread, whose neighbouring accesses are merged."""
+    """A serial loop of each thread, whose neighbouring accesses are merged if its iterations are independent."""
     first, last = (0, start) if stop is None else (start, stop)
     return _parallel([first], [trip_count(first, last, 1)], True)
 
@@ -163,6 +163,12 @@ def loop_break() -> None:
     if not any(isinstance(owner, statements.For | statements.While) for owner, _ in recorder().open):
         raise ValueError("T.loop_break belongs inside a serial loop")
     recorder().add(Effect("break"))
+
+
+def let(var: Var, value: Any) -> None:
+    """Gives a variable that a dtype made, as in `T.int32()`, its value."""
+    var.definition = cast(value, var.dtype)
+    recorder().add(statements.Let(var, var.definition))
 
 
 def evaluate(value: Any) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._trace.dtypes import BOOL, FLOAT32, INT32, dtype, int_range
-from .._trace.expressions import Const, Op, PrimExpr, binary, cast, expression, negation, plain, power, select
+from .._trace.expressions import Const, Op, PrimExpr, binary, cast, ceildiv, expression, negation, plain, power, select
 
 _LARGEST = {
     "float16": 65504.0,
@@ -116,6 +116,11 @@ def _limit(type: Any, greatest: bool) -> Const:
     return Const(_LARGEST[type] * (1 if greatest else -1) if type.is_float() else int_range(type)[greatest], type)
 
 
+def infinity(dtype: Any) -> PrimExpr:
+    # Converting to an 8-bit float saturates.
+    return reinterpret(cast(0x7C, "uint8"), dtype) if _dtype(dtype) == "float8_e5m2" else cast(math.inf, dtype)
+
+
 def isinf(x: Any) -> PrimExpr:
     return abs(cast(x, FLOAT32) if _float(x).dtype.bits < 32 else _float(x)) == math.inf
 
@@ -134,7 +139,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _library(name) for name in ("exp10", "expm1", "log10", "log1p", "atan2", "hypot", "nextafter")},
     **{name: _binary(name) for name in ("floordiv", "floormod", "truncdiv", "truncmod")},
     **{f"bitwise_{name}": _binary(name) for name in ("and", "or", "xor")},
-    **{function.__name__: function for function in (div, clamp, round, fma, reinterpret, isinf, log2)},
+    **{function.__name__: function for function in (div, clamp, round, fma, reinterpret, infinity, isinf, log2)},
     "floor": _rounding("floor", math.floor),
     "ceil": _rounding("ceil", math.ceil),
     "trunc": _rounding("round_zero", math.trunc),
@@ -164,7 +169,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "all": lambda *tests: functools.reduce(FUNCTIONS["And"], tests, True),
     "any": lambda *tests: functools.reduce(FUNCTIONS["Or"], tests, False),
     "likely": lambda condition: condition,
-    "infinity": lambda dtype: cast(math.inf, dtype),
+    "align_up": lambda x, y: ceildiv(x, y) * y,
+    "__ffs": lambda x: FUNCTIONS["popcount"](x ^ (x - x.dtype(1))) * cast(x != 0, INT32),
     "max_value": lambda dtype: _limit(dtype, True),
     "min_value": lambda dtype: _limit(dtype, False),
     "IntImm": lambda dtype, value: cast(value, dtype),

@@ -17,6 +17,7 @@ _FAMILIES = {
     "external C": r"call_\w*extern|call_intrin|call_packed|import_source|CUDASourceCodeKernel",
     "raw pointers": r"address_of|access_ptr|tvm_access_ptr|(ldg|stg|lds|sts)\d+|__ldg",
     "vector values": r"Ramp|Broadcast|Shuffle|extract_lane|pack_b16|(add|sub|mul|fma|max|min|abs)2",
+    "warp matching": r"match_(any|all)_sync|__fns",
     "cuRAND generators": r"rng_\w+",
     "directed rounding": r"ieee_\w+",
     "TVM script": r"s?block\w*|launch_thread|env_thread|match_buffer|decl_buffer|reads|writes|axis",

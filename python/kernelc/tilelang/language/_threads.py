@@ -42,8 +42,8 @@ def _atomic(name: str) -> Callable[..., Any]:
         if return_prev:
             raise ValueError("return_prev needs a single element")
         if is_scalar and element(value) is None:
-            return transfer(region(dst), region(dst), lambda target, _: update(target, value))
-        return transfer(*paired(value, dst), update)
+            return transfer(region(dst), region(dst), lambda target, _: update(target, value), per_thread=False)
+        return transfer(*paired(value, dst), update, per_thread=False)
 
     run.__name__ = f"atomic_{name}"
     return run
@@ -181,7 +181,9 @@ def comm_reducer(combiner: Callable[..., Any], identity: Sequence[Any]) -> CommR
     a, b = (Var("", expression(identity[0]).dtype) for _ in range(2))
     result = combiner(a, b)
     is_plain = isinstance(result, Op) and {*map(id, result.args)} == {id(a), id(b)}
-    return CommReducer(result.name if is_plain and result.name in ("add", "max", "min", "and", "or", "xor") else None)
+    return CommReducer(
+        result.name if is_plain and result.name in ("add", "mul", "max", "min", "and", "or", "xor") else None
+    )
 
 
 @contextmanager
@@ -200,7 +202,9 @@ def tvm_thread_allreduce(count: Any, value: Any, condition: Any, result: Any, *i
     name, threads = recorder().reduction, launch().threads
     axes = [axis for axis in range(3) if any(difference(index, get_thread_binding(axis)) == 0 for index in indices)]
     if name is None or difference(count, 1) or difference(condition, 1) != 0 or not 0 < len(indices) <= len(axes):
-        raise NotImplementedError("T.tvm_thread_allreduce takes one value, thread indices, and +, max, min, &, | or ^")
+        raise NotImplementedError(
+            "T.tvm_thread_allreduce takes one value, thread indices, and +, *, max, min, &, | or ^"
+        )
     for axis in axes:
         value = _all_reduce(name, value, threads[axis], math.prod(threads[:axis]))
     recorder().store(region(result).at(()), value)

@@ -205,4 +205,6 @@ def all_of(buffer: Any) -> PrimExpr:
 def dp4a(A: Any, B: Any, C: Any) -> None:
     """Adds the products of the four bytes from `A` and from `B` into `C`."""
     a, b, total = region(A, (4,)), region(B, (4,)), region(C).at(())
+    if (a.dtype, b.dtype, total.dtype) != ("int8", "int8", "int32"):
+        raise TypeError(f"T.dp4a takes int8, int8 and int32, not {a.dtype}, {b.dtype} and {total.dtype}")
     recorder().store(total, total + sum(cast(a.at([at]), INT32) * cast(b.at([at]), INT32) for at in range(4)))
