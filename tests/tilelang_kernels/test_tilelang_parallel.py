@@ -9,6 +9,7 @@ import torch
 
 import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
+from kernelc.errors import ExecutionError
 
 ROWS, COLUMNS = 12, 32
 
@@ -251,3 +252,32 @@ def test_integer_division_and_promotion(device):
     b = (torch.randint(1, 9, (64,), device=device) * torch.randn(64, device=device).sign()).to(torch.int8)
     expected = a // b, a % b, a.div(b, rounding_mode="trunc"), a.fmod(b), a.long() * 100, a * b, a.long() % 2**32 >> 1
     assert torch.equal(tilelang.compile(kernel, out_idx=2)(a, b), torch.stack(expected))
+
+
+def test_a_fragment_is_as_long_as_the_loop_that_fills_it(device):
+    @T.prim_func
+    def kernel(out: T.Tensor((16,), "int32")):
+        with T.Kernel(1):
+            short = T.alloc_fragment((2,), "int32")
+            for i in T.Parallel(16):
+                short[i] = i
+            for i in T.Parallel(16):
+                out[i] = short[i]
+
+    out = torch.zeros(16, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(out)
+    assert out.tolist() == list(range(16))
+
+
+@pytest.mark.backends("checked")
+def test_checked_mode_reports_an_index_outside_shared_memory(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((16,))):
+        with T.Kernel(1):
+            tile = T.alloc_shared((16,), "float32")
+            T.copy(x, tile)
+            for i in T.Parallel(16):
+                x[i] = tile[i + 1]
+
+    with pytest.raises(ExecutionError, match=r"tile\[i \+ 1\]"):
+        tilelang.compile(kernel)(torch.zeros(16))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ... import knobs
 from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL, INT8, INT32, INT64, UINT8, dtype, int_range
 from .arithmetic import Arithmetic, as_affine
@@ -64,12 +65,14 @@ class Memory:
     def __init__(self, emit: Arithmetic) -> None:
         self.emit, self.builder = emit, emit.builder
         self.ordering = Ordering(emit.builder)
+        #: Checked mode reports an access outside an on-chip buffer, so no guard may hide it.
+        self.checked = knobs._mode.check
 
     def load(self, site: Site, conditions: Sequence[Value], fill: Value | None = None) -> Value:
         emit, type = self.emit, site.buffer.dtype
         self.ordering.before(site.buffer, "read")
         # Every access is guarded, so a condition that would widen the load can be left out.
-        if site.buffer.root.address is None:
+        if site.buffer.root.address is None and not self.checked:
             conditions = [condition for condition in conditions if set(condition.axes) <= set(site.axes)]
         if type.bits < 8:
             return self._load_packed(site, conditions)
@@ -184,7 +187,7 @@ class Memory:
     def _guards(self, site: Site) -> list[Value]:
         if site.buffer.space != "global" and site.buffer.shape:
             # As in CUDA, an index may run over into the next row.
-            return self._inside(self.offset(site, INT32), self.emit.number(site.buffer.size))
+            return [] if self.checked else self._inside(self.offset(site, INT32), self.emit.number(site.buffer.size))
         return [
             test for index, size in zip(site.indices, site.shape, strict=True) for test in self._inside(index, size)
         ]

@@ -106,6 +106,17 @@ def _touches_only_global(block: Block) -> bool:
     return all(node.buffer.space in ("global", "local") for node in walk(*roots) if isinstance(node, Load))
 
 
+def _fit_fragments(vars: list[Var], shape: list[Any], body: Block) -> None:
+    """TileLang sizes a fragment by the loop that fills it, so programs get away with declaring it too short."""
+    for statement in body:
+        if isinstance(statement, Store) and statement.target.indices:
+            buffer, first = statement.target.buffer, statement.target.indices[0]
+            for var, size in zip(vars, shape, strict=True):
+                is_known = isinstance(size, int) and isinstance(buffer.shape[0], int)
+                if var is first and is_known and buffer.space == "fragment" and buffer.root is buffer:
+                    buffer.shape = (max(buffer.shape[0], size), *buffer.shape[1:])
+
+
 def _parallel(loop: Parallel, threads: int) -> Block:
     trace = loop.trace
     if "break" in _jumps(loop.body):
@@ -120,6 +131,7 @@ def _parallel(loop: Parallel, threads: int) -> Block:
                     shape[at], body = min(shape[at], test.args[1].value), guard.then
     if any(isinstance(size, int) and size <= 0 for size in shape):
         return []
+    _fit_fragments(vars, shape, body)
     limits = [size if isinstance(size, int) else _upper_limit(size) for size in shape]
     is_long = math.prod(limit or 1 for limit in limits) > threads * _MOST_ELEMENTS and _touches_only_global(body)
     room = 1 if loop.per_thread else threads * _CHUNK_ELEMENTS
