@@ -7,15 +7,16 @@ use kernelc_ir::{BinaryOp, CompareOp, GpuOp, Op, OpKind, Scalar, Value};
 
 use super::Lowering;
 use crate::gpu::emit::SharedTile;
-use crate::gpu::schedule::Roles;
+use crate::gpu::schedule::{Ring, Roles};
 
 const MBARRIER_BYTES: u32 = 8;
 
 #[derive(Clone)]
 pub(super) struct RingState {
     buffer: Value,
-    /// All the full barriers, then all the empty ones.
-    barriers: Value,
+    /// The first slot's barriers.
+    full: Value,
+    empty: Value,
     slots: u32,
     slot_bytes: u32,
     /// The turn of the next load.
@@ -40,19 +41,24 @@ pub(super) struct Release {
 impl Lowering<'_> {
     /// Returns the buffer of all the barriers.
     pub(super) fn set_up_rings(&mut self, roles: &Roles) -> Value {
-        let bytes = roles.rings.iter().map(|ring| 2 * ring.slots * MBARRIER_BYTES).sum();
-        let all_barriers = self.out.op(OpKind::Alloc { bytes }, &[], Scalar::SHARED_PTR);
-        let (thread, turn, mut barriers) = (self.out.thread_id(), self.out.i32(0), all_barriers);
-        let is_first = self.out.compare_imm(CompareOp::Eq, thread, 0);
-        let consumer_warps = 1 << (self.out.thread_bits - 5);
-        for ring in &roles.rings {
-            let buffer = self.out.op(OpKind::Alloc { bytes: ring.slots * ring.slot_bytes }, &[], Scalar::SHARED_PTR);
-            self.rings.push(RingState { buffer, barriers, slots: ring.slots, slot_bytes: ring.slot_bytes, turn });
-            for count in
-                [1, consumer_warps].into_iter().flat_map(|count| std::iter::repeat_n(count, ring.slots as usize))
-            {
-                self.out.gpu(GpuOp::MbarrierInit { count }, &[barriers, is_first]);
-                barriers = self.out.ptr_add_bytes(barriers, MBARRIER_BYTES.into());
+        let count: u32 = roles.rings.iter().map(|ring| ring.slots).sum();
+        let all_barriers = self.out.op(OpKind::Alloc { bytes: 2 * count * MBARRIER_BYTES }, &[], Scalar::SHARED_PTR);
+        let (turn, mut full) = (self.out.i32(0), all_barriers);
+        for &Ring { slots, slot_bytes, .. } in &roles.rings {
+            let buffer = self.out.op(OpKind::Alloc { bytes: slots * slot_bytes }, &[], Scalar::SHARED_PTR);
+            let empty = self.out.ptr_add_bytes(full, (count * MBARRIER_BYTES).into());
+            self.rings.push(RingState { buffer, full, empty, slots, slot_bytes, turn });
+            full = self.out.ptr_add_bytes(full, (slots * MBARRIER_BYTES).into());
+        }
+
+        // One thread for each slot, so that the barriers are set up side by side.
+        let (thread, consumers) = (self.out.thread_id(), 1 << self.out.thread_bits);
+        for (first, arrivals) in [(0, 1), (count, consumers / 32)] {
+            for done in (0..count).step_by(consumers as usize) {
+                let enabled = self.out.compare_imm(CompareOp::LtU, thread, (count - done).min(consumers).into());
+                let own = self.out.ptr_add(all_barriers, thread, MBARRIER_BYTES);
+                let own = self.out.ptr_add_bytes(own, ((first + done) * MBARRIER_BYTES).into());
+                self.out.gpu(GpuOp::MbarrierInit { count: arrivals }, &[own, enabled]);
             }
         }
         self.out.gpu(GpuOp::MbarrierInitFence, &[]);
@@ -99,14 +105,13 @@ impl Lowering<'_> {
     }
 
     fn slot(&mut self, ring: usize, turn: Value) -> Slot {
-        let RingState { buffer, barriers, slots, slot_bytes, .. } = self.rings[ring];
+        let RingState { buffer, full, empty, slots, slot_bytes, .. } = self.rings[ring];
         let index = self.wrapped(turn, slots);
         let odd = self.out.compare(CompareOp::Ne, index, turn);
-        let full = self.out.ptr_add(barriers, index, MBARRIER_BYTES);
         Slot {
             tile: self.out.ptr_add(buffer, index, slot_bytes),
-            full,
-            empty: self.out.ptr_add_bytes(full, (slots * MBARRIER_BYTES).into()),
+            full: self.out.ptr_add(full, index, MBARRIER_BYTES),
+            empty: self.out.ptr_add(empty, index, MBARRIER_BYTES),
             parity: self.out.resize(odd, Scalar::I32, false),
         }
     }

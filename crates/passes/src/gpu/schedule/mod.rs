@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::candidates::slab_placement;
 pub(super) use self::copy_ahead::Pipeline;
-pub(super) use self::roles::Roles;
+pub(super) use self::roles::{Ring, Roles};
 pub(super) use self::tensor_copy::TensorCopy;
 use super::dots::DotPlans;
 use super::{Options, Speculation};
