@@ -122,6 +122,7 @@ class _Compilation(_Group):
 
 class _Nvidia(_Group):
     lowering = _Knob(_architecture, None, "KERNELC_GPU_LOWERING")
+    disable = _Knob(str, "", "KERNELC_DISABLE")
 
 
 class _Autotuning(_Group):
@@ -163,6 +164,7 @@ class _Mode(NamedTuple):
     fp_fusion: bool
     line_info: bool
     lowering: str | None
+    disabled: tuple[str, ...]
 
     @property
     def on_host(self) -> bool:
@@ -190,6 +192,7 @@ def refresh_knobs() -> None:
         language.default_fp_fusion,
         not compilation.disable_line_info,
         nvidia.lowering,
+        tuple(nvidia.disable.replace(",", " ").split()),
     )
     _native.set_mode(_mode_numbers.setdefault(_mode, len(_mode_numbers)), _mode.check)
 

@@ -129,8 +129,14 @@ struct Launch<'a> {
 }
 
 impl Launch<'_> {
+    /// The grid of blocks. A persistent kernel gets few, so that small tests give each several programs.
+    fn blocks(self) -> [u32; 3] {
+        let programs = self.grid.into_iter().fold(1, u32::saturating_mul);
+        if self.executable.function.needs.persistent { [programs.min(3), 1, 1] } else { self.grid }
+    }
+
     fn programs(self) -> impl Iterator<Item = [u32; 3]> {
-        let [width, height, depth] = self.grid;
+        let [width, height, depth] = self.blocks();
         (0..depth).flat_map(move |z| (0..height).flat_map(move |y| (0..width).map(move |x| [x, y, z])))
     }
 }

@@ -78,6 +78,10 @@ fn binary(b: &mut Builder, op: BinaryOp, lhs: Value, rhs: Value, ty: Type) -> Op
         (None, Some(right)) if !op.is_float() => right,
         _ if lhs == rhs && matches!(op, And | Or | MinS | MaxS | MinU | MaxU) => return Some(lhs),
         _ if lhs == rhs && matches!(op, Sub | Xor) => return Some(b.int(ty, 0)),
+        _ if op == Sub => {
+            let terms = made_by(b, lhs, &OpKind::Binary(Add))?;
+            return Some(terms[1 - terms.iter().position(|&term| term == rhs)?]);
+        }
         _ => return None,
     };
     let (all_ones, signed) = (right == elem.mask(), elem.signed(right));

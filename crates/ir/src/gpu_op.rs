@@ -14,6 +14,8 @@ attributes! {
     pub enum GpuOp {
         /// The i32 index of this thread in its block.
         ThreadId,
+        /// The i32 number of blocks of a persistent launch.
+        BlockCount,
         /// (i32 value, i32 lane operand): reads another lane's value.
         Shuffle(ShuffleMode),
         /// Orders the warp's earlier memory accesses before its later ones. `bar.warp.sync`
@@ -30,6 +32,8 @@ attributes! {
         GridWait,
         /// Lets the grids that depend on this one start. `griddepcontrol.launch_dependents`
         GridRelease,
+        /// (global pointer, enabled): asks for this address in the L2 cache. `prefetch.global.L2`
+        CachePrefetch,
 
         /// (A × 4, B × 2, accumulators × 4), giving the accumulators: `mma.sync` with M = 16, N = 8 and 32 bytes of K.
         ///
@@ -149,7 +153,7 @@ impl MatrixTypes {
 impl GpuOp {
     pub fn effect(&self) -> Effect {
         match self {
-            GpuOp::ThreadId | GpuOp::TensorMap(_) => Effect::Pure,
+            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::TensorMap(_) => Effect::Pure,
             GpuOp::Shuffle(_) | GpuOp::Elect | GpuOp::Mma(_) | GpuOp::LoadMatrix { .. } => Effect::Read,
             _ => Effect::Write,
         }
@@ -165,7 +169,7 @@ impl GpuOp {
             WgmmaFence | WgmmaWait { .. } => return None,
             SyncWarp | SetRegisters { .. } | GridWait | GridRelease | CopyCommit | CopyWait { .. } => (vec![], vec![]),
             WgmmaCommit | ProxyFence | MbarrierInitFence | BulkCommit | BulkWait { .. } => (vec![], vec![]),
-            ThreadId => (vec![], words(1)),
+            ThreadId | BlockCount => (vec![], words(1)),
             Shuffle(_) => (words(2), words(1)),
             Elect => (vec![], vec![Bool]),
             BarrierSync { .. } | BarrierArrive { .. } => (words(1), vec![]),
@@ -182,7 +186,7 @@ impl GpuOp {
             MbarrierExpect => (vec![shared, I32, Bool], vec![]),
             MbarrierWait => (vec![shared, I32], vec![]),
             TensorMap(_) => (vec![], vec![global]),
-            TensorMapPrefetch => (vec![global, Bool], vec![]),
+            CachePrefetch | TensorMapPrefetch => (vec![global, Bool], vec![]),
             TensorLoad { rank } => ([vec![global, shared, shared], words(rank), vec![Bool]].concat(), vec![]),
             TensorStore { rank } => ([vec![global, shared], words(rank), vec![Bool]].concat(), vec![]),
         })

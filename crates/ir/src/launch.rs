@@ -10,6 +10,10 @@ pub struct LaunchNeeds {
     pub guards: Vec<Formula>,
     /// Passed by value after the kernel's own parameters, 128 bytes each.
     pub tensor_maps: Vec<TensorMap>,
+    /// Each block runs many programs. Any number of blocks up to the programs' may be launched, along x alone, and the
+    /// grid's three extents follow the tensor maps as `u32`s. `ProgramId(0)` is then the block's index.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub persistent: bool,
 }
 
 /// An integer computed from a launch's arguments and grid, with the semantics of the ops of the same names.

@@ -29,6 +29,15 @@ impl<'f> Rewriter<'f> {
         values.iter().map(|&value| self.get(value)).collect()
     }
 
+    /// What `values` stand for now, so that ops can be copied a second time and then [`restore`](Self::restore)d.
+    pub fn save(&self, values: &[Value]) -> Vec<(Value, Option<Value>)> {
+        values.iter().map(|&value| (value, self.copies[value])).collect()
+    }
+
+    pub fn restore(&mut self, saved: Vec<(Value, Option<Value>)>) {
+        saved.into_iter().for_each(|(value, copy)| self.copies[value] = copy);
+    }
+
     pub fn bind(&mut self, values: &[Value], copies: &[Value]) {
         debug_assert_eq!(values.len(), copies.len());
         for (&value, &copy) in values.iter().zip(copies) {

@@ -124,7 +124,8 @@ impl Recipe {
             Target::Mlir => (self.specialized()?, 1),
             Target::Cpu => (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, host_cpu())?)?, 1),
             Target::Gpu { features, .. } | Target::Simulator(features) => {
-                let options = gpu::Options { warps, stages: stages.max(1), speculation: self.speculation };
+                let (speculation, disabled) = (self.speculation, &self.source.options.disabled);
+                let options = gpu::Options { warps, stages: stages.max(1), speculation, disabled };
                 let lowered = gpu::lower(&self.specialized()?, &features, &options)?;
                 (verified("the GPU lowering", lowered.function)?, lowered.stages)
             }

@@ -39,10 +39,10 @@ impl Kernel {
             let demand = match source.options.specialize.get(index).copied().unwrap_or_default() {
                 // Alignment decides nothing on a CPU.
                 Specialize::Fully if target.gpu().is_some() => demand,
-                Specialize::Fully | Specialize::OnOne => Demand { divisor: 1, ..demand },
+                Specialize::Fully | Specialize::OnOne => Demand { one: demand.one, ..Demand::NOTHING },
                 Specialize::Never => return None,
             };
-            (demand.one || demand.divisor > 1).then_some((index, demand))
+            (demand != Demand::NOTHING).then_some((index, demand))
         };
         let demands = demands.into_iter().enumerate().filter_map(permitted).collect();
         Ok(Kernel { source, demands, variants: RwLock::default() })
@@ -71,16 +71,16 @@ impl Kernel {
         self.variants.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned()
     }
 
-    /// The variant for these arguments, from memory, the disk cache or the compiler. Only their alignment matters, and
-    /// whether they equal one, so zeros stand for well-aligned tensors and sizes.
+    /// The variant for these arguments, from memory, the disk cache or the compiler. Only their alignment matters,
+    /// whether they equal one, and how much of a long row they mask off, so zeros stand for well-aligned tensors and sizes.
     pub fn variant(&self, arguments: &[u64]) -> Result<Arc<Variant>, Error> {
         if let Some(variant) = self.ready_variant(arguments) {
             return Ok(variant);
         }
         self.source.check_arguments(arguments)?;
-        let mut known = vec![Known { divisor: 1, one: false }; arguments.len()];
+        let mut known = vec![Known::NOTHING; arguments.len()];
         for &(index, demand) in &self.demands {
-            known[index] = observe(demand, arguments[index]);
+            known[index] = demand.observe(arguments[index]);
         }
         let variant = Arc::new(Variant::new(Recipe {
             source: self.source.clone(),
@@ -101,12 +101,6 @@ impl Kernel {
     }
 
     fn key(&self, arguments: &[u64]) -> VariantKey {
-        let byte = |known: Known| if known.one { u8::MAX } else { known.divisor.trailing_zeros() as u8 };
-        self.demands.iter().map(|&(index, demand)| byte(observe(demand, arguments[index]))).collect()
+        self.demands.iter().map(|&(index, demand)| demand.class_of(arguments[index])).collect()
     }
-}
-
-/// As much as `demand` wants to know of an argument.
-fn observe(demand: Demand, bits: u64) -> Known {
-    Known { divisor: 1 << (bits | u64::from(demand.divisor)).trailing_zeros(), one: demand.one && bits == 1 }
 }

@@ -1,6 +1,7 @@
 //! What a kernel is compiled for, how, and where it is launched.
 
 use kernelc_ir::GpuTarget;
+use kernelc_passes::gpu::Transformation;
 use kernelc_runtime::cache::Cache;
 use kernelc_runtime::cuda::{self, Stream};
 
@@ -71,6 +72,8 @@ pub struct Options {
     pub cooperative: bool,
     /// Lets a kernel that waits for its predecessor with `griddepcontrol` start before that one ends.
     pub dependent_launch: bool,
+    /// GPU transformations to leave out.
+    pub disabled: Vec<Transformation>,
     /// One entry for each parameter, as far as it goes.
     pub specialize: Vec<Specialize>,
     pub cache: Option<Cache>,
@@ -88,6 +91,7 @@ impl Default for Options {
             line_info: true,
             cooperative: false,
             dependent_launch: false,
+            disabled: Vec::new(),
             specialize: Vec::new(),
             cache: Cache::from_environment(),
             cached_only: false,

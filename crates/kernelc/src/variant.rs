@@ -110,7 +110,7 @@ impl Variant {
         arguments.len() == source.params.len()
             && each.zip(arguments).all(|(((known, param), ty), &bits)| {
                 let divisor = u64::from(known.divisor.max(param.divisor));
-                bits & (!ty.mask() | (divisor - 1)) == 0 && (!known.one || bits == 1)
+                bits & (!ty.mask() | (divisor - 1)) == 0 && known.admits(bits)
             })
     }
 

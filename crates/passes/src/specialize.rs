@@ -1,6 +1,6 @@
 //! Finds what is worth knowing about a kernel's arguments, and compiles such knowledge in.
 
-use kernelc_ir::{BinaryOp, Function, OpKind, Rewrite, Rewriter, Shape, Value};
+use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Rewrite, Rewriter, Shape, Value};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Analysis, Step};
@@ -10,6 +10,10 @@ use crate::flow::Nesting;
 /// The widest access that a GPU thread makes.
 pub(crate) const VECTOR_BYTES: u32 = 16;
 
+/// The shortest tile whose masked-off end is worth variants, and the parts of it that they cover.
+const LONG_ROW: u32 = 4096;
+const ROW_EIGHTHS: [u32; 2] = [5, 6];
+
 /// The properties of one argument that can change the code. Variants are keyed on these alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Demand {
@@ -17,6 +21,8 @@ pub struct Demand {
     pub divisor: u32,
     /// It is a stride, so whether it equals one matters.
     pub one: bool,
+    /// It is the length of a row in a tile of this extent, so it matters whether a large part is masked off.
+    pub row: Option<u32>,
 }
 
 /// What a variant may assume of one argument.
@@ -24,6 +30,39 @@ pub struct Demand {
 pub struct Known {
     pub divisor: u32,
     pub one: bool,
+    /// It is from 1 to this.
+    pub at_most: Option<u32>,
+}
+
+impl Demand {
+    pub const NOTHING: Demand = Demand { divisor: 1, one: false, row: None };
+
+    /// As much as this wants to know of an argument. Zero is the most ordinary one.
+    pub fn observe(self, bits: u64) -> Known {
+        let limits = self.row.into_iter().flat_map(|extent| ROW_EIGHTHS.map(|eighths| extent / 8 * eighths));
+        Known {
+            divisor: 1 << (bits | u64::from(self.divisor)).trailing_zeros(),
+            one: self.one && bits == 1,
+            at_most: limits.into_iter().find(|&limit| (1..=limit.into()).contains(&bits)),
+        }
+    }
+
+    /// A byte that is equal for arguments exactly where what is observed of them is.
+    pub fn class_of(self, bits: u64) -> u8 {
+        let Known { divisor, one, at_most } = self.observe(bits);
+        let eighths = at_most.zip(self.row).map_or(0, |(limit, extent)| limit / (extent / 8));
+        if one { u8::MAX } else { (eighths << 4 | divisor.ilog2()) as u8 }
+    }
+}
+
+impl Known {
+    pub const NOTHING: Known = Known { divisor: 1, one: false, at_most: None };
+
+    pub fn admits(self, bits: u64) -> bool {
+        bits.is_multiple_of(self.divisor.into())
+            && (!self.one || bits == 1)
+            && self.at_most.is_none_or(|limit| (1..=limit.into()).contains(&bits))
+    }
 }
 
 /// Follows every tile access back to the parameters that decide how wide it can be.
@@ -50,7 +89,16 @@ pub fn demands(f: &Function) -> Vec<Demand> {
         }
     });
 
-    let mut demands = vec![Demand { divisor: 1, one: false }; f.params.len()];
+    let mut demands = vec![Demand::NOTHING; f.params.len()];
+    for data in
+        f.ops_within(f.body).into_iter().map(|op| &f[op]).filter(|op| op.kind == OpKind::Compare(CompareOp::LtS))
+    {
+        let is_row = f.producer(data.operands[0]).is_some_and(|op| op.kind == OpKind::Iota);
+        let length = f.param_values().iter().position(|&param| f.uniform(data.operands[1]) == Some(param));
+        if let Some(index) = length.filter(|_| is_row && f.shape(data.operands[0])[0] >= LONG_ROW) {
+            demands[index].row = Some(f.shape(data.operands[0])[0]);
+        }
+    }
     let mut seen = FxHashSet::default();
     while let Some(need) = pending.pop() {
         if f.elem(need.value).is_float() || !seen.insert(need) {
@@ -123,9 +171,14 @@ fn reshaped_axes(axes: u32, to: Shape, from: Shape) -> u32 {
 /// Compiles `known` into a copy of `f` that has the same parameters.
 pub fn specialize(f: &Function, known: &[Known]) -> Function {
     let mut rewriter = Rewriter::new(f);
-    for (&param, _) in f.param_values().iter().zip(known).filter(|(_, known)| known.one) {
-        let one = rewriter.builder.int(f.ty(param), 1);
-        rewriter.bind(&[param], &[one]);
+    for (&param, known) in f.param_values().iter().zip(known) {
+        let own = rewriter.get(param);
+        let bounded = match known.at_most {
+            _ if known.one => rewriter.builder.int(f.ty(param), 1),
+            Some(limit) => rewriter.builder.binary_imm(BinaryOp::MinS, own, limit.into()),
+            None => own,
+        };
+        rewriter.bind(&[param], &[bounded]);
     }
     rewriter.rewrite_body();
     let mut specialized = rewriter.builder.finish();

@@ -86,6 +86,7 @@ class Options:
     launch_pdl: bool = False
     line_info: bool = True
     check: bool = False
+    disabled: tuple[str, ...] = ()
 
     @property
     def target(self) -> GPUTarget:
@@ -135,7 +136,8 @@ def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
     chosen |= {name: _count(name, values[name]) for name in _COUNTS if name in values}
     chosen |= {name: bool(values[name]) for name in _SWITCHES if name in values}
     chosen["debug"] = mode.debug or mode.check or chosen.get("debug", False)
-    return Options(machine, line_info=mode.line_info, check=mode.check and machine.backend == "interpreter", **chosen)
+    check = mode.check and machine.backend == "interpreter"
+    return Options(machine, line_info=mode.line_info, check=check, disabled=mode.disabled, **chosen)
 
 
 class _WarpCountError(ValueError, AssertionError):

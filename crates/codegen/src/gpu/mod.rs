@@ -117,7 +117,9 @@ impl<'a> Gpu<'a> {
             elem if elem.bits() < 32 => ll.int(8 * elem.bytes()),
             elem => registers.scalar(elem),
         });
-        let parameters: Vec<_> = ordinary.chain(function.needs.tensor_maps.iter().map(|_| ll.pointer(0))).collect();
+        let maps = function.needs.tensor_maps.iter().map(|_| ll.pointer(0));
+        let grid = std::iter::repeat_n(ll.int(32), if function.needs.persistent { 3 } else { 0 });
+        let parameters: Vec<_> = ordinary.chain(maps).chain(grid).collect();
         let kernel = ll.function(&entry_name(&function.name), ll.void().function(&parameters, false));
         kernel.set_calling_convention(LLVMCallConv::LLVMPTXKernelCallConv as u32);
         ll.attribute(kernel, Place::Function, "nounwind", 0);
@@ -125,7 +127,8 @@ impl<'a> Gpu<'a> {
         if let Some(limit) = options.max_registers {
             ll.string_attribute(kernel, Place::Function, "nvvm.maxnreg", &limit.to_string());
         }
-        for place in (function.params.len()..parameters.len()).map(|index| Place::Parameter(index as u32)) {
+        let maps = (function.params.len()..).take(function.needs.tensor_maps.len());
+        for place in maps.map(|index| Place::Parameter(index as u32)) {
             ll.type_attribute(kernel, place, "byval", ll.int(8).array(128));
             ll.attribute(kernel, place, "align", 64);
             ll.string_attribute(kernel, place, "nvvm.grid_constant", "");
@@ -196,6 +199,10 @@ impl Machine for Gpu<'_> {
         let result = match op.kind {
             OpKind::Const(bits) => Some(smallvec![self.registers.scalar(function.elem(op.results[0])).constant(bits)]),
             OpKind::ProgramId(axis) => Some(smallvec![self.grid_register("ctaid", axis)]),
+            OpKind::NumPrograms(axis) if self.function.needs.persistent => {
+                let first = self.function.params.len() + self.function.needs.tensor_maps.len();
+                Some(smallvec![self.kernel.parameter(first as u32 + u32::from(axis))])
+            }
             OpKind::NumPrograms(axis) => Some(smallvec![self.grid_register("nctaid", axis)]),
             OpKind::Scratch => Some(smallvec![self.scratch()]),
             OpKind::Cast(CastOp::Bitcast) => {

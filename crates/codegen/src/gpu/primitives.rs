@@ -38,6 +38,7 @@ impl Gpu<'_> {
                 };
                 vec![ll.intrinsic(name, &[], &[ll.i32(u32::MAX), operands[0], operands[1], ll.i32(31)])]
             }
+            BlockCount => vec![self.grid_register("nctaid", 0)],
             SyncWarp => plain("bar.warp.sync -1;"),
             Elect if self.target.hopper => ll.asm("elect.sync _|$0, -1;", "=b", &[ll.int(1)], &[], false),
             Elect => vec![ll.icmp_imm(Int::LLVMIntEQ, ll.intrinsic("llvm.nvvm.read.ptx.sreg.laneid", &[], &[]), 0)],
@@ -166,6 +167,7 @@ impl Gpu<'_> {
                 let map = self.kernel.parameter(self.function.params.len() as u32 + index);
                 return Some(vec![ll.reinterpret(ll.to_bits(map), self.registers.scalar(Scalar::PTR))]);
             }
+            CachePrefetch => format!("{}prefetch.global.L2 [{}];", enabled(&mut s), s.input(operands[0])),
             TensorMapPrefetch => format!("{}prefetch.tensormap [{}];", enabled(&mut s), s.input(operands[0])),
             TensorLoad { rank } => {
                 let (guard, to, from, barrier) = (enabled(&mut s), at(&mut s, 1), tile(&mut s, rank), at(&mut s, 2));

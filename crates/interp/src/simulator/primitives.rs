@@ -17,6 +17,7 @@ impl<'a> Simulator<'a> {
         let give =
             |value: &dyn Fn(usize) -> u64| issue.result(0).iter().zip(0..).for_each(|(to, at)| to.set(value(at)));
         match op {
+            BlockCount => give(&|_| self.launch.blocks()[0].into()),
             ThreadId => give(&|lane| (issue.warp * WARP + lane) as u64),
             Elect => give(&|lane| (lane == 0).into()),
             TensorMap(index) => give(&|_| MAPS + MAP_BYTES * u64::from(index)),
@@ -33,7 +34,7 @@ impl<'a> Simulator<'a> {
                 }
                 warp.registers = count;
             }
-            GridWait | GridRelease | TensorMapPrefetch => {}
+            GridWait | GridRelease | CachePrefetch | TensorMapPrefetch => {}
 
             Mma(types) => {
                 self.statistics.matrix_ops += 1;

@@ -1,6 +1,6 @@
 //! How a tile of pointers is best accessed, and what it costs in other layouts.
 
-use kernelc_ir::layout::Layout;
+use kernelc_ir::layout::{LANE_BITS, Layout, bits_of};
 use kernelc_ir::{Function, OpData, OpKind, Shape, Type, Value};
 
 use super::views::order_from;
@@ -55,8 +55,22 @@ impl AccessPattern {
         Layout::blocked(self.shape, &order_from(self.shape, self.axis), self.vector.min(per_thread), thread_bits)
     }
 
+    /// As coalesced as it can be while each warp keeps the elements that it has in `other`.
+    pub fn coalesced_within(&self, other: &Layout) -> Layout {
+        let bits = order_from(self.shape, self.axis).into_iter().flat_map(|axis| bits_of(self.shape.axis_mask(axis)));
+        let free: Vec<u32> = bits.filter(|bit| !other.warps().contains(bit)).collect();
+        let vector = (self.vector.ilog2() as usize).min(free.len().saturating_sub(LANE_BITS));
+        let lanes = free[vector..].iter().copied().chain(std::iter::repeat(0)).take(LANE_BITS);
+        Layout::new(lanes.chain(other.warps().iter().copied()).collect(), self.shape.position_bits())
+    }
+
     pub fn vector_in(&self, layout: &Layout) -> u32 {
         if self.vector == 1 { 1 } else { self.vector.min(layout.run_length(self.shape, self.axis)) }
+    }
+
+    /// The register bits that one instruction covers.
+    pub fn vector_bits(&self, layout: &Layout) -> Vec<u32> {
+        bits_of(self.vector_in(layout) - 1).map(|step| self.shape.position(self.axis, step)).collect()
     }
 
     /// The instructions that a warp issues, and the cache lines that they touch.

@@ -295,12 +295,15 @@ impl Graph<'_> {
             return;
         }
         let mut candidates: Vec<Layout> = layout.iter().cloned().collect();
-        let own = if let Work::Accesses(pattern) = work { Some(pattern.coalesced(self.thread_bits)) } else { None };
-        let plain = Layout::blocked(*shape, &row_major(*shape), 1, self.thread_bits);
-        for found in edges.iter().filter_map(|&edge| self.suggestion(node, &self.edges[edge])).chain(own).chain([plain])
-        {
-            if !candidates.contains(&found) {
-                candidates.push(found);
+        let mut found: Vec<Layout> =
+            edges.iter().filter_map(|&edge| self.suggestion(node, &self.edges[edge])).collect();
+        if let Work::Accesses(pattern) = work {
+            let within_warps: Vec<Layout> = found.iter().map(|other| pattern.coalesced_within(other)).collect();
+            found.extend([pattern.coalesced(self.thread_bits)].into_iter().chain(within_warps));
+        }
+        for layout in found.into_iter().chain([Layout::blocked(*shape, &row_major(*shape), 1, self.thread_bits)]) {
+            if !candidates.contains(&layout) {
+                candidates.push(layout);
             }
         }
         let costed = candidates.into_iter().map(|layout| (self.cost(node, &layout), layout));

@@ -31,6 +31,8 @@ pub(super) struct Touch {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Owners {
     FirstThread,
+    /// Each warp has a part of this buffer to itself, and orders its own lanes.
+    Warps(Value),
     /// A tile of pointers, in a layout.
     Spread(Value, Layout),
 }

@@ -1,5 +1,7 @@
 //! How many threads a block has, and how its roles share the registers.
 
+use kernelc_ir::GpuTarget;
+
 use super::dots::DotPlans;
 use super::schedule::Schedule;
 
@@ -9,6 +11,10 @@ const WARPGROUP: u32 = 128;
 const FEW_ACCUMULATORS: u32 = 64;
 /// What each block takes of its multiprocessor's shared memory, beyond its own.
 const RESERVED_BYTES: u64 = 1024;
+/// Room for barriers and the buffers of small reductions.
+const SMALL_BYTES: u64 = 1024;
+/// Registers limit a kernel with dots to about this many blocks on a multiprocessor.
+const MOST_BLOCKS: u64 = 3;
 
 pub(super) struct RegisterBudget {
     pub threads: u32,
@@ -17,14 +23,14 @@ pub(super) struct RegisterBudget {
 }
 
 impl RegisterBudget {
-    pub fn new(schedule: &Schedule, dots: &DotPlans, thread_bits: u32, shared_bytes: u32) -> RegisterBudget {
+    pub fn new(schedule: &Schedule, dots: &DotPlans, thread_bits: u32, target: &GpuTarget) -> RegisterBudget {
         let consumers = 1 << thread_bits;
         let Some(roles) = &schedule.roles else { return RegisterBudget { threads: consumers, exchange: None } };
         let mut layouts: Vec<_> = dots.values().map(|plan| (plan.operands[0].in_registers, &plan.layout)).collect();
         layouts.sort_by_key(|(chained, layout)| (*chained, std::cmp::Reverse(layout.registers.count_ones())));
         layouts.dedup_by_key(|(chained, _)| *chained);
         let accumulators: u32 = layouts.iter().map(|(_, layout)| layout.register_count()).sum();
-        let two_blocks_fit = 2 * (roles.bytes() + 2 * RESERVED_BYTES) <= u64::from(shared_bytes) + RESERVED_BYTES;
+        let two_blocks_fit = resident_blocks(roles.bytes(), target) >= 2;
         // Registers move only between whole warpgroups. Each pair uses the register file as fully as it can.
         let exchange = match consumers / WARPGROUP {
             _ if accumulators <= FEW_ACCUMULATORS && consumers < 4 * WARPGROUP => None,
@@ -34,4 +40,15 @@ impl RegisterBudget {
         };
         RegisterBudget { threads: consumers + if exchange.is_some() { WARPGROUP } else { WARP }, exchange }
     }
+}
+
+/// How many blocks with `bytes` of buffers a multiprocessor holds.
+fn resident_blocks(bytes: u64, target: &GpuTarget) -> u64 {
+    ((u64::from(target.shared_bytes) + RESERVED_BYTES) / (bytes + SMALL_BYTES + RESERVED_BYTES)).clamp(1, MOST_BLOCKS)
+}
+
+/// What a block with `bytes` of buffers can add to them without pushing another block out.
+pub(super) fn spare_bytes(bytes: u64, target: &GpuTarget) -> u64 {
+    let share = (u64::from(target.shared_bytes) + RESERVED_BYTES) / resident_blocks(bytes, target);
+    share.saturating_sub(bytes + SMALL_BYTES + RESERVED_BYTES)
 }

@@ -20,7 +20,8 @@ impl Conversion {
     /// The cheapest way, and its cost.
     pub fn between(from: &Layout, to: &Layout, element_bytes: u32) -> (Conversion, f32) {
         let words = |layout: &Layout| (layout.register_count() * element_bytes).div_ceil(4) as f32;
-        let shared = (Conversion::ThroughShared, words(from) + words(to) + BARRIER_COST);
+        let barrier = if stays_in_warps(from, to) { BARRIER_COST / 4.0 } else { BARRIER_COST };
+        let shared = (Conversion::ThroughShared, words(from) + words(to) + barrier);
         let stays = |bit: usize| from.threads[bit] == 0 || from.threads[bit] == to.threads[bit];
         if !(LANE_BITS..from.threads.len()).all(stays) {
             return shared;
@@ -32,4 +33,9 @@ impl Conversion {
         let cost = moves * (0.25 * (choices - 1.0) + if shuffles { choices } else { 0.0 });
         if cost <= shared.1 { (Conversion::WithinWarps { picked, shuffles }, cost) } else { shared }
     }
+}
+
+/// Whether each warp reads from shared memory only what it wrote there, and so waits for no other.
+pub(super) fn stays_in_warps(from: &Layout, to: &Layout) -> bool {
+    from.warps() == to.warps() && !from.warps().contains(&0)
 }

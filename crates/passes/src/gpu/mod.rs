@@ -11,15 +11,18 @@ mod lower;
 mod schedule;
 mod scratch;
 mod speculate;
+mod switches;
 mod views;
 
+use kernelc_ir::launch::Formula;
 use kernelc_ir::layout::LANE_BITS;
-use kernelc_ir::{Diagnostic, Effect, Function, GpuTarget, Loc, OpKind};
+use kernelc_ir::{BinaryOp, Diagnostic, Effect, Function, GpuTarget, Loc, OpKind, Scalar};
 
 use self::assign::Layouts;
 use self::budget::RegisterBudget;
 use self::emit::Emitter;
-use self::schedule::{Context, Schedule};
+use self::schedule::{Context, GridOrder, Schedule};
+pub use self::switches::Transformation;
 use crate::analysis::Analysis;
 use crate::flow::Nesting;
 use crate::{LowerError, eliminate_dead_code, expand_blocks, numerics};
@@ -32,12 +35,23 @@ const MAX_ELEMENTS_PER_THREAD: u64 = 8192;
 const CONVERSION_BYTES: [u32; 2] = [32 << 10, 8 << 10];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Options {
+pub struct Options<'a> {
     /// A power of two, at most 32.
     pub warps: u32,
     /// How many iterations of a pipelined loop are in flight, where shared memory allows.
     pub stages: u32,
     pub speculation: Speculation,
+    pub disabled: &'a [Transformation],
+}
+
+impl Options<'_> {
+    fn allows(&self, transformation: Transformation) -> bool {
+        !self.disabled.contains(&transformation)
+    }
+
+    fn lifts_to_tensor_maps(&self, target: &GpuTarget) -> bool {
+        target.hopper && self.speculation == Speculation::TensorMaps && self.allows(Transformation::TensorMaps)
+    }
 }
 
 /// What the code may rely on that only the launcher can check. A launch that fails a check takes the next variant.
@@ -73,26 +87,46 @@ pub fn lower(f: &Function, target: &GpuTarget, options: &Options) -> Result<Lowe
         return Err(f.diagnostic(Loc::UNKNOWN, message).into());
     }
     let thread_bits = LANE_BITS as u32 + options.warps.ilog2();
-    let f = &prepare(f, target, options);
-    check_legality(f, thread_bits)?;
-    let (analysis, nesting) = (&Analysis::of(f), &Nesting::of(f));
-    let dots = &dots::plan_dots(f, nesting, target, thread_bits);
-    let context = Context { f, analysis, nesting, dots, thread_bits };
+    let f = prepare(f, target, options);
+    check_legality(&f, thread_bits)?;
+    let overlaps =
+        options.lifts_to_tensor_maps(target) && options.stages > 1 && options.allows(Transformation::Overlap);
+    with_context(&f, target, thread_bits, |context| match overlaps.then(|| dots::overlap_dots(context)).flatten() {
+        Some(mut rotated) => {
+            eliminate_dead_code(&mut rotated);
+            with_context(&rotated, target, thread_bits, |context| fit(context, target, options))
+        }
+        None => fit(context, target, options),
+    })
+}
 
+fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: impl FnOnce(Context) -> T) -> T {
+    let (analysis, nesting) = (&Analysis::of(f), &Nesting::of(f));
+    work(Context { f, analysis, nesting, dots: &dots::plan_dots(f, nesting, target, thread_bits), thread_bits })
+}
+
+/// The first lowering that fits in shared memory. It gives up persistence, then large conversions, then stages.
+fn fit(context: Context, target: &GpuTarget, options: &Options) -> Result<Lowered, LowerError> {
     let (mut stage_limit, limit) = (MAX_STAGES, u64::from(target.shared_bytes));
     loop {
-        let schedule = Schedule::plan(context, target, options, stage_limit);
+        let mut schedule = Schedule::plan(context, target, options, stage_limit);
         let mut required = schedule.least_bytes();
         if required <= limit {
             let layouts = Layouts::choose(context, &schedule);
-            for conversion_bytes in CONVERSION_BYTES {
+            let (order, stages) = (schedule.order, schedule.stages().unwrap_or(options.stages.min(stage_limit)));
+            let plain = if order == GridOrder::Persistent { GridOrder::AsLaunched } else { order };
+            // While the producer runs on, conversions cannot reuse the rings. They get what costs no occupancy.
+            let room = budget::spare_bytes(required, target).min(CONVERSION_BYTES[0].into()) as u32;
+            let beside_rings =
+                (schedule.roles.is_some() && room >= CONVERSION_BYTES[1]).then(|| (order, 1 << room.ilog2()));
+            for (order, conversion_bytes) in
+                beside_rings.into_iter().chain(CONVERSION_BYTES.map(|bytes| (plain, bytes)))
+            {
+                schedule.order = order;
                 let function = write_code(context, target, &schedule, &layouts, conversion_bytes);
                 required = function.scratch_bytes.into();
                 if required <= limit {
-                    return Ok(Lowered {
-                        function,
-                        stages: schedule.stages().unwrap_or(options.stages.min(stage_limit)),
-                    });
+                    return Ok(Lowered { function, stages });
                 }
             }
         }
@@ -105,13 +139,12 @@ pub fn lower(f: &Function, target: &GpuTarget, options: &Options) -> Result<Lowe
 
 /// Tile IR with only the ops that the lowering knows.
 fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
-    let has = |f: &Function, test: fn(&OpKind) -> bool| f.ops_within(f.body).into_iter().any(|op| test(&f[op].kind));
+    let has_dots = f.ops_within(f.body).into_iter().any(|op| matches!(f[op].kind, OpKind::Dot { .. }));
     let mut f = expand_blocks(f);
-    let lifts = target.hopper && has(&f, |kind| matches!(kind, OpKind::Dot { .. }));
-    let speculation =
-        if options.speculation == Speculation::TensorMaps && !lifts { Speculation::Signs } else { options.speculation };
-    f = speculate::speculate(&f, speculation).unwrap_or(f);
-    if has(&f, |kind| matches!(kind, OpKind::Dot { .. })) {
+    if options.speculation != Speculation::Nothing {
+        f = speculate::speculate(&f, has_dots && options.lifts_to_tensor_maps(target)).unwrap_or(f);
+    }
+    if has_dots {
         f = dots::prepare_dots(&f, target);
     }
     f = numerics::for_gpu(&f, target);
@@ -127,7 +160,7 @@ fn write_code(
     conversion_bytes: u32,
 ) -> Function {
     let Context { f, dots, thread_bits, .. } = context;
-    let budget = RegisterBudget::new(schedule, dots, thread_bits, target.shared_bytes);
+    let budget = RegisterBudget::new(schedule, dots, thread_bits, target);
     let emitter = Emitter::new(f, *target, thread_bits, budget.threads, conversion_bytes);
     let (mut function, candidates) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
     let extents = scratch::allocate(&function, &candidates);
@@ -135,6 +168,13 @@ fn write_code(
     eliminate_dead_code(&mut function);
     let mut function = scratch::resolve(&function, &extents, schedule.roles.as_ref().map(|_| 1 << thread_bits));
     eliminate_dead_code(&mut function);
+    if schedule.order == GridOrder::Persistent {
+        let extents = (0..3).map(|axis| Formula::Grid(axis).resized(Scalar::I32, Scalar::I64));
+        let programs = extents
+            .fold(Formula::Const(1), |product, extent| Formula::binary(BinaryOp::Mul, Scalar::I64, product, extent));
+        function.needs.guards.push(programs.always_within(Scalar::I64, 0, i32::MAX.into()));
+        function.needs.persistent = true;
+    }
     for load in schedule.roles.iter().flat_map(|roles| &roles.loads) {
         let (_, copy) = schedule.staged[load].produced.as_ref().expect("the producer loads it");
         function.needs.tensor_maps.push(copy.map.clone());

@@ -9,20 +9,19 @@
 use kernelc_ir::launch::Formula;
 use kernelc_ir::{BinaryOp, Builder, Function, HintKind, Op, OpKind, Shape, Value, Values, rewrite_ops};
 
-use super::Speculation;
 use crate::analysis::formulas::Formulas;
 use crate::analysis::{Analysis, Step};
 use crate::flow::Nesting;
 use crate::optimize;
 
 /// The function with its guards, unless there is nothing to gain.
-pub(super) fn speculate(f: &Function, speculation: Speculation) -> Option<Function> {
+pub(super) fn speculate(f: &Function, for_tensor_maps: bool) -> Option<Function> {
     use BinaryOp::*;
     let divides = |op: Op| {
         matches!(f[op].kind, OpKind::Binary(DivS | RemS | DivU | RemU | FloorDiv | FloorMod))
             && !f.ty(f[op].results[0]).is_scalar()
     };
-    if speculation == Speculation::Nothing || !f.ops_within(f.body).into_iter().any(divides) {
+    if !f.ops_within(f.body).into_iter().any(divides) {
         return None;
     }
     let (analysis, nesting, mut guards) = (Analysis::of(f), Nesting::of(f), Vec::new());
@@ -44,8 +43,8 @@ pub(super) fn speculate(f: &Function, speculation: Speculation) -> Option<Functi
 
         let remainder = matches!(kind, RemS | RemU | FloorMod);
         let divisor_copy = b.uniform(operands[1])?;
-        let result = if let Some(whole) = whole_tiles(f, &analysis, &nesting, dividend, scalar)
-            .filter(|_| remainder && speculation == Speculation::TensorMaps)
+        let result = if let Some(whole) =
+            whole_tiles(f, &analysis, &nesting, dividend, scalar).filter(|_| remainder && for_tensor_maps)
             && let Some(corner) = corner(b, operands[0])
         {
             guards.push(whole);

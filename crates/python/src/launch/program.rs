@@ -36,6 +36,7 @@ struct OptionFields {
     line_info: bool,
     launch_cooperative_grid: bool,
     launch_pdl: bool,
+    disabled: Vec<String>,
     machine: TargetFields,
 }
 
@@ -105,6 +106,8 @@ impl Kernel {
         options.max_registers = fields.maxnreg;
         options.fuse_multiply_add = fields.enable_fp_fusion;
         options.line_info = fields.line_info;
+        options.disabled =
+            fields.disabled.iter().map(|name| name.parse().map_err(PyValueError::new_err)).collect::<PyResult<_>>()?;
         options.cooperative = fields.launch_cooperative_grid;
         options.dependent_launch = fields.launch_pdl;
         options.specialize = permitted.collect();

@@ -21,6 +21,8 @@ pub struct Kernel {
     pub local_bytes: u32,
     /// The largest block that its registers allow.
     pub max_threads: u32,
+    /// How many blocks of a persistent kernel the device holds at once.
+    resident_blocks: u32,
     tensor_maps: TensorMaps,
 }
 
@@ -43,7 +45,13 @@ impl Kernel {
                 result::function::set_function_attribute(function, which, plan.scratch_bytes as i32)?;
             }
             let attribute = |which| result::function::get_function_attribute(function, which).map(|value| value as u32);
+            let (threads, shared) = (plan.threads as i32, plan.scratch_bytes as usize);
+            let per_multiprocessor = match plan.needs.persistent {
+                true => result::occupancy::max_active_block_per_multiprocessor(function, threads, shared)?,
+                false => 0,
+            };
             Ok(Kernel {
+                resident_blocks: per_multiprocessor.max(1) as u32 * device.multiprocessors,
                 device,
                 function: function as usize,
                 registers: attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
@@ -65,9 +73,14 @@ impl Kernel {
         // The driver copies each parameter's own size from its address: on a little-endian host, the low bytes.
         let mut params: SmallVec<[*mut c_void; 32]> = arguments.iter().map(address).collect();
         params.extend(maps.iter().map(address));
+        let mut blocks = grid;
+        if plan.needs.persistent {
+            params.extend(grid.iter().map(address));
+            blocks = [grid.into_iter().fold(1, u32::saturating_mul).min(self.resident_blocks), 1, 1];
+        }
         let (function, stream, params) =
             (self.function as sys::CUfunction, stream.0 as sys::CUstream, params.as_mut_ptr());
-        let ([x, y, z], threads, shared) = (grid, plan.threads, plan.scratch_bytes);
+        let ([x, y, z], threads, shared) = (blocks, plan.threads, plan.scratch_bytes);
         if !plan.cooperative && !plan.dependent_launch {
             // SAFETY: the caller vouches for the arguments, which outlive the call.
             unsafe { sys::cuLaunchKernel(function, x, y, z, threads, 1, 1, shared, stream, params, ptr::null_mut()) }

@@ -1,12 +1,13 @@
 //! Moves a tile from one layout to another.
 
 use kernelc_ir::layout::{Layout, Placement, bits_of, subsets_of};
-use kernelc_ir::{ShuffleMode, Value};
+use kernelc_ir::{GpuOp, ShuffleMode, Value};
 
 use super::shared::Part;
 use super::words::storage;
 use super::{Emitter, Registers, group};
-use crate::gpu::conversion::Conversion;
+use crate::gpu::barriers::{Owners, Touch};
+use crate::gpu::conversion::{Conversion, stays_in_warps};
 
 impl Emitter {
     /// Fills the registers of `to` whose positions are `wanted`.
@@ -33,9 +34,17 @@ impl Emitter {
         let placement = Placement::between(from, to, all & !rounds, element_bytes, self.target.hopper);
         let shared = self.shared_tile(placement, tile.elem);
         let mut result = Registers::empty(to.clone(), tile.elem);
+        let owners = stays_in_warps(from, to).then_some(Owners::Warps(shared.buffer));
+        let announce = |emitter: &mut Emitter, touch: Touch| {
+            emitter.touch(vec![Touch { owners: owners.clone(), ..touch }]);
+            if owners.is_some() {
+                emitter.gpu(GpuOp::SyncWarp, &[]);
+            }
+        };
         for first in subsets_of(rounds).filter(|&first| wanted(first)) {
+            announce(self, shared.write());
             self.write_shared(&shared, tile, from.registers & !rounds, first);
-            self.touch(vec![shared.read()]);
+            announce(self, shared.read());
             self.read_shared(
                 &shared,
                 &mut result,

@@ -17,6 +17,10 @@ pub(in crate::gpu) struct SharedTile {
 }
 
 impl SharedTile {
+    pub fn write(&self) -> Touch {
+        Touch::shared(self.buffer, TouchKind::Write)
+    }
+
     pub fn read(&self) -> Touch {
         Touch::shared(self.buffer, TouchKind::Read)
     }
@@ -31,6 +35,7 @@ impl Emitter {
     /// Writes `tile` with its axes in `order` and no swizzle.
     pub fn spill(&mut self, tile: &Registers, shape: Shape, order: &[usize]) -> SharedTile {
         let shared = self.shared_tile(Placement::dense(shape, order, storage(tile.elem).bytes()), tile.elem);
+        self.touch(vec![shared.write()]);
         self.write_shared(&shared, tile, tile.layout.registers, 0);
         self.touch(vec![shared.read()]);
         shared
@@ -46,9 +51,9 @@ impl Emitter {
         self.ptr_add_bytes(address, (constant & !offsets.support()).into())
     }
 
-    /// Writes the registers that `bits` reach from `first`. Of threads that hold copies, only one writes.
+    /// Writes the registers that `bits` reach from `first`. Of threads that hold copies, only one writes. The caller
+    /// announces the write.
     pub fn write_shared(&mut self, shared: &SharedTile, tile: &Registers, bits: u32, first: u32) {
-        self.touch(vec![Touch::shared(shared.buffer, TouchKind::Write)]);
         let layout = Layout { registers: bits, ..tile.layout.clone() };
         let access = shared.placement.access(&layout, &[], self.target.hopper && layout.copies() == 0);
         let owner = self.is_owner(&layout);

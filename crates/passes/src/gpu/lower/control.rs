@@ -35,8 +35,13 @@ impl Lowering<'_> {
         let mut operands = self.flatten(&data.operands, &f[body].params);
         operands.extend(self.turns(&rings));
         let types = self.out.types(&operands);
+        let turn = self.turn_of(op);
+        if turn.is_some() {
+            self.start_turns();
+        }
 
         let params = self.out.open_region(&types, true);
+        self.turn = turn;
         let words = self.set_turns(&rings, &params);
         self.resume_dots(&carried, &f[body].params[1..], params[0]);
         let resumed: Values = self.in_flight.iter().filter_map(|group| group.tile).collect();
@@ -49,6 +54,9 @@ impl Lowering<'_> {
         let region = self.out.close_region(&yields);
 
         let results = self.out.emit(data.kind.clone(), &operands, &types[1..], &[region]);
+        if self.turn.take().is_some() {
+            self.end_turns();
+        }
         let words = self.set_turns(&rings, &results);
         self.resume_dots(&carried, &data.results, operands[0]);
         self.in_flight.iter_mut().zip(running).for_each(|(group, last)| group.buffers = last.buffers);
@@ -80,6 +88,7 @@ impl Lowering<'_> {
 
     fn loop_body(&mut self, body: Block, carried: &[(Op, usize)], mut prefetcher: Option<&Prefetcher>, index: Value) {
         let deferred: Vec<Value> = carried.iter().flat_map(|&(dot, _)| self.loads_read_by(dot)).collect();
+        self.prefetch_ahead(self.nesting.owner(body).expect("it is a loop's"), index);
         if let Some(prefetcher) = prefetcher {
             self.await_copies(prefetcher, index);
         }

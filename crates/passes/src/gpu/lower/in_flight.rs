@@ -4,7 +4,7 @@
 //! buffers that they read are given back one iteration late.
 
 use kernelc_ir::layout::Layout;
-use kernelc_ir::{Def, GpuOp, Op, OpKind, Value};
+use kernelc_ir::{Def, GpuOp, Op, OpKind, Scalar, Value};
 
 use super::Lowering;
 use super::rings::Release;
@@ -42,7 +42,7 @@ impl Lowering<'_> {
     }
 
     /// Whether defining the dot's result needs no more than to keep its registers.
-    fn can_stay_in_flight(&self, dot: Op) -> bool {
+    pub(super) fn can_stay_in_flight(&self, dot: Op) -> bool {
         let result = self.f[dot].results[0];
         *self.layouts.of_value(result) == self.dots[&dot].layout && !self.is_needed_early(result)
     }
@@ -63,7 +63,8 @@ impl Lowering<'_> {
     pub(super) fn wait_through(&mut self, test: impl Fn(&InFlight) -> bool) {
         let Some(newest) = self.in_flight.iter().rposition(test) else { return };
         let done: Vec<InFlight> = self.in_flight.drain(..=newest).collect();
-        let tiles: Vec<Value> = done.iter().filter_map(|group| group.tile).collect();
+        let mut tiles: Vec<Value> = done.iter().filter_map(|group| group.tile).collect();
+        tiles.extend(done.iter().filter_map(|group| self.next_operand(group.dot)));
         let registers: Vec<Value> =
             tiles.iter().flat_map(|&tile| self.tiles[tile][0].iter().map(|(_, sum)| sum)).collect();
         let mut settled =
@@ -76,6 +77,19 @@ impl Lowering<'_> {
             let sums = &self.tiles[tile][0];
             self.define(tile, sums.map(sums.elem, |_, _| settled.next().expect("one for each register")));
         }
+    }
+
+    /// The tile, if it is computed by now, whose conversion is `dot`'s first operand in the next iteration. That writes
+    /// the registers which the dot reads, and passing the tile through the wait keeps it from moving up.
+    fn next_operand(&self, dot: Op) -> Option<Value> {
+        let Def::Param(block, index) = self.f.def(self.f[dot].operands[0]) else { return None };
+        let is_counted = matches!(self.f[self.nesting.owner(block)?].kind, OpKind::For(_));
+        let next = *self.f[block].yields.get(index.checked_sub(1).filter(|_| is_counted)?)?;
+        let source = self.f.producer(next).filter(|op| matches!(op.kind, OpKind::Cast(_)))?.operands[0];
+        let is_ready = self.tiles[source].first()?.iter().all(|(_, value)| self.out.in_scope(value));
+        let is_plain =
+            self.f.producer(source).is_some_and(|op| op.kind.is_elementwise()) && !self.is_needed_early(source);
+        (is_ready && is_plain && self.f.elem(source) == Scalar::F32).then_some(source)
     }
 
     /// The dots at the end of a counted loop's body that may run into its next iteration, each with the index of the
@@ -110,7 +124,7 @@ impl Lowering<'_> {
     }
 
     /// Whether `wgmma` can read an operand where its load arrives.
-    fn is_read_in_place(&self, dot: Op, side: usize) -> bool {
+    pub(super) fn is_read_in_place(&self, dot: Op, side: usize) -> bool {
         let fragment = &self.dots[&dot].operands[side];
         let view = View::of(self.f, fragment.value);
         let placement = self.schedule.staged[&view.source].placement.behind(&view.map);

@@ -1,14 +1,28 @@
 //! Loads, stores and atomics through tiles of pointers.
 
-use kernelc_ir::layout::{Layout, bits_of};
+use kernelc_ir::layout::Layout;
 use kernelc_ir::{MemoryOrder, Op, OpKind, Value, Values};
 
 use super::Lowering;
 use super::elementwise::groups;
-use crate::flow::{Root, roots};
+use crate::flow::{Root, is_loop, roots};
 use crate::gpu::access::AccessPattern;
 use crate::gpu::barriers::{Memory, Owners, Touch, TouchKind};
 use crate::gpu::emit::{Registers, group};
+
+/// From this many instructions in a thread, their masks cost more than a branch around them.
+const MANY_INSTRUCTIONS: u32 = 8;
+
+/// An access whose operands have been fetched.
+struct Site<'a> {
+    op: Op,
+    pattern: AccessPattern,
+    layout: &'a Layout,
+    pointers: Operand,
+    values: Vec<Registers>,
+    /// Of threads that hold copies, only one takes part.
+    once: bool,
+}
 
 /// An operand of which only some elements may be needed.
 pub(super) enum Operand {
@@ -35,52 +49,79 @@ impl Lowering<'_> {
     pub(super) fn access(&mut self, op: Op) {
         let (f, data, layout) = (self.f, &self.f[op], self.layouts.of_op(op));
         let pattern = AccessPattern::of(f, self.analysis, data).expect("the op is an access");
-        let (shape, vector) = (pattern.shape, pattern.vector_in(layout));
-        let bits: Vec<u32> =
-            (vector > 1).then(|| bits_of(shape.position(pattern.axis, vector - 1))).into_iter().flatten().collect();
         let (pointers, mask) = (self.operand(pattern.pointers, layout), self.operand(pattern.mask, layout));
         let values = match data.kind {
             OpKind::Load(_) => &data.operands[2..],
             _ => &data.operands[1..data.operands.len() - 1],
         };
-        let values = self.fetch_all(values, layout);
         // Copies of a plain load all read. Anything else happens once, and the copies get its result afterwards.
         let once = !matches!(data.kind, OpKind::Load(access) if !access.volatile);
+        let site = Site { op, pattern, layout, pointers, values: self.fetch_all(values, layout), once };
         self.announce(op, &pattern, layout, once);
 
-        let mut result = Registers::empty(layout.clone(), values[0].elem);
+        let (shape, bits) = (pattern.shape, pattern.vector_bits(layout));
+        let many = layout.register_count() >> bits.len() >= MANY_INSTRUCTIONS;
+        let repeats = self.nesting.enclosing(self.nesting.block_of(op)).any(|around| is_loop(&f[around].kind));
+        let interior =
+            (self.schedule.unmask && !once && many && repeats).then(|| self.all_true(pattern.mask)).flatten();
+        let vectors = match interior.filter(|&interior| self.out.constant(interior).is_none()) {
+            None => self.instructions(&site, Some(&mask)),
+            Some(interior) => {
+                let arms = [None, Some(&mask)].map(|mask| {
+                    self.out.open_region(&[], false);
+                    self.elements.clear();
+                    let vectors = self.instructions(&site, mask);
+                    self.out.close_region(&vectors)
+                });
+                let types = self.out.types(&self.out[arms[0]].yields);
+                self.out.emit(OpKind::If, &[interior], &types, &arms)
+            }
+        };
+
+        let Some(&value) = data.results.first().filter(|&&value| self.uses[value] > 0) else { return };
+        let mut result = Registers::empty(layout.clone(), f.elem(value));
+        for (first, vector) in groups(layout, shape, &bits).zip(vectors) {
+            let elements = self.out.elements_of(vector, result.elem);
+            group(first, &bits).zip(elements).for_each(|(position, element)| result.set(position, element));
+        }
+        if once && layout.copies() != 0 {
+            let home = self.home(value);
+            result = self.out.convert_through_shared(&result, &home, &|position| shape.holds(position));
+        }
+        self.define(value, result);
+    }
+
+    /// Emits one instruction for each vector, and returns what they fetch.
+    fn instructions(&mut self, site: &Site, mask: Option<&Operand>) -> Values {
+        let Site { op, pattern, layout, pointers, values, once } = site;
+        let (shape, bits, mut fetched) = (pattern.shape, pattern.vector_bits(layout), Values::new());
         for first in groups(layout, shape, &bits) {
-            let (address, enabled) = (self.operand_at(&pointers, layout, first), self.operand_at(&mask, layout, first));
-            let takes_part =
-                if once { self.out.writes(layout, shape, first) } else { self.out.is_element(layout, shape, first) };
-            let enabled = self.out.and(enabled, takes_part);
+            let address = self.operand_at(pointers, layout, first);
+            let mut enabled =
+                if *once { self.out.writes(layout, shape, first) } else { self.out.is_element(layout, shape, first) };
+            if let Some(mask) = mask {
+                let selected = self.operand_at(mask, layout, first);
+                enabled = self.out.and(selected, enabled);
+            }
             let vector_of = |tile| {
                 let elements = self.out.gather(tile, first, &bits);
                 self.out.vector_of(&elements)
             };
             let vectors: Values = values.iter().map(vector_of).collect();
-            let (ty, align) = (self.out.ty(vectors[0]), vector * pattern.element_bytes);
-            let fetched = match data.kind {
+            let (ty, align) = (self.out.ty(vectors[0]), pattern.element_bytes << bits.len());
+            fetched.extend(match self.f[*op].kind {
                 OpKind::Load(access) => {
-                    self.out.emit(OpKind::VecLoad { align, access }, &[address, enabled, vectors[0]], &[ty], &[])[0]
+                    self.out.emit(OpKind::VecLoad { align, access }, &[address, enabled, vectors[0]], &[ty], &[])
                 }
                 OpKind::Store(access) => {
-                    self.out.effect(OpKind::VecStore { align, access }, &[address, vectors[0], enabled]);
-                    continue;
+                    self.out.emit(OpKind::VecStore { align, access }, &[address, vectors[0], enabled], &[], &[])
                 }
-                _ => self.out.op(data.kind.clone(), &[&[address], &vectors[..], &[enabled]].concat(), ty),
-            };
-            let elements = self.out.elements_of(fetched, result.elem);
-            group(first, &bits).zip(elements).for_each(|(position, element)| result.set(position, element));
+                ref atomic => {
+                    self.out.emit(atomic.clone(), &[&[address], &vectors[..], &[enabled]].concat(), &[ty], &[])
+                }
+            });
         }
-
-        if let Some(&value) = data.results.first().filter(|&&value| self.uses[value] > 0) {
-            if once && layout.copies() != 0 {
-                let home = self.home(value);
-                result = self.out.convert_through_shared(&result, &home, &|position| shape.holds(position));
-            }
-            self.define(value, result);
-        }
+        fetched
     }
 
     fn announce(&mut self, op: Op, pattern: &AccessPattern, layout: &Layout, once: bool) {

@@ -4,10 +4,13 @@ mod control;
 mod elementwise;
 mod fma;
 mod in_flight;
+mod interior;
 mod memory;
 mod mma;
+mod ping_pong;
 mod pipeline;
 mod producer;
+mod programs;
 mod rearrange;
 mod recompute;
 mod reduce;
@@ -57,6 +60,8 @@ pub(super) fn emit(
         staged_operands: FxHashMap::default(),
         rings: Vec::new(),
         in_flight: Vec::new(),
+        turn: None,
+        program_ids: Values::new(),
     };
     for (index, &param) in f.param_values().iter().enumerate() {
         lowering.scalars[param] = Some(lowering.out.param_values()[index]);
@@ -67,8 +72,7 @@ pub(super) fn emit(
         if dots.values().any(|plan| plan.instruction == Instruction::Wgmma) {
             lowering.out.uniform_warp();
         }
-        lowering.block(f.body);
-        lowering.wait_through(|_| true);
+        lowering.each_program(Lowering::program);
     }
     lowering.out
 }
@@ -121,9 +125,17 @@ struct Lowering<'f> {
     rings: Vec<RingState>,
     /// Oldest first.
     in_flight: Vec<InFlight>,
+    /// The dots that the warpgroups take turns at, in the current loop.
+    turn: Option<[Op; 2]>,
+    program_ids: Values,
 }
 
 impl Lowering<'_> {
+    fn program(&mut self) {
+        self.block(self.f.body);
+        self.wait_through(|_| true);
+    }
+
     fn block(&mut self, block: Block) {
         for &op in &self.f[block].ops {
             self.op_between_turns(op, &[]);
@@ -182,6 +194,7 @@ impl Lowering<'_> {
             OpKind::InlineAsm { .. } => self.inline_asm(op),
             OpKind::Print { .. } | OpKind::Assert { .. } => self.report(op),
             OpKind::Hint { .. } => self.scalars[data.results[0]] = self.scalars[data.operands[0]],
+            OpKind::ProgramId(axis) => self.scalars[data.results[0]] = Some(self.program_ids[usize::from(axis)]),
             OpKind::Assume => {}
             _ if data.results.iter().all(|&result| f.ty(result).is_scalar()) => {
                 let operands: Values = data.operands.iter().map(|&operand| self.scalar(operand)).collect();

@@ -1,9 +1,9 @@
-//! Loops whose loads run ahead by `cp.async`.
+//! Loops whose loads run ahead, by `cp.async` or by prefetching.
 //!
 //! Iteration `i` reads slot `i % stages`. Once every warp is done with the slot of the iteration before, the copies
 //! for iteration `i + stages - 1` go into it.
 
-use kernelc_ir::layout::bits_of;
+use kernelc_ir::layout::Layout;
 use kernelc_ir::{BinaryOp, CompareOp, Def, GpuOp, Op, OpKind, Scalar, Value};
 
 use super::Lowering;
@@ -11,7 +11,10 @@ use super::elementwise::groups;
 use crate::gpu::access::AccessPattern;
 use crate::gpu::barriers::{Touch, TouchKind};
 use crate::gpu::dots::Instruction;
-use crate::gpu::emit::SharedTile;
+use crate::gpu::emit::{Emitter, SharedTile};
+
+/// About half of what a large GPU holds at once. A grid with more threads hides latency by itself.
+const FEW_THREADS: i64 = 1 << 17;
 
 /// A pipelined loop that is being lowered.
 pub(super) struct Prefetcher {
@@ -73,47 +76,94 @@ impl Lowering<'_> {
         SharedTile { base: self.out.ptr_add(ring.base, slot, ring.placement.bytes()), ..ring.clone() }
     }
 
-    /// Lowers the loop's addressing once more, for iteration `index`, if there is such an iteration.
     fn start_copies(&mut self, prefetcher: &Prefetcher, index: Value) {
-        let (f, pipeline) = (self.f, &self.schedule.pipelines[&prefetcher.around]);
-        let own_index = f[f[prefetcher.around].regions[0]].params[0];
-        let rebound = pipeline.addressing.iter().flat_map(|&op| f[op].results.iter().copied()).chain([own_index]);
+        let (pipeline, always) = (&self.schedule.pipelines[&prefetcher.around], self.out.bool(true));
+        self.in_iteration(prefetcher.around, index, always, &pipeline.addressing, |this| {
+            for (&load, ring) in pipeline.loads.iter().zip(&prefetcher.rings) {
+                let Def::Result(op, _) = this.f.def(load) else { unreachable!("a load gives it") };
+                let slot = this.slot_for(ring, index, pipeline.stages);
+                this.each_vector(op, |out, layout, Vector { first, bytes, source, enabled, owned }| {
+                    let destination = out.shared_address(&slot, &layout.threads, first);
+                    out.when(owned, |builder| {
+                        _ = builder.gpu(GpuOp::CopyAsync { bytes }, &[destination, source, enabled])
+                    });
+                });
+            }
+        });
+        self.out.gpu(GpuOp::CopyCommit, &[]);
+    }
+
+    /// Asks the cache for what a later iteration than `index` loads, if the loop is one that does and the grid is small.
+    pub(super) fn prefetch_ahead(&mut self, around: Op, index: Value) {
+        let Some(prefetch) = self.schedule.prefetches.get(&around) else { return };
+        let programs = (0..3).fold(self.out.int(Scalar::I64, 1), |product, axis| {
+            let extent = self.out.op(OpKind::NumPrograms(axis), &[], Scalar::I32);
+            let extent = self.out.resize(extent, Scalar::I64, false);
+            self.out.mul(product, extent)
+        });
+        let most = FEW_THREADS >> self.out.thread_bits;
+        let few = self.out.compare_imm(CompareOp::LeU, programs, most);
+        let later = self.out.binary_imm(BinaryOp::Add, index, prefetch.distance.into());
+        self.in_iteration(around, later, few, &prefetch.addressing, |this| {
+            for &load in &prefetch.loads {
+                this.each_vector(load, |out, _, Vector { source, enabled, owned, .. }| {
+                    let wanted = out.and(enabled, owned);
+                    out.gpu(GpuOp::CachePrefetch, &[source, wanted]);
+                });
+            }
+        });
+    }
+
+    /// Lowers a loop's `addressing` once more and then does `work`, if iteration `index` exists and is `wanted`.
+    fn in_iteration(
+        &mut self,
+        around: Op,
+        index: Value,
+        wanted: Value,
+        addressing: &[Op],
+        work: impl FnOnce(&mut Self),
+    ) {
+        let (f, count) = (self.f, self.scalar(self.f[around].operands[0]));
+        let own_index = f[f[around].regions[0]].params[0];
+        let rebound = addressing.iter().flat_map(|&op| f[op].results.iter().copied()).chain([own_index]);
         let saved: Vec<_> =
             rebound.map(|value| (value, self.scalars[value], std::mem::take(&mut self.tiles[value]))).collect();
-        let count = self.scalar(f[prefetcher.around].operands[0]);
         let exists = self.out.compare(CompareOp::LtU, index, count);
+        let runs = self.out.and(exists, wanted);
 
         self.out.open_region(&[], false);
         self.scalars[own_index] = Some(index);
-        pipeline.addressing.iter().for_each(|&op| self.op(op));
-        for (&load, ring) in pipeline.loads.iter().zip(&prefetcher.rings) {
-            let Def::Result(op, _) = f.def(load) else { unreachable!("a load gives it") };
-            let slot = self.slot_for(ring, index, pipeline.stages);
-            self.copy_async(op, &slot);
-        }
-        self.out.close_as_branch(exists);
-        self.out.gpu(GpuOp::CopyCommit, &[]);
-
+        addressing.iter().for_each(|&op| self.op(op));
+        work(self);
+        self.out.close_as_branch(runs);
         for (value, scalar, tiles) in saved {
             (self.scalars[value], self.tiles[value]) = (scalar, tiles);
         }
         self.elements.clear();
     }
 
-    fn copy_async(&mut self, load: Op, slot: &SharedTile) {
+    fn each_vector(&mut self, load: Op, mut visit: impl FnMut(&mut Emitter, &Layout, Vector)) {
         let pattern = AccessPattern::of(self.f, self.analysis, &self.f[load]).expect("the op is a load");
         let (layout, shape) = (self.layouts.of_op(load), pattern.shape);
-        let vector = pattern.vector_in(layout);
-        let bits: Vec<u32> = bits_of(shape.position(pattern.axis, vector - 1)).collect();
+        let bits = pattern.vector_bits(layout);
         self.out.set_loc(self.f[load].loc);
         self.elements.clear();
         let (pointers, mask) = (self.operand(pattern.pointers, layout), self.operand(pattern.mask, layout));
         for first in groups(layout, shape, &bits) {
             let (source, enabled) = (self.operand_at(&pointers, layout, first), self.operand_at(&mask, layout, first));
-            let destination = self.out.shared_address(slot, &layout.threads, first);
-            let writes = self.out.writes(layout, shape, first);
-            let copy = GpuOp::CopyAsync { bytes: vector * pattern.element_bytes };
-            self.out.when(writes, |builder| _ = builder.gpu(copy, &[destination, source, enabled]));
+            let (bytes, owned) = (pattern.element_bytes << bits.len(), self.out.writes(layout, shape, first));
+            visit(&mut self.out, layout, Vector { first, bytes, source, enabled, owned });
         }
     }
+}
+
+/// One thread's part of a load that one instruction moves.
+struct Vector {
+    first: u32,
+    bytes: u32,
+    source: Value,
+    /// By the load's mask.
+    enabled: Value,
+    /// It is no padding, and no other thread acts for it.
+    owned: Value,
 }

@@ -30,7 +30,7 @@ impl Lowering<'_> {
             let map = self.out.gpu(GpuOp::TensorMap(index), &[])[0];
             self.out.gpu(GpuOp::TensorMapPrefetch, &[map, elected]);
         }
-        self.produce(self.f.body, roles, elected);
+        self.each_program(|this| this.produce(this.f.body, roles, elected));
         self.out.divergent = false;
         self.out.close_as_branch(is_producer);
         let spare = self.out.close_region(&[]);
@@ -38,8 +38,7 @@ impl Lowering<'_> {
         self.rings = start;
         self.out.open_region(&[], false);
         self.set_registers(budget.exchange.map(|(_, consumer)| consumer), true);
-        self.block(self.f.body);
-        self.wait_through(|_| true);
+        self.each_program(Lowering::program);
         self.out.note(vec![Touch::shared(barriers, TouchKind::Read)]);
         let consumers = self.out.close_region(&[]);
         self.out.emit(OpKind::If, &[is_spare], &[], &[spare, consumers]);
@@ -105,7 +104,7 @@ impl Lowering<'_> {
         let TensorCopy { corner, conditions, boxes, .. } = copy;
         let mut coordinates: Vec<Value> = corner.iter().map(|(origin, unit)| self.coordinate(origin, *unit)).collect();
         for &condition in conditions {
-            let (holds, outside) = (self.scalar(condition), self.out.i32(i32::MIN));
+            let (holds, outside) = (self.scalar(condition), self.out.i32(i32::MIN / 2));
             coordinates[0] = self.out.select(holds, coordinates[0], outside);
         }
 

@@ -1,7 +1,7 @@
 //! Computes single elements of tiles that are functions of their coordinates, such as addresses and masks.
 
 use kernelc_ir::layout::Layout;
-use kernelc_ir::{BinaryOp, Op, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, Interval, Op, OpKind, Scalar, Shape, Value, Values};
 
 use super::Lowering;
 use crate::analysis::Step;
@@ -21,6 +21,9 @@ impl Lowering<'_> {
                 position &= !ty.shape.axis_mask(axis);
             }
         }
+        for axis in 0..ty.shape.rank() {
+            position &= !ty.shape.position(axis, self.analysis.facts(value).axes[axis].constancy() - 1);
+        }
         let coordinates = self.coordinates(layout, ty.shape, position);
         let element = self.element_at(value, coordinates);
         if bytes == 0 { element } else { self.out.ptr_add_bytes(element, bytes) }
@@ -35,7 +38,7 @@ impl Lowering<'_> {
     }
 
     /// Works through a list, not by recursion: a chain of elementwise ops can be as long as the kernel.
-    fn element_at(&mut self, value: Value, coordinates: Values) -> Value {
+    pub(super) fn element_at(&mut self, value: Value, coordinates: Values) -> Value {
         let (f, loc, wanted) = (self.f, self.out.loc(), (value, coordinates));
         let mut pending = vec![wanted.clone()];
         while let Some(key) = pending.last().cloned() {
@@ -76,7 +79,26 @@ impl Lowering<'_> {
             let sum = self.out.add(left, right);
             return self.out.binary_imm(BinaryOp::Add, sum, first + second);
         }
+        if let OpKind::Compare(test) = *kind
+            && let Some(answer) =
+                Interval::compare(test, self.bounds(operands[0], 8), self.bounds(operands[1], 8)).as_point()
+        {
+            return self.out.int(elem, answer);
+        }
         self.out.op(kind.clone(), operands, elem)
+    }
+
+    /// Bounds on a value of thread IR. They decide masks for whole registers, whose work then folds away.
+    fn bounds(&self, value: Value, depth: u32) -> Interval {
+        let (elem, op) = (self.out.elem(value), self.out.producer(value).filter(|_| depth > 0));
+        match op.map(|op| (&op.kind, &op.operands[..])) {
+            _ if elem.is_float() => Interval::full(elem),
+            Some((&OpKind::Const(bits), _)) => Interval::point(elem.signed(bits)),
+            Some((&OpKind::Binary(kind), &[lhs, rhs])) => {
+                Interval::binary(kind, elem, self.bounds(lhs, depth - 1), self.bounds(rhs, depth - 1))
+            }
+            _ => Interval::full(elem),
+        }
     }
 
     fn split_constant(&self, value: Value) -> (Value, i64) {

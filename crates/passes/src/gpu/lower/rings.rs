@@ -21,6 +21,8 @@ pub(super) struct RingState {
     slot_bytes: u32,
     /// The turn of the next load.
     pub turn: Value,
+    /// The turn before it, where that is at hand.
+    previous: Option<Value>,
 }
 
 /// One turn at a ring.
@@ -47,7 +49,7 @@ impl Lowering<'_> {
         for &Ring { slots, slot_bytes, .. } in &roles.rings {
             let buffer = self.out.op(OpKind::Alloc { bytes: slots * slot_bytes }, &[], Scalar::SHARED_PTR);
             let empty = self.out.ptr_add_bytes(full, (count * MBARRIER_BYTES).into());
-            self.rings.push(RingState { buffer, full, empty, slots, slot_bytes, turn });
+            self.rings.push(RingState { buffer, full, empty, slots, slot_bytes, turn, previous: None });
             full = self.out.ptr_add_bytes(full, (slots * MBARRIER_BYTES).into());
         }
 
@@ -83,7 +85,10 @@ impl Lowering<'_> {
     /// Takes the turns from the end of `values`, and returns what is before them.
     pub(super) fn set_turns<'v>(&mut self, rings: &[usize], values: &'v [Value]) -> &'v [Value] {
         let (others, turns) = values.split_at(values.len() - rings.len());
-        rings.iter().zip(turns).for_each(|(&ring, &turn)| self.rings[ring].turn = turn);
+        rings
+            .iter()
+            .zip(turns)
+            .for_each(|(&ring, &turn)| (self.rings[ring].turn, self.rings[ring].previous) = (turn, None));
         others
     }
 
@@ -91,7 +96,7 @@ impl Lowering<'_> {
     pub(super) fn take_turn(&mut self, ring: usize) -> Slot {
         let RingState { turn, slots, .. } = self.rings[ring];
         let next = self.out.binary_imm(BinaryOp::Add, turn, 1);
-        self.rings[ring].turn = self.wrapped(next, 2 * slots);
+        (self.rings[ring].turn, self.rings[ring].previous) = (self.wrapped(next, 2 * slots), Some(turn));
         self.slot(ring, turn)
     }
 
@@ -129,9 +134,11 @@ impl Lowering<'_> {
 
     /// The release of the slot that was acquired last at `ring`.
     pub(super) fn last_slot(&mut self, ring: usize, enabled: Value) -> Release {
-        let RingState { turn, slots, .. } = self.rings[ring];
-        let previous = self.out.binary_imm(BinaryOp::Add, turn, (slots - 1).into());
-        let previous = self.out.binary_imm(BinaryOp::RemU, previous, slots.into());
+        let RingState { turn, previous, slots, .. } = self.rings[ring];
+        let previous = previous.unwrap_or_else(|| {
+            let ahead = self.out.binary_imm(BinaryOp::Add, turn, (2 * slots - 1).into());
+            self.wrapped(ahead, 2 * slots)
+        });
         Release { empty: self.slot(ring, previous).empty, enabled }
     }
 

@@ -61,6 +61,7 @@ impl Lowering<'_> {
         let across = Some(placed(outer))
             .filter(|placement| transposable && (!wgmma || super::wgmma::slabs_of(fragment, placement).is_some()));
         let shared = self.out.shared_tile(across.unwrap_or_else(|| placed(depth_axis)), tile.elem);
+        self.out.touch(vec![shared.write()]);
         self.out.write_shared(&shared, &tile, tile.layout.registers, 0);
         if wgmma {
             self.out.gpu(GpuOp::ProxyFence, &[]);

@@ -67,6 +67,7 @@ impl Lowering<'_> {
             Some(tile) => steps.iter().flat_map(|&(first, depth)| self.fragment_words(a, tile, first, depth)).collect(),
             None => Vec::new(),
         };
+        self.await_turn(op);
         self.fence(&mut a_words, (!from_zero).then_some(&mut sums));
 
         for (index, &(first, depth)) in steps.iter().enumerate() {
@@ -89,6 +90,7 @@ impl Lowering<'_> {
             positions.into_iter().zip(results).for_each(|(position, sum)| sums.set(position, sum));
         }
         self.out.gpu(GpuOp::WgmmaCommit, &[]);
+        self.pass_turn(op);
         self.launch(InFlight::new(op, buffers), sums);
     }
 

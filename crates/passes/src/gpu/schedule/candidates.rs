@@ -20,7 +20,7 @@ pub(super) struct Candidate {
     pub width: u32,
     /// The innermost loop around it, and that loop's stages.
     pub repeats: Option<(Op, u32)>,
-    users: [Op; 2],
+    pub users: [Op; 2],
 }
 
 impl Candidate {

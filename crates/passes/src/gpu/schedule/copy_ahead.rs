@@ -41,28 +41,30 @@ pub(super) fn pipeline_loops(context: Context, candidates: &[Candidate], schedul
 
 /// The ops of the loop that `load`'s operands need, if all of them can run early.
 fn addressing(context: Context, candidates: &[Candidate], around: Op, load: Op) -> Option<FxHashSet<Op>> {
+    let (f, body) = (context.f, context.f[around].regions[0]);
+    let can_run_early = |op: Op| match f[op].kind {
+        OpKind::Load(access) => {
+            let is_candidate = candidates.iter().any(|candidate| candidate.load == op);
+            !access.volatile && !is_candidate && is_undisturbed(context, body, f[op].operands[0])
+        }
+        OpKind::Dot { .. } => false,
+        ref kind => kind.effect() == Effect::Pure,
+    };
+    index_slice(context, around, load, can_run_early).filter(|_| is_undisturbed(context, body, f[load].operands[0]))
+}
+
+/// The ops of the loop that `load`'s pointers and mask need, if they need no carried value and all pass `test`.
+pub(super) fn index_slice(context: Context, around: Op, load: Op, test: impl Fn(Op) -> bool) -> Option<FxHashSet<Op>> {
     let Context { f, nesting, .. } = context;
-    let body = f[around].regions[0];
     let (mut pending, mut needed) = (f[load].operands[..2].to_vec(), FxHashSet::default());
-    is_undisturbed(context, body, pending[0]).then_some(())?;
     while let Some(value) = pending.pop() {
-        let op = match f.def(value) {
-            _ if nesting.home(f, value) != body => continue,
-            Def::Param(_, 0) => continue,
-            Def::Param(..) => return None,
-            Def::Result(op, _) => op,
-        };
-        let can_run_early = match f[op].kind {
-            OpKind::Load(access) => {
-                let is_candidate = candidates.iter().any(|candidate| candidate.load == op);
-                !access.volatile && !is_candidate && is_undisturbed(context, body, f[op].operands[0])
+        match f.def(value) {
+            _ if nesting.home(f, value) != f[around].regions[0] => {}
+            Def::Param(_, 0) => {}
+            Def::Result(op, _) if f[op].regions.is_empty() && test(op) => {
+                pending.extend(needed.insert(op).then_some(&f[op].operands).into_iter().flatten());
             }
-            OpKind::Dot { .. } => false,
-            ref kind => kind.effect() == Effect::Pure && f[op].regions.is_empty(),
-        };
-        can_run_early.then_some(())?;
-        if needed.insert(op) {
-            pending.extend(&f[op].operands);
+            _ => return None,
         }
     }
     Some(needed)

@@ -6,6 +6,8 @@
 
 mod candidates;
 mod copy_ahead;
+mod grid;
+mod prefetch;
 mod roles;
 mod tensor_copy;
 
@@ -15,10 +17,12 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::candidates::slab_placement;
 pub(super) use self::copy_ahead::Pipeline;
+pub(super) use self::grid::GridOrder;
+pub(super) use self::prefetch::Prefetch;
 pub(super) use self::roles::{Ring, Roles};
 pub(super) use self::tensor_copy::TensorCopy;
 use super::dots::DotPlans;
-use super::{Options, Speculation};
+use super::{Options, Transformation};
 use crate::analysis::Analysis;
 use crate::flow::Nesting;
 
@@ -28,7 +32,14 @@ pub(super) struct Schedule {
     pub staged: FxHashMap<Value, Staged>,
     /// By the loop.
     pub pipelines: FxHashMap<Op, Pipeline>,
+    /// By the loop.
+    pub prefetches: FxHashMap<Op, Prefetch>,
     pub roles: Option<Roles>,
+    pub order: GridOrder,
+    /// Warpgroups may take turns at the tensor cores.
+    pub ping_pong: bool,
+    /// Loads may take a path without masks.
+    pub unmask: bool,
 }
 
 /// A load whose tile arrives in shared memory.
@@ -57,10 +68,20 @@ impl Schedule {
     pub fn plan(context: Context, target: &GpuTarget, options: &Options, stage_limit: u32) -> Schedule {
         let mut schedule = Schedule::default();
         let candidates = candidates::find(context, options.stages, stage_limit);
-        if target.hopper && options.speculation == Speculation::TensorMaps {
+        if options.lifts_to_tensor_maps(target) {
             roles::specialize_warps(context, &candidates, &mut schedule);
         }
         copy_ahead::pipeline_loops(context, &candidates, &mut schedule);
+        if options.allows(Transformation::Prefetch) {
+            prefetch::prefetch_loops(context, &mut schedule);
+        }
+        schedule.unmask = options.allows(Transformation::Unmask);
+        schedule.ping_pong = schedule.roles.is_some() && options.allows(Transformation::PingPong);
+        if !context.dots.is_empty() && grid::programs_are_independent(context.f) {
+            let persistent = options.allows(Transformation::Persistence) && grid::has_even_work(context, &schedule);
+            let sorted = || grid::longest_first(context).filter(|_| options.allows(Transformation::LongestFirst));
+            schedule.order = if persistent { GridOrder::Persistent } else { sorted().unwrap_or_default() };
+        }
         schedule
     }
 

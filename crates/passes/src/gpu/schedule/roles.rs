@@ -4,7 +4,7 @@
 //! Legal where: the load lifts to a tensor copy and is undisturbed in the whole kernel, and the producer's part needs
 //! only scalars, counted loops, branches and undisturbed loads.
 
-use kernelc_ir::{Block, Effect, OpKind, Value};
+use kernelc_ir::{Block, Effect, Op, OpKind, Value};
 
 use super::candidates::{Candidate, is_undisturbed};
 use super::tensor_copy::{Lifter, TensorCopy};
@@ -23,7 +23,7 @@ pub(in crate::gpu) struct Roles {
     pub producer: Liveness,
 }
 
-/// Buffers that are filled and emptied in turn. Loads in blocks that never run at one time share them.
+/// Buffers that are filled and emptied in turn. Loads whose tiles are never needed at one time share them.
 pub(in crate::gpu) struct Ring {
     pub slots: u32,
     pub slot_bytes: u32,
@@ -65,20 +65,30 @@ pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], sched
 
     let producer = producer_part(context, lifted.iter().map(|(candidate, copy)| (*candidate, copy)));
     let mut roles = Roles { rings: Vec::new(), loads: Vec::new(), producer };
+    let ops = f.ops_within(f.body);
+    let place = |op: Op| ops.iter().position(|&other| other == op).expect("it is in the function");
+    let span = |candidate: &Candidate| {
+        let last = candidate.users[1];
+        place(candidate.load)
+            ..=f[last].regions.iter().flat_map(|&region| f.ops_within(region)).fold(place(last), |_, op| place(op))
+    };
+    let mut sharers: Vec<Vec<&Candidate>> = Vec::new();
     for ((candidate, copy), slots) in lifted.into_iter().zip(slots) {
         let (block, slot_bytes) = (nesting.block_of(candidate.load), candidate.placement.bytes().max(128));
-        let contains = |outer: Block, inner: Block| {
-            outer == inner || nesting.enclosing(inner).any(|op| nesting.block_of(op) == outer)
+        let is_apart =
+            |other: &&Candidate| nesting.block_of(other.load) != block && span(other).end() < span(candidate).start();
+        let is_free = |(ring, users): (&Ring, &Vec<&Candidate>)| {
+            ring.slot_bytes == slot_bytes && (ring.slots == slots || slots == 1) && users.iter().all(is_apart)
         };
-        let is_free = |ring: &Ring| {
-            let apart = ring.blocks.iter().all(|&other| !contains(other, block) && !contains(block, other));
-            apart && (ring.slots, ring.slot_bytes) == (slots, slot_bytes)
-        };
-        let ring = roles.rings.iter().position(is_free).unwrap_or_else(|| {
+        // The deepest ring lets the load start soonest.
+        let free = (0..sharers.len()).filter(|&ring| is_free((&roles.rings[ring], &sharers[ring])));
+        let ring = free.min_by_key(|&ring| std::cmp::Reverse(roles.rings[ring].slots)).unwrap_or_else(|| {
             roles.rings.push(Ring { slots, slot_bytes, blocks: Vec::new() });
+            sharers.push(Vec::new());
             roles.rings.len() - 1
         });
         roles.rings[ring].blocks.push(block);
+        sharers[ring].push(candidate);
         let result = f[candidate.load].results[0];
         roles.loads.push(result);
         schedule.staged.insert(result, super::Staged { produced: Some((ring, copy)), ..candidate.staged(slots) });
@@ -101,7 +111,7 @@ fn producer_part<'a>(
 
 fn can_produce(context: Context, needed: &Liveness) -> bool {
     let f = context.f;
-    let can_run = |op: kernelc_ir::Op| match f[op].kind {
+    let can_run = |op: Op| match f[op].kind {
         OpKind::Load(access) => !access.volatile && is_undisturbed(context, f.body, f[op].operands[0]),
         ref kind => kind.effect() == Effect::Pure,
     };

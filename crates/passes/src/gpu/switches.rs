@@ -1,0 +1,45 @@
+//! The transformations that can be turned off one by one, to measure them or to narrow down a fault.
+
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transformation {
+    /// TMA loads, and the producer warp that starts them.
+    TensorMaps,
+    /// One block runs many programs.
+    Persistence,
+    /// Programs with more iterations start first.
+    LongestFirst,
+    /// A loop's second dot runs during the next iteration's elementwise work.
+    Overlap,
+    /// Two warpgroups take turns at the tensor cores.
+    PingPong,
+    /// Loops without a dot ask the cache for what they will load.
+    Prefetch,
+    /// A load whose mask is all true takes a path that does not test it.
+    Unmask,
+}
+
+impl Transformation {
+    const NAMES: [(&'static str, Transformation); 7] = [
+        ("tensor-maps", Transformation::TensorMaps),
+        ("persistence", Transformation::Persistence),
+        ("longest-first", Transformation::LongestFirst),
+        ("overlap", Transformation::Overlap),
+        ("ping-pong", Transformation::PingPong),
+        ("prefetch", Transformation::Prefetch),
+        ("unmask", Transformation::Unmask),
+    ];
+}
+
+impl FromStr for Transformation {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Transformation, String> {
+        let names = Transformation::NAMES;
+        let unknown =
+            || format!("no transformation is called {name:?}: choose from {}", names.map(|(name, _)| name).join(", "));
+        names.into_iter().find(|(known, _)| *known == name).map(|(_, found)| found).ok_or_else(unknown)
+    }
+}
