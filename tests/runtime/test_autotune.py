@@ -90,6 +90,14 @@ def test_results_are_kept_for_each_configuration():
         watch.tuner(16, 32, 64)[grid](x, x, x, 99)
 
 
+def test_a_cpu_times_no_gpu_options():
+    watch, x = Stopwatch(best=32), torch.ones(100)
+    tuned = watch.tuner(16, 32)
+    tuned.configs += blocks(16, 32, num_warps=8, num_stages=2)
+    tuned[grid](x, x, x, 100)
+    assert watch.timed == [16, 32]
+
+
 def test_pruning():
     watch, x = Stopwatch(best=0), torch.ones(100)
     pruning = {

@@ -89,6 +89,14 @@ def test_run_passes_on_arguments_workers_and_the_status(tmp_path, words):
     assert done.stdout == "['--help', '-m'] 42 42\n42\n"
 
 
+def test_torchrun_ranks_inherit_the_switch(tmp_path):
+    write(tmp_path / "library.py", LIBRARY)
+    script = "import os, library; open(os.environ['RANK'], 'w').write(f'{library.answer()} {library.tl.__name__}')"
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=0"]
+    python("-m", "kernelc", "run", *launcher, write(tmp_path / "rank.py", script), cwd=tmp_path)
+    assert [(tmp_path / rank).read_text() for rank in "01"] == ["42 kernelc.language"] * 2
+
+
 def test_run_explains_itself():
     assert "usage" in python("-m", "kernelc", "run", status=2).stderr
     assert "no file missing.py" in python("-m", "kernelc", "run", "missing.py", status=1).stderr

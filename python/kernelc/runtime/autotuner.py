@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import _native, knobs
-from ..compiler._options import HOST, device_properties, machine_of
+from ..compiler._options import HOST, SHARED_NAMES, device_properties, machine_of
 from ..errors import AutotunerError, CompileTimeAssertionFailure, NotCachedError, OutOfResources, PTXASError
 from . import _timing
 from ._arguments import device_of
@@ -166,7 +166,11 @@ class Autotuner(KernelInterface):
         self, configs: list[Config], key: tuple[Any, ...], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> dict[Config, list[float]]:
         # The speed of the simulator says nothing of a GPU's, so there the first configuration that compiles wins.
-        is_timed = self._do_bench is not None or machine_of(self._device).backend in ("cpu", "cuda")
+        backend = machine_of(self._device).backend
+        is_timed = self._do_bench is not None or backend in ("cpu", "cuda")
+        if backend == "cpu" and set(SHARED_NAMES).isdisjoint(self.arg_names):
+            # Warps and stages mean nothing to a CPU.
+            configs = list({Config(config.kwargs, pre_hook=config.pre_hook): config for config in configs}.values())
         if len(configs) == 1:
             return {configs[0]: [0.0]}
         if not is_timed:
