@@ -60,6 +60,11 @@ int cuModuleLoadDataEx(Function **module, const char *image, unsigned count, int
 int cuModuleGetFunction(Function **function, Function *module, const char *name) { *function = module; return OK; }
 int cuFuncGetAttribute(int *value, int which, Function *function) { *value = which == 0 ? 1024 : which == 4 ? 33 : 0; return OK; }
 
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Function *function, int threads, size_t shared) {
+    *blocks = 1;
+    return function->context == contexts[depth] ? OK : INVALID_HANDLE;
+}
+
 int cuFuncSetAttribute(Function *function, int which, int value) {
     function->shared_limit = value;
     return which == 8 && value <= shared_limits[function->context - 1] ? OK : INVALID_VALUE;

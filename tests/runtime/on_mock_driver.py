@@ -1,6 +1,7 @@
 """The checks that `test_driver.py` runs in a process whose libcuda is `mock_driver.c`."""
 
 import ctypes
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import pytest
 from runtime_kernels import add, fresh
 
 import kernelc
+import kernelc.compat
 import kernelc.language as tl
 
 library = ctypes.CDLL("libcuda.so.1")
@@ -143,6 +145,31 @@ def a_kernel_without_tensors_runs_on_the_gpu():
     assert record.launches == 1
     assert kernelc.runtime.driver.active.get_current_target().arch == 90
     assert kernelc.runtime.driver.active.utils.get_device_properties(1)["max_shared_mem"] == 101376
+
+
+def inductor_compiles_pickles_and_launches():
+    """The steps that a generated kernel takes through a compile worker and back."""
+    kernelc.compat.install()
+    from torch._inductor.runtime import hints, triton_heuristics
+
+    card = hints.DeviceProperties("cuda", 0, 100, 90, 9, 65536, 2048, 1024, 32)
+    signature = {"x": "*fp32", "y": "*fp32", "out": "*fp32", "n": "i32", "BLOCK": "constexpr"}
+    meta = {
+        "signature": signature,
+        "device": card,
+        "constants": {},
+        "configs": [hints.AttrsDescriptorWrapper([0, 1, 2])],
+    }
+    grid = {"grid_type": "FixedGrid", "fixed_grid": [3, 1, 1], "kernel_name": "add"}
+    tuner = triton_heuristics.user_autotune([{"BLOCK": 256, "num_warps": 2}], meta, inductor_meta=grid)(fresh(add))
+    tuner.precompile(warm_cache_only=True)
+    tuner.prepare_for_pickle()
+    (result,) = pickle.loads(pickle.dumps(tuner)).compile_results
+    launcher = result.make_launcher()
+    configure(param_count=4)
+    launcher(tensor(0, 16), tensor(0, 32), tensor(0, 48), 700, stream=99)
+    assert (record.params[:4], record.grid[0], record.threads, record.stream) == ([16, 32, 48, 700], 3, 64, 99)
+    assert record.loads == 1 and launcher.n_regs > 0
 
 
 if __name__ == "__main__":

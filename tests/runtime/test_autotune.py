@@ -153,7 +153,9 @@ def test_compiling_in_the_background():
 
 
 def test_do_bench():
-    low, middle, high = kernelc.testing.do_bench(lambda: time.sleep(0.002), 1, 20, quantiles=[0, 0.5, 1])
+    # On a GPU it times what the GPU does: here, four million cycles.
+    work = (lambda: torch.cuda._sleep(4_000_000)) if torch.cuda.is_available() else lambda: time.sleep(0.002)
+    low, middle, high = kernelc.testing.do_bench(work, 1, 20, quantiles=[0, 0.5, 1])
     assert 1 < low <= middle <= high and low < 50
 
 

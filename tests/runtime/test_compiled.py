@@ -127,6 +127,13 @@ def test_compiling_from_a_signature_and_pickling(device):
     assert torch.equal(out, x + y)
 
 
+@pytest.mark.backends("sm_90")
+@pytest.mark.parametrize("stride, n", [(1, 4096), (1, 2000), (4, 2999), (0, 3072)])
+def test_a_variant_is_the_same_after_pickling(backend, stride, n):
+    compiled = strided_copy.warmup(torch.float32, torch.float32, stride, n, 4096)
+    assert pickle.loads(pickle.dumps(compiled._code)).variant.key == compiled.hash
+
+
 @pytest.mark.parametrize("arch, ptx_target", [(80, "sm_80"), (86, "sm_80"), (90, "sm_90a"), (120, "sm_90\n")])
 def test_compiling_for_an_absent_gpu(arch, ptx_target):
     aligned = add_source(attrs={(position,): [["tt.divisibility", 16]] for position in range(4)})

@@ -26,6 +26,7 @@ def mock_directory(tmp_path_factory):
         ("tensor_maps_are_remembered_and_have_a_fallback", 13_000),
         ("shared_memory_and_launch_attributes", 13_000),
         ("a_kernel_without_tensors_runs_on_the_gpu", 13_000),
+        ("inductor_compiles_pickles_and_launches", 13_000),
         ("an_older_driver_gets_ptx", 12_020),
         ("too_old_a_driver_is_an_error", 12_000),
     ],

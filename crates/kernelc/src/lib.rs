@@ -17,6 +17,7 @@ pub use error::Error;
 pub use kernel::Kernel;
 pub use kernelc_codegen::add_package_directories;
 pub use kernelc_ir as ir;
+pub use kernelc_passes::Known;
 pub use kernelc_passes::gpu::Transformation;
 pub use kernelc_runtime::cache::{Cache, Key as CacheKey};
 pub use kernelc_runtime::{Plan, build_id};

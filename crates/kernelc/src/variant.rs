@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use kernelc_codegen::{self as codegen, LoadedObject};
 use kernelc_interp::Executable;
+use kernelc_passes::Known;
 use kernelc_runtime::cache::Key;
 use kernelc_runtime::{Guards, Plan, cpu, cuda};
 
@@ -98,9 +99,9 @@ impl Variant {
         self.cached
     }
 
-    /// What it takes for granted of each argument: a divisor, and whether the value is one.
-    pub fn assumptions(&self) -> impl Iterator<Item = (u32, bool)> {
-        self.recipe.known.iter().map(|known| (known.divisor, known.one))
+    /// What it takes for granted of each argument.
+    pub fn assumptions(&self) -> impl Iterator<Item = Known> {
+        self.recipe.known.iter().copied()
     }
 
     /// Whether these arguments fit the parameters and meet the [`assumptions`](Self::assumptions).

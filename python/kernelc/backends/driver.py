@@ -1,5 +1,6 @@
 """The questions that libraries ask about the machine that kernels run on."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +10,19 @@ from .compiler import GPUTarget
 __all__ = ["CpuDriver", "CudaDriver", "DriverBase"]
 
 
+def _has_gpu() -> bool:
+    """PyTorch remembers the answer in its forked compile workers, where the driver can no longer be started."""
+    torch: Any = sys.modules.get("torch")
+    return (hasattr(torch, "cuda") and torch.cuda.is_available()) or _native.device_count() > 0
+
+
 class DriverBase:
     """It only reports: a kernel runs wherever its tensors are, whichever driver is active."""
 
     @classmethod
     def is_active(cls) -> bool:
         """Whether this is where a kernel without tensors runs."""
-        return (cls is CudaDriver) == (not knobs._mode.on_host and _native.device_count() > 0)
+        return (cls is CudaDriver) == (not knobs._mode.on_host and _has_gpu())
 
     @property
     def utils(self) -> "DriverBase":

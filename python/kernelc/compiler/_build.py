@@ -100,6 +100,11 @@ def _kernel(
     return _native.Kernel(ir, native, specialize, options, knobs.cache._open(), knobs.cache.only, name)
 
 
+def example_argument(divisor: int, is_one: bool = False, at_most: int | None = None) -> int:
+    """A native argument of which this much can be said, and no more."""
+    return 1 if is_one else divisor * ((at_most or 1 << 30) // divisor - 1 | 1)
+
+
 class Code:
     """A variant and its kernel. It pickles as tile IR, and comes back through the disk cache when it is next used."""
 
@@ -108,7 +113,7 @@ class Code:
 
     def __getstate__(self) -> dict[str, Any]:
         if "_recipe" not in vars(self):
-            examples = [1 if is_one else 3 * divisor for divisor, is_one in self.variant.assumptions]
+            examples = [example_argument(*known) for known in self.variant.assumptions]
             self._recipe = self.kernel.source, self.kernel.types, self.kernel.specialize, examples
         return {"options": self.options, "_recipe": self._recipe}
 

@@ -11,7 +11,17 @@ from .. import knobs
 from ..backends.compiler import BaseBackend, GPUTarget
 from ..language import constexpr
 from ..language._types import parse_type
-from ._build import ArgumentType, Code, Descriptor, Group, build_kernel, native_types, native_values, spell
+from ._build import (
+    ArgumentType,
+    Code,
+    Descriptor,
+    Group,
+    build_kernel,
+    example_argument,
+    native_types,
+    native_values,
+    spell,
+)
 from ._options import machine_for, parse_options
 
 if TYPE_CHECKING:
@@ -84,7 +94,7 @@ class ASTSource:
             yield from (0 for _ in native_types(argument))
         elif isinstance(argument, str):
             least = max(1, parse_type(argument.lstrip("*k")).primitive_bitwidth // 8) if argument[0] == "*" else 1
-            yield 3 * dict(self.attrs.get(path, ())).get("tt.divisibility", least)
+            yield example_argument(dict(self.attrs.get(path, ())).get("tt.divisibility", least))
 
 
 class _Stages(Mapping[str, Any]):

@@ -56,4 +56,4 @@ def launch_kernel(kernel: BuiltKernel, grid: Any, device: int | str, *args: Any,
         if name in given and given[name] != value:
             raise ValueError(f"the kernel was built with {name}={value!r}, not {given[name]!r}")
     rest = {name: value for name, value in {**kernel.options, **kernel.constants}.items() if name not in given}
-    return function._binder.launch(function, grid, args, kwargs | rest, HOST if device == "cpu" else device)
+    return function._binder.launch(function, grid, args, kwargs | rest, HOST if device == "cpu" else int(device))

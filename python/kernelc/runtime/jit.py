@@ -241,8 +241,14 @@ def _build_if_possible(function: JITFunction, types: Mapping[str, ArgumentType],
 def _log(function: JITFunction, types: Mapping[str, ArgumentType], options: Options, kernel: Any, variant: Any) -> None:
     """Says what sets a new variant apart from the function's previous one."""
     facts = {name: repr(type.value) if isinstance(type, constexpr) else spell(type) for name, type in types.items()}
-    for name, (divisor, is_one) in zip(kernel.param_names, variant.assumptions, strict=True):
-        facts[name] = f"{facts.get(name, '')}{' = 1' if is_one else f' divisible by {divisor}' if divisor > 1 else ''}"
+    for name, (divisor, is_one, at_most) in zip(kernel.param_names, variant.assumptions, strict=True):
+        known = [
+            facts.get(name),
+            is_one and "= 1",
+            divisor > 1 and f"divisible by {divisor}",
+            at_most and f"<= {at_most}",
+        ]
+        facts[name] = " ".join(map(str, filter(None, known)))
     facts |= vars(options) | {"source": function.cache_key[:8]}
     previous, vars(function)["_logged"] = vars(function).get("_logged"), facts
     changes = [

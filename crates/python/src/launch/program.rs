@@ -309,10 +309,10 @@ impl Variant {
         self.0.was_cached()
     }
 
-    /// A divisor of each argument, and whether it is one.
+    /// A divisor of each argument, whether it is one, and its upper bound.
     #[getter]
-    fn assumptions(&self) -> Vec<(u32, bool)> {
-        self.0.assumptions().collect()
+    fn assumptions(&self) -> Vec<(u32, bool, Option<u32>)> {
+        self.0.assumptions().map(|known| (known.divisor, known.one, known.at_most)).collect()
     }
 
     fn listing(&self, py: Python<'_>, stage: &str) -> PyResult<String> {
