@@ -46,6 +46,8 @@ pub struct Tensor {
 pub enum Contents {
     /// Integers of at most this magnitude.
     Within(u32),
+    /// These bits in every element.
+    Only(u64),
     Ordinary,
     /// Many are extremes, subnormals, zeros, infinities or NaN.
     Awkward,
@@ -69,6 +71,7 @@ impl Contents {
                 let value = rng.i64(-i64::from(bound)..=bound.into());
                 if elem.is_float() { float::encode(elem, value as f64) } else { value as u64 }
             }
+            Contents::Only(bits) => bits,
             Contents::Awkward if rng.bool() => {
                 let sign = 1 << (elem.bits() - 1);
                 let largest = if elem.is_float() { Format::of(elem).largest() } else { sign - 1 };

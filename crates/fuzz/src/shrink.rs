@@ -50,8 +50,11 @@ fn edits(function: &Function) -> Vec<Edit> {
     let (mut edits, mut outputs) = (Vec::new(), Vec::new());
     let ops = function.ops_within(function.body);
     let line = |op: Op| function[function[op].loc].line;
-    let reloaded =
-        |op: Op| ops.iter().any(|&load| line(load) == line(op) && matches!(function[load].kind, OpKind::Load(_)));
+    let reloaded = |op: Op| {
+        ops.iter().any(|&load| {
+            line(load) == line(op) && matches!(function[load].kind, OpKind::Load(_) | OpKind::BlockLoad { .. })
+        })
+    };
     for &op in &ops {
         let data = &function[op];
         match (Role::of(function, op), &data.kind) {

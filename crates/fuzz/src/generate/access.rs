@@ -1,7 +1,8 @@
 //! Loads, stores and atomics.
 
 use kernelc_ir::{
-    Access, AtomicOp, BinaryOp, CachePolicy, Eviction, MemoryOrder, MemoryScope, OpKind, Scalar, Shape, Type, Value,
+    Access, AtomicOp, BinaryOp, CachePolicy, CastOp, Eviction, MemoryOrder, MemoryScope, OpKind, Scalar, Shape, Type,
+    Value,
 };
 
 use super::pool::{Datum, exact_limit};
@@ -18,7 +19,7 @@ pub struct Stream {
 
 impl Generator {
     fn access(&mut self) -> Access {
-        if self.chance(90) {
+        if !self.oddity(10) {
             return Access::default();
         }
         use CachePolicy::*;
@@ -57,7 +58,7 @@ impl Generator {
     fn read(&mut self, view: &View, pointers: Option<Value>) -> Datum {
         let Request { ty, contents, block, .. } = view.request;
         let bound = if let Contents::Within(bound) = contents { Some(bound) } else { None };
-        let fill = if self.chance(75) { 0 } else { contents.draw(ty.elem, &mut self.rng) };
+        let fill = if self.oddity(25) { contents.draw(ty.elem, &mut self.rng) } else { 0 };
         let (fill, access) = (self.bits(ty.elem.into(), fill), self.access());
         let mut datum =
             Datum { value: fill, bound: bound.filter(|&bound| bound <= exact_limit(ty.elem)), any_zero: false };
@@ -75,7 +76,9 @@ impl Generator {
     }
 
     pub(super) fn open_stream(&mut self, ty: Type, contents: Contents, axis: usize, trips: u32) -> Stream {
-        let request = Request { moving: Some((axis, trips)), ..self.request(ty, contents) };
+        let written = ty.elem != Scalar::Bool && self.oddity(10);
+        let moving = Some((axis, trips + u32::from(written)));
+        let request = Request { moving, distinct: written, any_zero: true, ..self.request(ty, contents) };
         let view = self.view(request);
         let carried = match self.rng.u8(..4) {
             0 | 1 if !request.block => Some(self.pointers(&view)),
@@ -103,6 +106,9 @@ impl Generator {
         });
         let datum = self.read(&view, pointers);
         self.mark_data(datum.value);
+        if view.request.distinct {
+            self.write_ahead(view.clone(), datum);
+        }
         let next = carried.map(|carried| match pointers {
             Some(_) => {
                 let distance = self.binary_imm(BinaryOp::Mul, axis.stride, step);
@@ -111,6 +117,19 @@ impl Generator {
             None => self.binary_imm(BinaryOp::Add, carried, step),
         });
         (datum, next)
+    }
+
+    /// Stores the negated tile where the next iteration will read, which must not have been loaded early.
+    fn write_ahead(&mut self, mut view: View, tile: Datum) {
+        let (ty, (moving, _)) = (view.request.ty, view.request.moving.expect("a stream moves"));
+        let wide = self.cast(CastOp::Float, tile.value, if ty.elem.is_float() { Scalar::F64 } else { ty.elem });
+        let negated = self.binary_imm(if ty.elem.is_float() { BinaryOp::FMul } else { BinaryOp::Mul }, wide, -1);
+        let negated = self.cast(CastOp::Float, negated, ty.elem);
+        view.axes[moving].start = self.binary_imm(BinaryOp::Add, view.axes[moving].start, ty.shape[moving].into());
+        let (pointers, mask) = (self.pointers(&view), self.mask(&view));
+        self.effect(OpKind::Store(Access::default()), &[pointers, negated, mask]);
+        self.mark_last(Role::Output);
+        self.effect(OpKind::Barrier, &[]);
     }
 
     pub(super) fn store_statement(&mut self) {

@@ -1,6 +1,6 @@
 //! Matrix products: alone, feeding each other, and in the loops of a matmul or of attention.
 
-use kernelc_ir::{BinaryOp, DotPrecision, OpKind, Scalar, Shape, Type, Value};
+use kernelc_ir::{BinaryOp, CompareOp, DotPrecision, OpKind, Scalar, Shape, Type, Value};
 
 use super::access::Stream;
 use super::pool::{Datum, exact_limit};
@@ -48,6 +48,7 @@ impl Generator {
         match self.rng.u8(..10) {
             0..2 if !self.tidy => self.extent(1).min(100),
             2..5 if self.matmuls => self.pick(&[64, 128]),
+            5..9 if self.matmuls && self.textbook => self.pick(&[64, 64, 128]),
             _ if self.max_elements >= 4096 => self.pick(&[16, 32, 64, 64, 64, 128]),
             _ => self.pick(&[8, 16, 16, 32, 32, 64]),
         }
@@ -72,7 +73,8 @@ impl Generator {
             _ => (None, self.side(), self.side()),
         };
         let room = MAX_ELEMENTS as u32 / batch.unwrap_or(1) / rows.max(depth);
-        Product { elems, accumulator, batch, rows, depth, columns: self.side().min(1 << room.ilog2()) }
+        let columns = if self.matmuls && self.chance(6) { self.pick(&[96, 192, 256]) } else { self.side() };
+        Product { elems, accumulator, batch, rows, depth, columns: columns.min(1 << room.ilog2()) }
     }
 
     /// Integers of at most `limit`: loaded, or from the pool.
@@ -152,35 +154,64 @@ impl Generator {
         let first_limit = if attends { product.operand_limit(0, limit, trips) } else { limit };
         let bound = Self::total(start.value, product, start, [Some(first_limit), Some(limit)], trips);
 
-        let results = self.stream_loop(trips, &[start.value], &streams, |g, carried, tiles| {
+        // What attention keeps of each row from one iteration to the next.
+        let row_totals = self.number(product.matrix(product.accumulator, product.rows, 1), 0);
+
+        let results = self.stream_loop(trips, &[start.value, row_totals], &streams, |g, carried, tiles| {
             let [mut a, b] =
                 [0, 1].map(|side| if flips[side] { tiles[side].with(g.flip(tiles[side].value)) } else { tiles[side] });
-            let mut accumulator = carried[0];
+            let (mut accumulator, mut row_totals) = (carried[0], carried[1]);
             if let Some(queries) = queries {
                 let zeros = Datum { value: g.number(scores.result(), 0), bound: Some(1), any_zero: false };
                 let value = g.dot(queries, a, zeros.value);
                 a = Self::total(value, scores, zeros, [Some(1), Some(limit)], 1);
-                a = g.less_row_maximum(a);
+                if g.chance(70) {
+                    (a, row_totals) = g.less_row_statistic(a, row_totals);
+                }
                 a = g.bounded(a, product.elems[0], first_limit);
             }
-            if g.chance(25) {
-                let signs = g.factor(product.matrix(product.accumulator, product.rows, 1), 1).value;
+            if g.chance(if attends { 60 } else { 15 }) {
+                let signs = match attends {
+                    true => g.bounded(Datum::opaque(row_totals), product.accumulator, 1).value,
+                    false => g.factor(g.b.ty(row_totals), 1).value,
+                };
                 accumulator = g.binary(
                     if product.accumulator.is_float() { BinaryOp::FMul } else { BinaryOp::Mul },
                     accumulator,
                     signs,
                 );
             }
-            let next = if g.chance(85) { g.dot(a, b, accumulator) } else { g.add_product(a, b, accumulator) };
+            let next = match g.rng.u8(..20) {
+                0..3 => g.add_product(a, b, accumulator),
+                3 | 4 => g.dot_in_branch(a, b, accumulator),
+                _ => g.dot(a, b, accumulator),
+            };
             if g.chance(30) {
                 let shared = g.pick(&[a, b, bound.with(carried[0]), bound.with(next)]);
                 g.pool.push(shared);
                 let length = g.rng.usize(..3);
                 g.statements(length);
             }
-            vec![next]
+            vec![next, row_totals]
         });
+        if attends && self.rng.bool() {
+            self.pool.push(Datum::opaque(results[1]));
+        }
         self.pool.push(bound.with(results[0]));
+    }
+
+    fn dot_in_branch(&mut self, a: Datum, b: Datum, accumulator: Value) -> Value {
+        let counter = self.counter().value;
+        let condition = self.compare_imm(CompareOp::Ne, counter, 1);
+        let arms = [true, false].map(|multiplies| {
+            self.b.open_region(&[], false);
+            let next = if multiplies { self.dot(a, b, accumulator) } else { accumulator };
+            self.b.close_region(&[next])
+        });
+        let ty = self.b.ty(accumulator);
+        let next = self.b.verbatim(OpKind::If, &[condition], &[ty], &arms)[0];
+        self.mark_data(next);
+        next
     }
 
     /// `accumulator += dot(a, b)`, as two ops.
@@ -191,18 +222,17 @@ impl Generator {
         self.binary(if ty.elem.is_float() { BinaryOp::FAdd } else { BinaryOp::Add }, accumulator, product)
     }
 
-    /// Often subtracts something that was reduced from each row, as a softmax does.
-    fn less_row_maximum(&mut self, scores: Datum) -> Datum {
+    /// Subtracts something that was reduced from each row, as a softmax does, and adds it to `totals`.
+    fn less_row_statistic(&mut self, scores: Datum, totals: Value) -> (Datum, Value) {
         let ty = self.b.ty(scores.value);
-        if self.chance(40) {
-            return scores;
-        }
         let last = ty.shape.rank() - 1;
         let reduced = self.combine(scores, OpKind::Reduce { axis: last as u8 })[0];
         let reduced = self.convert(reduced, ty.elem);
         let column = self.reshape(reduced.value, ty.shape.with(last, 1));
         let value = self.binary(if ty.elem.is_float() { BinaryOp::FSub } else { BinaryOp::Sub }, scores.value, column);
-        Datum { value, bound: scores.bound.zip(reduced.bound).map(|(score, row)| score + row), any_zero: true }
+        let totals = self.binary(if ty.elem.is_float() { BinaryOp::FAdd } else { BinaryOp::Add }, totals, column);
+        let bound = scores.bound.zip(reduced.bound).map(|(score, row)| score + row);
+        (Datum { value, bound, any_zero: true }, totals)
     }
 }
 

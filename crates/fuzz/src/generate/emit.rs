@@ -1,9 +1,9 @@
 //! Builds ops exactly as they are asked for, so that the builder's folding is under test too.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Type, Value, float};
+use kernelc_ir::{Access, BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Type, Value, float};
 
 use super::Generator;
-use crate::case::Argument;
+use crate::case::{Argument, Contents};
 
 impl Generator {
     pub(super) fn op(&mut self, kind: OpKind, operands: &[Value], ty: impl Into<Type>) -> Value {
@@ -25,13 +25,16 @@ impl Generator {
         self.bits(ty, if ty.elem.is_float() { float::encode(ty.elem, value as f64) } else { value as u64 })
     }
 
-    /// An integer scalar that is either a constant or an argument.
+    /// An integer scalar that is a constant, an argument, or now and then in memory.
     pub(super) fn given(&mut self, elem: Scalar, value: i64) -> Value {
-        if self.chance(40) {
-            self.number(elem, value)
-        } else {
-            self.argument(Argument::Scalar(value as u64 & elem.mask()), elem)
+        let bits = value as u64 & elem.mask();
+        if self.oddity(3) {
+            let tensor = self.tensor(elem, 1, Contents::Only(bits));
+            let pointer = self.argument(Argument::Tensor(tensor), Scalar::PTR);
+            let (mask, other) = (self.number(Scalar::Bool, 1), self.number(elem, 0));
+            return self.op(OpKind::Load(Access::default()), &[pointer, mask, other], elem);
         }
+        if self.chance(40) { self.number(elem, value) } else { self.argument(Argument::Scalar(bits), elem) }
     }
 
     /// Splats a scalar, or broadcasts a tile of the same rank.

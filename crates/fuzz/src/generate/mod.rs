@@ -18,11 +18,12 @@ mod rearrange;
 mod view;
 
 use fastrand::Rng;
-use kernelc_ir::{Builder, Def, Function, Loc, Location, Op, OpKind, Param, Scalar, Shape, Stage, Value};
+use kernelc_ir::{BinaryOp, Builder, Def, Function, Loc, Location, Op, OpKind, Param, Scalar, Shape, Stage, Value};
 use rustc_hash::FxHashSet;
 
 use crate::case::{Argument, Case, Contents, Launch, Tensor};
 use pool::Datum;
+use view::Dimension;
 
 const MAX_ELEMENTS: u64 = 1 << 14;
 const MAX_RANK: usize = 4;
@@ -89,6 +90,11 @@ struct Generator {
     /// Whether sizes, strides and addresses are aligned as in a benchmark, which is what fast paths look for.
     tidy: bool,
     matmuls: bool,
+    /// Whether accesses are nearly always spelled in the usual ways.
+    textbook: bool,
+    /// The type of most indices.
+    index: Scalar,
+    dimensions: Vec<Dimension>,
     programs: Vec<Counter>,
     loops: Vec<Counter>,
     depth: usize,
@@ -103,10 +109,28 @@ pub fn generate(seed: u64, only_matmuls: bool) -> Case {
     }
     let noise = g.tensor(Scalar::I8, MAX_ELEMENTS as usize, Contents::Within(1));
     g.argument(Argument::Tensor(Tensor { misalignment: 0, ..noise }), Scalar::PTR);
-    let grid = g.pick(&[[1, 1, 1], [1, 1, 1], [2, 1, 1], [3, 1, 1], [5, 1, 1], [2, 3, 1], [1, 2, 1], [2, 1, 2]]);
+    let grid = g.pick(&[
+        [1, 1, 1],
+        [1, 1, 1],
+        [2, 1, 1],
+        [3, 1, 1],
+        [5, 1, 1],
+        [2, 3, 1],
+        [1, 2, 1],
+        [2, 1, 2],
+        [4, 1, 1],
+        [6, 1, 1],
+    ]);
     for (axis, &count) in grid.iter().enumerate().filter(|&(axis, &count)| count > 1 || axis == 0) {
         let value = g.op(OpKind::ProgramId(axis as u8), &[], Scalar::I32);
-        g.programs.push(Counter { value, count });
+        if count > 2 && count.is_multiple_of(2) {
+            // The row and column of a tile, from one id.
+            let width = g.given(Scalar::I32, 2);
+            let [row, column] = [BinaryOp::DivS, BinaryOp::RemS].map(|op| g.binary(op, value, width));
+            g.programs.extend([Counter { value: row, count: count / 2 }, Counter { value: column, count: 2 }]);
+        } else {
+            g.programs.push(Counter { value, count });
+        }
     }
     let length = if g.matmuls { g.pick(&[1, 1, 1, 2, 2, 3]) } else { g.pick(&[1, 2, 3, 4, 6, 8, 12]) };
     g.statements(length);
@@ -150,6 +174,9 @@ impl Generator {
             max_elements: [64, 256, 256, 1024, 1024, 2048, 4096, 4096, 8192][rng.usize(..9)],
             tidy,
             matmuls: false,
+            textbook: tidy && rng.u8(..3) == 0,
+            index: if rng.u8(..8) == 0 { I64 } else { I32 },
+            dimensions: Vec::new(),
             programs: Vec::new(),
             loops: Vec::new(),
             depth: 0,
@@ -161,6 +188,7 @@ impl Generator {
 
     fn focus_on_matmuls(&mut self) {
         (self.matmuls, self.tidy, self.max_elements) = (true, self.chance(80), 8192);
+        self.textbook = self.tidy && self.chance(80);
         self.statements = vec![Generator::dot_loop; 8];
         self.statements.extend([Generator::counted_loop as Statement; 2]);
         self.statements.extend([
@@ -200,6 +228,11 @@ impl Generator {
 
     fn chance(&mut self, percent: u8) -> bool {
         self.rng.u8(..100) < percent
+    }
+
+    /// A chance of something that keeps an access off the fast paths.
+    fn oddity(&mut self, percent: u8) -> bool {
+        self.chance(percent) && (!self.textbook || self.chance(15))
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

@@ -60,6 +60,22 @@ pub enum Guard {
     Clamp,
 }
 
+/// Indices and their extent, which several views may share as a kernel's loads and stores do.
+#[derive(Clone, Copy)]
+pub struct Dimension {
+    start: Value,
+    steps: Value,
+    extent: Value,
+    counter: Option<Value>,
+    trips: Option<u32>,
+    /// The least index, the one past the greatest, and the extent.
+    least: i64,
+    reach: i64,
+    size: i64,
+    linear: bool,
+    distinct: bool,
+}
+
 /// An axis before its stride is known, with its size in strides.
 type Planned = (Axis, i64);
 
@@ -70,7 +86,7 @@ impl Generator {
     }
 
     pub(super) fn view(&mut self, request: Request) -> View {
-        let (rank, index) = (request.ty.shape.rank(), if self.chance(15) { Scalar::I64 } else { Scalar::I32 });
+        let (rank, index) = (request.ty.shape.rank(), if self.oddity(5) { Scalar::I64 } else { self.index });
         // Each counter moves along one axis. Programs must all move if they write.
         let mut counters = self.programs.clone();
         counters.retain(|counter| (request.distinct && counter.count > 1) || self.rng.bool());
@@ -78,9 +94,13 @@ impl Generator {
         self.rng.shuffle(&mut counters);
         let mut planned = Vec::new();
         for axis in 0..rank {
-            let moves = request.moving.is_some_and(|(moving, _)| moving == axis);
-            let counter = if !moves && self.chance(70) { counters.pop() } else { None };
-            planned.push(self.tile_axis(request, axis, counter, index));
+            let trips = request.moving.filter(|&(moving, _)| moving == axis).map(|(_, trips)| trips.max(1));
+            let dimension = self.known_dimension(request, axis, trips, index).unwrap_or_else(|| {
+                let counter = if trips.is_none() && self.chance(70) { counters.pop() } else { None };
+                self.dimension(request, axis, trips, counter, index)
+            });
+            counters.retain(|counter| Some(counter.value) != dimension.counter);
+            planned.push(self.guarded(request, dimension));
         }
         for counter in counters {
             let (start, size) = (self.resize(counter.value, index), i64::from(counter.count));
@@ -91,13 +111,14 @@ impl Generator {
         }
 
         let mut order: Vec<usize> = (0..rank).rev().collect();
-        if self.chance(30) {
+        if self.oddity(30) {
             self.rng.shuffle(&mut order);
         }
-        let (mut stride, mut len, mut origin) = (if self.chance(90) { 1 } else { self.rng.i64(2..5) }, 1, 0);
+        let (mut stride, mut len, mut origin) = (if self.oddity(10) { self.rng.i64(2..5) } else { 1 }, 1, 0);
         for axis in order.into_iter().chain(rank..planned.len()) {
             let (axis, size) = &mut planned[axis];
             let direction = match self.rng.u8(..40) {
+                _ if self.textbook => 1,
                 0 => -1,
                 1 if !request.distinct => 0,
                 _ => 1,
@@ -114,38 +135,46 @@ impl Generator {
             };
         }
         let linear = index == Scalar::I32 && origin == 0 && !request.block && request.moving.is_none();
-        let bias = (linear && self.chance(4)).then(|| self.pick(&[0, (1 << 31) - 8, 1 << 31, (1 << 31) - 3]));
+        let bias = (linear && self.oddity(4)).then(|| self.pick(&[0, (1 << 31) - 8, 1 << 31, (1 << 31) - 3]));
         let tensor = self.tensor(request.ty.elem, len as usize, request.contents);
         let tensor = Tensor { origin: origin - bias.unwrap_or(0), any_zero: request.any_zero, ..tensor };
         let base = self.argument(Argument::Tensor(tensor), Scalar::PTR);
         View { request, base, axes: planned.into_iter().map(|(axis, _)| axis).collect(), bias }
     }
 
-    fn tile_axis(&mut self, request: Request, axis: usize, counter: Option<Counter>, index: Scalar) -> Planned {
+    fn known_dimension(
+        &mut self,
+        request: Request,
+        axis: usize,
+        trips: Option<u32>,
+        index: Scalar,
+    ) -> Option<Dimension> {
+        let ty = Type::new(index, &[request.ty.shape[axis]]);
+        let suits = |known: &&Dimension| {
+            (self.b.ty(known.steps), known.trips) == (ty, trips)
+                && self.b.in_scope(known.steps)
+                && (known.linear || !request.block)
+                && (known.distinct || !request.distinct)
+        };
+        let known: Vec<Dimension> = self.dimensions.iter().filter(suits).copied().collect();
+        self.rng.choice(known).filter(|_| self.chance(60))
+    }
+
+    fn dimension(
+        &mut self,
+        request: Request,
+        axis: usize,
+        trips: Option<u32>,
+        counter: Option<Counter>,
+        index: Scalar,
+    ) -> Dimension {
         let count = request.ty.shape[axis];
-        let trips = request.moving.filter(|&(moving, _)| moving == axis).map(|(_, trips)| i64::from(trips.max(1)));
-        let linear = request.block || trips.is_some() || self.chance(if self.tidy { 90 } else { 70 });
+        let linear = request.block || trips.is_some() || !self.oddity(if self.tidy { 15 } else { 30 });
         let (steps, span) =
             if linear { (self.iota(count), count.into()) } else { self.scattered(count, request.distinct) };
-        let guard = match self.rng.u8(..20) {
-            0..7 => Guard::Nothing,
-            7 => Guard::Between,
-            8..11 if !request.distinct && !request.block && trips.is_none() => {
-                use BinaryOp::*;
-                self.pick(&[
-                    Guard::Wrap(RemS),
-                    Guard::Wrap(RemS),
-                    Guard::Wrap(RemU),
-                    Guard::Wrap(FloorMod),
-                    Guard::Clamp,
-                ])
-            }
-            _ => Guard::Below,
-        };
-        let shift = match guard {
-            Guard::Between | Guard::Wrap(BinaryOp::FloorMod) => -self.pick(&[1, 2, 4, 8, 16]),
-            _ if self.chance(if self.tidy { 90 } else { 60 }) => 0,
-            _ => self.pick(&[1, 2, 3, 4, 8, 12, 16]),
+        let least = match self.oddity(if self.tidy { 20 } else { 45 }) {
+            true => self.pick(&[1, 2, 3, 4, 8, 12, 16, 16, -1, -4, -16]),
+            false => 0,
         };
         let mut start = self.number(index, 0);
         if let Some(counter) = counter {
@@ -156,26 +185,44 @@ impl Generator {
                 start = self.op(OpKind::Hint { kind: HintKind::MultipleOf, values }, &[start], index);
             }
         }
-        if shift != 0 {
-            let shift = self.given(index, shift);
+        if least != 0 {
+            let shift = self.given(index, least);
             start = self.binary(BinaryOp::Add, start, shift);
         }
-        let reach = (shift + span * counter.map_or(1, |counter| counter.count.into()) * trips.unwrap_or(1)).max(1);
-        let extent = match self.rng.u8(..10) {
-            _ if guard == Guard::Nothing => reach,
-            0 | 1 => reach,
-            2 if guard == Guard::Below && self.chance(20) => 0,
-            2..7 if self.tidy && reach > 16 => 16 * self.rng.i64(reach / 32 + 1..=reach / 16),
-            2..4 | 7 => (reach - self.pick(&[1, 2, 3, 4, 8])).max(1),
+        let repeats = counter.map_or(1, |counter| counter.count) * trips.unwrap_or(1);
+        let reach = (least + span * i64::from(repeats)).max(1);
+        let size = match self.rng.u8(..20) {
+            0..8 => reach,
+            8 if self.chance(20) => 0,
+            9..15 if self.tidy && reach > 16 => 16 * self.rng.i64(reach / 32 + 1..=reach / 16),
+            9..12 | 15 | 16 => (reach - self.pick(&[1, 2, 3, 4, 8])).max(1),
             _ => self.rng.i64(1..=reach),
         };
-        let (mut size, mut rows) = (extent.max(1), None);
-        if !linear && self.chance(30) {
+        let (steps, extent, counter) =
+            (self.resize(steps, index), self.given(index, size), counter.map(|counter| counter.value));
+        let distinct = linear || request.distinct;
+        let dimension = Dimension { start, steps, extent, counter, trips, least, reach, size, linear, distinct };
+        self.dimensions.push(dimension);
+        dimension
+    }
+
+    fn guarded(&mut self, request: Request, dimension: Dimension) -> Planned {
+        use BinaryOp::*;
+        let Dimension { start, steps, extent, least, reach, size, .. } = dimension;
+        let may_repeat = !request.distinct && !request.block && dimension.trips.is_none() && size > 0;
+        let guard = match (may_repeat && self.chance(25), least < 0) {
+            (true, true) => Guard::Wrap(FloorMod),
+            (false, true) => Guard::Between,
+            (true, false) => self.pick(&[Guard::Wrap(RemS), Guard::Wrap(RemS), Guard::Wrap(RemU), Guard::Clamp]),
+            (false, false) if size == reach && self.chance(70) => Guard::Nothing,
+            (false, false) => Guard::Below,
+        };
+        let (mut size, mut rows) = (size.max(1), None);
+        if !dimension.linear && self.chance(30) {
             let (width, padding) = (self.pick(&[2, 3, 4, 8, 12, 16, 32]), self.pick(&[0, 1, 4, 16]));
             size = (size - 1) / width * (width + padding) + width;
-            rows = Some((self.given(index, width), self.given(index, width + padding)));
+            rows = Some([width, width + padding].map(|number| self.given(self.b.elem(start), number)).into());
         }
-        let (steps, extent) = (self.resize(steps, index), self.given(index, extent));
         (Axis { start, steps: Some(steps), guard, extent, stride: start, rows }, size)
     }
 
@@ -302,7 +349,7 @@ impl Generator {
         }
         let mask = mask.unwrap_or_else(|| self.number(Scalar::Bool, 1));
         let mask = self.spread(mask, shape);
-        let extra = match self.rng.u8(..if self.tidy { 40 } else { 20 }) {
+        let extra = match self.rng.u8(..if self.textbook { 100 } else { 25 }) {
             0 => self.shaped(shape).map(|datum| self.convert(datum, Scalar::Bool).value),
             1 if shape.rank() > 1 => {
                 let (rows, columns) = (self.coordinates(shape, 0), self.coordinates(shape, shape.rank() - 1));

@@ -153,8 +153,10 @@ impl<'a> Simulator<'a> {
         self.barriers = Default::default();
         self.mbarriers.clear();
         self.shared.reset();
+        // Races on global memory show only in the results, and more of them if the order varies.
+        let backwards = program[0] % 2 == 1;
         while self.warps.iter().any(|warp| matches!(warp.state, State::Running)) {
-            (0..count).try_for_each(|warp| self.run_warp(warp))?;
+            (0..count).try_for_each(|turn| self.run_warp(if backwards { count - 1 - turn } else { turn }))?;
         }
         self.check_all_exited()?;
         self.check_nothing_left().map_err(|message| self.error(Loc::UNKNOWN, 0, message.into()))
