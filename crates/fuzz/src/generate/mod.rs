@@ -109,7 +109,7 @@ pub fn generate(seed: u64, only_matmuls: bool) -> Case {
     }
     let noise = g.tensor(Scalar::I8, MAX_ELEMENTS as usize, Contents::Within(1));
     g.argument(Argument::Tensor(Tensor { misalignment: 0, ..noise }), Scalar::PTR);
-    let grid = g.pick(&[
+    let grid: [u32; 3] = g.pick(&[
         [1, 1, 1],
         [1, 1, 1],
         [2, 1, 1],
