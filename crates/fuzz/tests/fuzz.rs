@@ -18,3 +18,10 @@ fn random_kernels_agree_with_the_interpreter() {
 fn random_matmuls_agree_with_the_interpreter() {
     fuzz(&["--matmuls", "--seed", "1000", "--count", "20"]);
 }
+
+#[test]
+fn saved_cases_stay_fixed() {
+    let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cases")).unwrap();
+    let paths: Vec<String> = cases.map(|entry| entry.unwrap().path().display().to_string()).collect();
+    fuzz(&paths.iter().map(String::as_str).collect::<Vec<_>>());
+}

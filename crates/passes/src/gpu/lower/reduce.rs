@@ -48,7 +48,10 @@ impl Combiner for Region<'_, '_> {
             lowering.scalars[param] = Some(value);
         }
         let (loc, divergent) = (lowering.out.loc(), std::mem::replace(&mut lowering.out.divergent, true));
+        // A branch or loop in the region must not wait for the dots that are running around it.
+        let running = std::mem::take(&mut lowering.in_flight);
         lowering.block(block);
+        lowering.in_flight = running;
         lowering.out.divergent = divergent;
         lowering.out.set_loc(loc);
         lowering.f[block].yields.iter().map(|&value| lowering.scalar(value)).collect()
