@@ -112,8 +112,10 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
         try:
             translator = Translator(Arithmetic(builder, fast_math), launch, analysis, choices)
             _enter(translator, used)
+            known = len(choices.partitions)
             translator.run(body)
-            return Kernel(builder.finish(), used, launch.grid, launch.thread_count)
+            if len(choices.partitions) == known:
+                return Kernel(builder.finish(), used, launch.grid, launch.thread_count)
         except Retry:
             continue
         except (TypeError, ValueError, NameError, OverflowError, NotImplementedError) as error:

@@ -14,7 +14,7 @@ from . import warps
 from .analysis import Analysis
 from .arithmetic import Arithmetic
 from .memory import Memory, Site
-from .registers import Irregular, Registers
+from .registers import Box, Irregular, Registers
 from .values import Axes, Tile, Value, tells_apart, union
 
 
@@ -26,6 +26,8 @@ class Choices:
         self.in_memory: dict[Buffer, None] = {}
         #: The per-thread loops that cannot be an axis.
         self.serial: set[Statement] = set()
+        #: The pieces in which a loop or branch leaves a local buffer, and so should carry it.
+        self.partitions: dict[tuple[Statement, Buffer], Sequence[Box]] = {}
 
 
 class Retry(Exception):
@@ -146,6 +148,10 @@ class Evaluator:
         self.choices.in_memory[root] = None
         raise Retry
 
+    def _needs_order(self, loop: Statement) -> None:
+        self.choices.serial.add(loop)
+        raise Retry
+
     def _site(self, buffer: Buffer, indices: Sequence[Value]) -> Site:
         emit, root = self.emit, buffer.root
         if root.address is not None:
@@ -185,6 +191,8 @@ class Evaluator:
         try:
             value: Value = self.registers.read(buffer, indices)
         except Irregular:
+            if root.space == "local" and self.vector_loops:
+                self._needs_order(self.vector_loops[-1][0])
             # A gather moves the whole tile through shared memory, which a loop should not repeat.
             repeats = any(root not in self.analysis.usage[loop].writes for loop in self.serial_loops)
             if root.space != "local" and root not in self.analysis.multiplied and (repeats or root.space == "shared"):
@@ -197,8 +205,7 @@ class Evaluator:
         value = emit.cast(value, buffer.dtype)
         for loop, axes in self.vector_loops:
             if not all(tells_apart(indices, axis) for axis in axes):
-                self.choices.serial.add(loop)
-                raise Retry
+                self._needs_order(loop)
         if not self._in_registers(buffer, indices):
             return self.memory.store(self._site(buffer, indices), value, self.conditions)
         value = value if buffer.dtype is root.dtype else emit.reinterpret(value, root.dtype)
@@ -209,8 +216,7 @@ class Evaluator:
             if root.space != "local":
                 self._needs_memory(root)
             if self.vector_loops:
-                self.choices.serial.add(self.vector_loops[-1][0])
-                raise Retry from None
+                self._needs_order(self.vector_loops[-1][0])
             flat = Buffer((root.size,), root.dtype, "local", root=root)
             offset = emit.tile(self.memory.offset(self._site(buffer, indices), INT32))
             if offset.bounds[1] >= 0 and offset.bounds[0] < root.size:

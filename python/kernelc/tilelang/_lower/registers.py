@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._trace.buffers import Buffer
@@ -18,8 +18,7 @@ from .values import MAX_RANK, Axes, Axis, Digit, Tile, Value, element_name, shap
 
 Box = tuple[range, ...]
 
-#: A local buffer up to this size crosses loops as separate elements, which is how threads use it.
-_SEPARATE_ELEMENTS = 128
+#: A local buffer up to this size is indexed at run time by comparing, which keeps it in registers.
 _SELECTED_ELEMENTS = 32
 
 
@@ -41,7 +40,15 @@ class Contents(NamedTuple):
     """The pieces of a buffer, in the coordinates of the view that last used it."""
 
     shape: tuple[int, ...]
-    pieces: tuple[Piece, ...]
+    pieces: dict[Box, Piece]
+
+
+class Carried(NamedTuple):
+    """How a loop or branch carries a buffer that it writes: as one IR value with these lanes for each box."""
+
+    buffer: Buffer
+    lanes: Axes
+    boxes: Sequence[Box]
 
 
 class Pattern(NamedTuple):
@@ -58,15 +65,17 @@ def _ir_shape(lanes: Axes, box: Box) -> list[int]:
 
 
 def _overlap(a: Box, b: Box) -> Box | None:
-    common = tuple(range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in zip(a, b, strict=True))
-    return common if all(common) else None
+    for x, y in zip(a, b, strict=True):
+        if x.stop <= y.start or y.stop <= x.start:
+            return None
+    return tuple(range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in zip(a, b, strict=True))
 
 
 def _replace(box: Box, axis: int, span: range) -> Box:
     return (*box[:axis], span, *box[axis + 1 :])
 
 
-def _full(shape: Sequence[int]) -> Box:
+def full(shape: Sequence[int]) -> Box:
     return tuple(map(range, shape))
 
 
@@ -94,12 +103,13 @@ class Registers:
         offset = emit.cast(offset, INT32)
         if buffer.space == "local" and buffer.size <= _SELECTED_ELEMENTS:
             result: Value = emit.zero(type)
-            for at, box in enumerate(self._elements(buffer.shape)):
+            for at, point in enumerate(itertools.product(*full(buffer.shape))):
+                box = tuple(range(position, position + 1) for position in point)
                 chosen = emit.binary("eq", offset, at)
                 result = emit.select(chosen, self._tile(type, self._fetch(buffer, box), []), result)
             return result
         axis = emit.axis(buffer.size)
-        return emit.gather(self._tile(type, self._fetch(buffer, _full(buffer.shape)), [whole(axis)]), axis, offset)
+        return emit.gather(self._tile(type, self._fetch(buffer, full(buffer.shape)), [whole(axis)]), axis, offset)
 
     def write(self, buffer: Buffer, indices: Sequence[Value], value: Value, mask: Tile, lanes: Axes) -> None:
         """The value and mask may depend on `lanes`, and otherwise only on the axes that the indices cover."""
@@ -129,34 +139,26 @@ class Registers:
     def forget_lanes(self, axes: Axes) -> None:
         """Drops what belonged to the iterations of a parallel loop that has ended."""
         for buffer, contents in list(self.contents.items()):
-            if buffer.space == "local" and any(axis in piece.lanes for piece in contents.pieces for axis in axes):
+            if buffer.space == "local" and any(
+                axis in piece.lanes for piece in contents.pieces.values() for axis in axes
+            ):
                 self.forget(buffer)
 
-    # A loop or branch carries each buffer that it writes as one or more IR values of fixed types.
+    def partition(self, buffer: Buffer) -> list[Box]:
+        """The boxes in which the buffer is held now."""
+        return list(self._pieces(buffer))
 
-    def _cells(self, buffer: Buffer) -> list[Box]:
-        if buffer.space == "local" and buffer.size <= _SEPARATE_ELEMENTS:
-            return self._elements(buffer.shape)
-        return [_full(buffer.shape)]
+    def carried_types(self, carried: Sequence[Carried]) -> list[tuple[str, list[int]]]:
+        return [(element_name(root.dtype), _ir_shape(lanes, box)) for root, lanes, boxes in carried for box in boxes]
 
-    def _elements(self, shape: Sequence[int]) -> list[Box]:
-        return [tuple(range(at, at + 1) for at in point) for point in itertools.product(*map(range, shape))]
+    def carried_values(self, carried: Sequence[Carried]) -> list[int]:
+        cells = ((root, lanes, box) for root, lanes, boxes in carried for box in boxes)
+        return [self._widen(element_name(root.dtype), self._fetch(root, box), lanes) for root, lanes, box in cells]
 
-    def carried_types(self, lanes: dict[Buffer, Axes]) -> list[tuple[str, list[int]]]:
-        cells = ((buffer, box) for buffer in lanes for box in self._cells(buffer))
-        return [(element_name(buffer.dtype), _ir_shape(lanes[buffer], box)) for buffer, box in cells]
-
-    def carried_values(self, lanes: dict[Buffer, Axes]) -> list[int]:
-        cells = ((buffer, box) for buffer in lanes for box in self._cells(buffer))
-        return [
-            self._widen(element_name(buffer.dtype), self._fetch(buffer, box), lanes[buffer]) for buffer, box in cells
-        ]
-
-    def adopt(self, lanes: dict[Buffer, Axes], handles: Sequence[int]) -> None:
+    def adopt(self, carried: Sequence[Carried], handles: Sequence[int]) -> None:
         remaining = iter(handles)
-        for buffer, axes in lanes.items():
-            pieces = tuple(Piece(box, box, next(remaining), axes) for box in self._cells(buffer))
-            self.contents[buffer] = Contents(buffer.shape, pieces)
+        for root, lanes, boxes in carried:
+            self.contents[root] = Contents(root.shape, {box: Piece(box, box, next(remaining), lanes) for box in boxes})
 
     def _pattern(self, buffer: Buffer, indices: Sequence[Value]) -> Pattern:
         pattern = Pattern((), [], [])
@@ -225,23 +227,26 @@ class Registers:
         narrow = [axis.extent if axis in piece.lanes else 1 for axis in lanes] + shape[len(lanes) :]
         return emit.op("broadcast", [emit.reshape(piece.handle, elem, old, narrow)], elem, shape)
 
-    def _pieces(self, view: Buffer) -> tuple[Piece, ...]:
-        root, everything = view.root, _full(view.shape)
-        shape, pieces = self.contents.get(root) or Contents(view.shape, (Piece(everything, everything, None),))
+    def _pieces(self, view: Buffer) -> dict[Box, Piece]:
+        root, everything = view.root, full(view.shape)
+        if root not in self.contents:
+            return {everything: Piece(everything, everything, None)}
+        shape, pieces = self.contents[root]
         if shape == view.shape:
             return pieces
         elem = element_name(root.dtype)
-        old = self._join(elem, pieces, _full(shape))
+        old = self._join(elem, pieces.values(), full(shape))
         shapes = _ir_shape(old.lanes, old.box), _ir_shape(old.lanes, everything)
         handle = None if old.handle is None else self.emit.reshape(old.handle, elem, *shapes)
-        return (Piece(everything, everything, handle, old.lanes),)
+        return {everything: Piece(everything, everything, handle, old.lanes)}
 
     def _fetch(self, view: Buffer, box: Box) -> Piece:
-        return self._join(element_name(view.root.dtype), self._pieces(view), box)
+        elem, pieces = element_name(view.root.dtype), self._pieces(view)
+        return self._cut(elem, pieces[box], box) if box in pieces else self._join(elem, pieces.values(), box)
 
-    def _join(self, elem: str, pieces: Sequence[Piece], box: Box) -> Piece:
+    def _join(self, elem: str, candidates: Iterable[Piece], box: Box) -> Piece:
         emit = self.emit
-        pieces = [piece for piece in pieces if _overlap(piece.box, box)]
+        pieces = [piece for piece in candidates if _overlap(piece.box, box)]
         if len(pieces) == 1:
             return self._cut(elem, pieces[0], box)
         for axis, span in enumerate(box):
@@ -277,14 +282,14 @@ class Registers:
         return Piece(box, box, self.emit.reshape(handle, elem, shape, _ir_shape(piece.lanes, box)), piece.lanes)
 
     def _put(self, view: Buffer, new: Piece) -> None:
-        kept = []
-        for piece in () if math.prod(map(len, new.box)) == view.size else self._pieces(view):
-            common, rest = _overlap(piece.box, new.box), piece.box
-            if common is None:
-                kept.append(piece)
-                continue
-            for axis, span in enumerate(common):
-                sides = range(rest[axis].start, span.start), range(span.stop, rest[axis].stop)
-                kept += [piece._replace(box=_replace(rest, axis, side)) for side in sides if side]
-                rest = _replace(rest, axis, span)
-        self.contents[view.root] = Contents(view.shape, (*kept, new))
+        pieces = {} if math.prod(map(len, new.box)) == view.size else dict(self._pieces(view))
+        for piece in () if new.box in pieces else list(pieces.values()):
+            if (common := _overlap(piece.box, new.box)) is not None:
+                rest = pieces.pop(piece.box).box
+                for axis, span in enumerate(common):
+                    for side in range(rest[axis].start, span.start), range(span.stop, rest[axis].stop):
+                        if side:
+                            box = _replace(rest, axis, side)
+                            pieces[box] = piece._replace(box=box)
+                    rest = _replace(rest, axis, span)
+        self.contents[view.root] = Contents(view.shape, pieces | {new.box: new})

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._trace import expressions
-from .._trace.buffers import Buffer, row_major
+from .._trace.buffers import row_major
 from .._trace.dtypes import FLOAT32, INT32
 from .._trace.expressions import Op, PrimExpr, Var
 from .._trace.statements import (
@@ -26,16 +26,19 @@ from .._trace.statements import (
     Store,
     TileOp,
     While,
+    descendants,
 )
 from . import tile_ops
 from .analysis import accumulation, indexed_by, is_independent
 from .evaluator import Evaluator
-from .values import Axes, Tile, Value, element_name, union
+from .registers import Carried, full
+from .values import Tile, Value, element_name, union
 
 #: The most copies of a loop's body that unrolling makes, counting the loops around it.
 _UNROLLED_BODIES = 1024
 #: The most iterations of a loop that is unrolled only because it indexes a tile.
 _UNROLLED_OVER_TILES = 8
+_LONGEST_VECTOR = 256
 
 
 class Translator(Evaluator):
@@ -161,14 +164,22 @@ class Translator(Evaluator):
                     "this T.sync_threads waits for threads in another branch, and kernelc has no manual warp roles"
                 )
 
-    def _carried(self, statement: Statement) -> dict[Buffer, Axes]:
-        """The register buffers that `statement` writes, each with its lanes."""
-        carried = {}
+    def _carried(self, statement: Statement) -> list[Carried]:
+        """The register buffers that `statement` writes."""
+        carried = []
         for buffer in self.analysis.usage[statement].writes:
-            if buffer.space != "global" and buffer not in self.choices.in_memory and self._in_registers(buffer, ()):
+            if buffer.space != "global" and self._in_registers(buffer, ()):
                 is_uniform = self.shared_axes is None and buffer not in self.analysis.varying
-                carried[buffer] = () if buffer.space != "local" or is_uniform else self.lanes
+                boxes = self.choices.partitions.get((statement, buffer)) or [full(buffer.shape)]
+                carried.append(Carried(buffer, () if buffer.space != "local" or is_uniform else self.lanes, boxes))
         return carried
+
+    def _close(self, statement: Statement, carried: Sequence[Carried]) -> int:
+        """Ends a region that yields the carried buffers."""
+        for buffer, _, _ in carried:
+            if buffer.space == "local" and len(boxes := self.registers.partition(buffer)) > 1:
+                self.choices.partitions.setdefault((statement, buffer), boxes)
+        return self.builder.close_region(self.registers.carried_values(carried))
 
     def _choose(self, statement: Statement, test: Tile, arms: Sequence[Callable[[], None]]) -> None:
         """The IR's `if`."""
@@ -178,7 +189,7 @@ class Translator(Evaluator):
             registers.contents, ordering.pending = dict(before), pending
             self.builder.open_region([], False)
             arm()
-            regions.append(self.builder.close_region(registers.carried_values(carried)))
+            regions.append(self._close(statement, carried))
             after |= ordering.pending
         registers.contents, ordering.pending = before, after
         self.builder.locate(statement.trace)
@@ -216,7 +227,7 @@ class Translator(Evaluator):
             self._together(op, lambda: tile_ops.translate(self, op))
 
     @contextmanager
-    def _iterating(self, loop: Statement, carried: dict[Buffer, Axes], params: Sequence[int]) -> Iterator[None]:
+    def _iterating(self, loop: Statement, carried: Sequence[Carried], params: Sequence[int]) -> Iterator[None]:
         registers, ordering = self.registers, self.memory.ordering
         before, pending = registers.contents, ordering.pending
         registers.contents = dict(before)
@@ -227,10 +238,10 @@ class Translator(Evaluator):
         registers.contents = before
         ordering.pending |= pending
 
-    def _end_iteration(self, loop: Statement, carried: dict[Buffer, Axes]) -> int:
+    def _end_iteration(self, loop: Statement, carried: Sequence[Carried]) -> int:
         self.builder.locate(loop.trace)
         self.memory.ordering.before_repeating(self.analysis.usage[loop].accesses())
-        return self.builder.close_region(self.registers.carried_values(carried))
+        return self._close(loop, carried)
 
     def _repeat(self, loop: Statement, count: Value, body: Callable[[Value], None], stages: int | None = 1) -> None:
         """The IR's `for`, up to the greatest of the counts."""
@@ -262,8 +273,22 @@ class Translator(Evaluator):
     def _for(self, loop: For) -> None:
         count = self.emit.cast(self.evaluate(loop.count), loop.var.dtype)
         turns = self.emit.constant(count)
+        if turns is not None and 1 < turns <= _LONGEST_VECTOR and self._fills_only_locals(loop):
+            return self._vector(loop, [loop.var], [turns])
         unroll = turns is not None and turns > 1 and (loop.unroll or self._gains_by_unrolling(loop, turns))
         self._count(loop, count, lambda turn: self.scoped(loop.body, [(loop.var, turn)]), unroll)
+
+    def _fills_only_locals(self, loop: For) -> bool:
+        """Whether the loop could have been a `T.vectorized`, with no other thread able to tell."""
+        usage = self.analysis.usage[loop]
+        if loop in self.choices.serial or usage.atomics or not usage.writes or loop.var.dtype is not INT32:
+            return False
+        is_local = all(buffer.space == "local" and buffer.size > 1 for buffer in usage.writes)
+        return (
+            is_local
+            and not any(isinstance(inner, Effect) for inner in descendants(loop.body))
+            and is_independent(loop.body)
+        )
 
     def _gains_by_unrolling(self, loop: For, turns: int) -> bool:
         """Registers can only be indexed by constants."""
@@ -305,13 +330,16 @@ class Translator(Evaluator):
     def _per_thread(self, loop: Parallel) -> None:
         """The loop is an axis of its own if its iterations are independent, and otherwise runs in order."""
         if loop in self.analysis.per_thread and loop not in self.choices.serial and is_independent(loop.body):
-            axes = [self.emit.axis(size) for size in loop.shape]
-            self.vector_loops.append((loop, union(axes)))
-            self.scoped(loop.body, list(zip(loop.vars, map(self.emit.index, axes), strict=True)))
-            self.vector_loops.pop()
+            self._vector(loop, loop.vars, loop.shape)
         else:
             count = self.emit.number(math.prod(loop.shape))
             self._count(loop, count, lambda turn: self._iteration(loop, turn), unroll=True)
+
+    def _vector(self, loop: For | Parallel, vars: Sequence[Var], shape: Sequence[int]) -> None:
+        axes = [self.emit.axis(size) for size in shape]
+        self.vector_loops.append((loop, union(axes)))
+        self.scoped(loop.body, list(zip(vars, map(self.emit.index, axes), strict=True)))
+        self.vector_loops.pop()
 
     def _iteration(self, loop: Parallel, number: Value) -> None:
         emit = self.emit

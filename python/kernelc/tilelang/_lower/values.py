@@ -6,6 +6,7 @@ on, outermost first, and is broadcast only when it meets a tile that has more.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -27,11 +28,12 @@ _FLOATS = {
     "float8_e5m2fnuz": "f8e5m2fnuz",
 }
 #: Floats that the IR lacks, which are held as their bits.
-CODED_FLOATS = ("float8_e8m0fnu", "float4_e2m1fn")
+CODED_FLOATS = frozenset(map(dtype, ("float8_e8m0fnu", "float4_e2m1fn")))
 
 Bounds = tuple[int, int]
 
 
+@functools.cache
 def element_name(type: dtype) -> str:
     """The IR's element type. An integer narrower than a byte is held extended to one."""
     if type.lanes == 1 and not type.is_float():

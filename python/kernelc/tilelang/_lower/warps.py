@@ -7,7 +7,7 @@ from typing import Any
 
 from .._trace.dtypes import UINT32
 from .arithmetic import Arithmetic
-from .values import Axis, Digit, Value
+from .values import Axis, Digit, Tile, Value, element_name, shape_of, union
 
 WARP = 32
 
@@ -29,7 +29,10 @@ def _shuffle(
         inside = emit.binary("lt", target, emit.binary("add", emit.binary("sub", me, lane), width))
     else:
         inside = emit.all_of([emit.binary("le", emit.number(0), source), emit.binary("lt", source, width)])
-    return emit.gather(emit.tile(value), thread, emit.select(inside, target, me))
+    sources = emit.select(inside, target, me)
+    axes = union(value.axes, sources.axes)
+    operands, kind = [emit.spread(value, axes), emit.spread(sources, axes)], {"gather": {"axis": axes.index(thread)}}
+    return Tile(emit.op(kind, operands, element_name(value.dtype), shape_of(axes)), value.dtype, axes)
 
 
 def _across(emit: Arithmetic, thread: Axis, name: str, value: Value, unit: int, size: int) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -82,7 +83,9 @@ class dtype(str):
         return cls._known[name]
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (not isinstance(other, dtype) and str.__eq__(self, _spelling(other) or ""))
+        if isinstance(other, str):
+            return str.__eq__(self, _ALIASES.get(other, other))
+        return str.__eq__(self, _spelling(other) or "")
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -131,6 +134,7 @@ class dtype(str):
         return found
 
 
+@functools.cache
 def int_range(type: dtype) -> tuple[int, int]:
     """The least and greatest values of an integer type."""
     if type.is_bool():
