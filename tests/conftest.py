@@ -86,7 +86,7 @@ def backend(request, monkeypatch):
             setattr(*setting)
         yield request.param
     for kernel in compiled:
-        assert kernel.asm["cubin"].startswith(b"\x7fELF"), "nvJitLink was not found"
+        assert kernel.asm["cubin"].startswith(b"\x7fELF"), "no assembler was found"
     if request.param.startswith("cuda"):
         torch.cuda.synchronize()
 

@@ -209,7 +209,7 @@ def test_printing(device, capfd):
     talk[(1,)](torch.tensor([-7, 9]), 2)
     compiling, *running = capfd.readouterr().out.splitlines()
     assert compiling == "002 of int64[2]"
-    assert running == ["pid (0, 0, 0) value: -7", "pid (0, 0, 0) value: 9"]
+    assert running == ["pid (0, 0, 0) idx (0) value: -7", "pid (0, 0, 0) idx (1) value: 9"]
 
 
 def test_misuse_of_the_builder_is_an_exception():

@@ -1,6 +1,7 @@
 """The checks that `test_driver.py` runs in a process whose libcuda is `mock_driver.c`."""
 
 import ctypes
+import os
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +89,7 @@ def the_driver_compiles_ptx_when_it_must():
 
 def an_older_driver_gets_ptx():
     """PyTorch's nvJitLink is of CUDA 13."""
+    os.environ["KERNELC_ASSEMBLER"] = "nvjitlink"
     compiled = add[(1,)](*[tensor(0)] * 3, 4)
     assert (record.is_cubin, compiled.asm["cubin"], compiled.n_regs) == (0, b"", 33)
 

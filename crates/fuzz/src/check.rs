@@ -16,6 +16,8 @@ pub enum Backend {
     /// The interpreter, on optimised tile IR.
     Optimized,
     Cpu,
+    /// MLIR's own lowering of the export, in a build with the feature `kernelc/mlir`.
+    Mlir,
     #[serde(rename = "sm_80")]
     Sm80,
     #[serde(rename = "sm_90")]
@@ -115,6 +117,7 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
             return interpret(case, &optimized, buffers).map_err(|message| Verdict::Fails(Failure::Run, message));
         }
         Backend::Cpu => Target::Cpu,
+        Backend::Mlir => Target::Mlir,
         Backend::Sm80 => Target::Simulator(GpuTarget::SM_80),
         Backend::Sm90 => Target::Simulator(GpuTarget::SM_90),
         Backend::Ptx80 => assembled(GpuTarget::SM_80, 80),
@@ -128,7 +131,13 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
     let mut options = Options::default();
     (options.warps, options.stages) = (case.launch.warps, case.launch.stages);
     (options.fuse_multiply_add, options.cache) = (false, None);
-    let kernel = Kernel::new(case.function.clone(), target, options)?;
+    // Assertions cannot run through MLIR, and those of a case all hold.
+    let is_assertion = |op: kernelc_ir::Op| matches!(case.function[op].kind, kernelc_ir::OpKind::Assert { .. });
+    let function = match backend {
+        Backend::Mlir => kernelc_ir::rewrite_ops(&case.function, |_, op, _| is_assertion(op).then(Default::default)),
+        _ => case.function.clone(),
+    };
+    let kernel = Kernel::new(function, target, options)?;
     let (arguments, _) = bind_on_host(case, buffers);
     let variant = kernel.variant(&arguments)?;
     match backend {

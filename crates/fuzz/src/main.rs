@@ -30,10 +30,10 @@ Runs the saved cases, or else random ones.
   --seconds N       start no case after this long
   --failures N      stop after this many different failures (default 5)
   --jobs N          how many cases to run at once (default 1)
-  --backends LIST   of optimized, cpu, sm_80, sm_90, ptx_80, ptx_90, cuda, cuda_sm_80
+  --backends LIST   of optimized, cpu, sm_80, sm_90, ptx_80, ptx_90, cuda, cuda_sm_80, mlir
                     (default: the first four, and the last two where there is a GPU)
   --out DIRECTORY   where failing cases go (default: here)
-  --packages DIRECTORY   a site-packages with NVIDIA's wheels, for nvJitLink
+  --packages DIRECTORY   a site-packages with NVIDIA's wheels, for ptxas
   --matmuls         only kernels that are mostly loops over dots
   --print           only print the cases";
 

@@ -34,18 +34,25 @@ pub fn assert(call: &Call, message: &str, registers: &Registers, lanes: usize, a
 }
 
 pub fn print(call: &Call, [x, y, z]: [u32; 3], registers: &Registers, lanes: usize, active: u32) {
-    let OpKind::Print { ref prefix, hex, signed } = call.kind else { return };
+    let OpKind::Print { ref prefix, hex, signed, coordinates: given } = call.kind else { return };
+    let (place, values) = call.operands.split_at(given.into());
     let shape = call.operands.first().map_or(Shape::SCALAR, |operand| operand.ty.shape);
     let mut text = String::new();
     for position in 0..shape.count() as usize {
         for lane in lanes_in(active) {
             let _ = write!(text, "pid ({x}, {y}, {z}) ");
-            if !shape.is_empty() {
-                let index: Vec<String> = coordinates(shape, position).iter().map(usize::to_string).collect();
+            let index: Vec<String> = match place {
+                [] => coordinates(shape, position).iter().map(usize::to_string).collect(),
+                _ => place
+                    .iter()
+                    .map(|axis| axis.slot.of(registers)[position * lanes + lane].get().to_string())
+                    .collect(),
+            };
+            if !index.is_empty() {
                 let _ = write!(text, "idx ({}) ", index.join(", "));
             }
             text.push_str(prefix);
-            for (index, operand) in call.operands.iter().enumerate() {
+            for (index, operand) in values.iter().enumerate() {
                 let bits = operand.slot.of(registers)[position * lanes + lane].get();
                 text.push_str(if index == 0 { "" } else { ", " });
                 text.push_str(&element(operand.ty.elem, bits, hex, signed >> index & 1 == 1));

@@ -153,6 +153,9 @@ pub enum OpKind {
         prefix: Box<str>,
         hex: bool,
         signed: u32,
+        /// This many i32 operands come before the values, and say where the element was in its tile.
+        #[serde(default, skip_serializing_if = "is_default")]
+        coordinates: u8,
     },
     /// (values…): in checked mode, hands them to the debugger with this number. Only the interpreter takes it.
     Inspect(u32),

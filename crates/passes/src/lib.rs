@@ -10,6 +10,7 @@ pub mod gpu;
 mod induction;
 pub mod numerics;
 mod optimize;
+mod printing;
 mod specialize;
 
 pub use blocks::expand_blocks;

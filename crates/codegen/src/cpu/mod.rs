@@ -17,7 +17,7 @@ use crate::arithmetic::Arithmetic;
 use crate::llvm::{self, Int, Llvm, Opcode, Place, Ty, Val};
 use crate::print::Line;
 use crate::translate::{self, Machine, Parts, Table, Translator};
-pub use host::host_cpu;
+pub use host::{host_cpu, named_cpu};
 pub use load::{CpuEntry, LoadedObject};
 
 /// The symbol of every object's [`CpuEntry`].
@@ -182,16 +182,14 @@ impl Cpu<'_> {
     }
 
     fn print(&self, op: &OpData, operands: &[Val]) -> Option<()> {
-        let OpKind::Print { ref prefix, hex, signed } = op.kind else { return None };
         let ll = self.ll;
         let elems: Vec<Scalar> = op.operands.iter().map(|&operand| self.function.elem(operand)).collect();
-        elems.iter().all(|&elem| Line::can_show(elem, hex)).then_some(())?;
         // It writes each line whole and keeps no buffer.
         let dprintf = ll.function("dprintf", ll.int(32).function(&[ll.int(32), ll.pointer(0)], true));
         for lane in 0..operands.first().and_then(|first| first.ty().lanes()).unwrap_or(1) {
             let scalars: Vec<_> =
                 operands.iter().zip(&elems).map(|(&value, &elem)| (ll.extract(value, lane), elem)).collect();
-            let line = Line::new(ll, self.program, prefix, hex, signed, &scalars);
+            let line = Line::new(ll, self.program, &op.kind, &scalars)?;
             ll.call(dprintf, &[&[ll.i32(1), ll.string(&line.format, 0)], &line.arguments[..]].concat());
         }
         Some(())

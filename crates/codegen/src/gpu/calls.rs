@@ -6,7 +6,7 @@ use inkwell::llvm_sys::bit_reader::LLVMGetBitcodeModuleInContext2;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::{Linkage, Module};
 use inkwell::values::AsValueRef;
-use kernelc_ir::{OpData, OpKind, Scalar};
+use kernelc_ir::{OpData, Scalar};
 
 use super::{GLOBAL_SPACE, Gpu};
 use crate::llvm::{self, Llvm, Opcode, Val};
@@ -129,16 +129,12 @@ impl Gpu<'_> {
 
     pub(super) fn print(&mut self, op: &OpData, values: &Table) -> Result<(), String> {
         let (ll, function) = (self.ll, self.function);
-        let OpKind::Print { ref prefix, hex, signed } = op.kind else { return Err(self.unsupported(op)) };
-        if !op.operands.iter().all(|&operand| Line::can_show(function.elem(operand), hex)) {
-            return Err(self.unsupported(op));
-        }
         let program = [0, 1, 2].map(|axis| self.grid_register("ctaid", axis));
         for lane in 0..op.operands.first().map_or(1, |&first| function.shape(first).count() as u32) {
             let mut scalar =
                 |value| (self.registers.lane(&values[value], function.ty(value), lane), function.elem(value));
             let scalars: Vec<_> = op.operands.iter().map(|&operand| scalar(operand)).collect();
-            let line = Line::new(ll, program, prefix, hex, signed, &scalars);
+            let line = Line::new(ll, program, &op.kind, &scalars).ok_or_else(|| self.unsupported(op))?;
             // `vprintf` reads each argument from the next address that is aligned for it.
             let buffer = ll.local(ll.int(64).array(line.arguments.len() as u32), 8);
             let mut offset = 0u32;

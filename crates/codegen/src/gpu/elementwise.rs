@@ -122,6 +122,14 @@ impl Gpu<'_> {
                 let bytes = ll.op_imm(Opcode::LLVMMul, ll.resize(offset, 32, true), scale.into());
                 Some(ll.op(Opcode::LLVMAdd, address, bytes))
             }
+            // LLVM finds this instruction only when it optimises.
+            (&OpKind::PtrAdd { scale }, _, &[pointer, offset])
+                if offset.ty().bits() == 32 && !offset.is_constant() && scale < 1 << 31 =>
+            {
+                let bytes =
+                    ll.asm(&format!("mul.wide.s32 $0, $1, {scale};"), "=l,r", &[ll.int(64)], &[offset], true)[0];
+                Some(ll.offset(pointer, bytes, 1))
+            }
             (&OpKind::Cast(cast), _, &[value]) => self.convert(cast, value, from, to),
             (OpKind::Unary(Exp), F32, &[value]) => {
                 let power = ll.op(Opcode::LLVMFMul, value, result.float(std::f32::consts::LOG2_E.into()));

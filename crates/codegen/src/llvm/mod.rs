@@ -30,6 +30,7 @@ pub(crate) fn initialize() {
         let config = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
         Target::initialize_nvptx(&config);
         Target::initialize_x86(&config);
+        Target::initialize_aarch64(&config);
         // Without the coalescer, every accumulator of a `wgmma` is copied, and the assembler then waits for each one.
         let arguments = [c"kernelc".as_ptr(), c"-optimize-regalloc".as_ptr()];
         // SAFETY: the strings are static, and this copy of LLVM is private and not yet in use.

@@ -1,6 +1,7 @@
 //! NVIDIA's files, which are not ours to ship and are found at run time.
 
 mod assembler;
+mod jit_link;
 mod ptxas;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! What thread IR assembles to.
 
-use kernelc_codegen::{Options, compile_gpu};
+use kernelc_codegen::{Assembler, Options, compile_gpu};
 use kernelc_ir::Scalar::*;
 use kernelc_ir::launch::{Formula, TensorMap};
 use kernelc_ir::*;
@@ -156,4 +156,137 @@ fn a_specialised_pipeline_is_not_serialised() {
         assert!(!cubin.log.contains(complaint), "{}", cubin.log);
     }
     assert_eq!((cubin.registers, cubin.spilled_bytes), (168, 0), "{}", cubin.log);
+}
+
+fn thread_ir(body: &str) -> Function {
+    let header = r#"kernel "9 é" thread 128 scratch 64 (%p "p": ptr, %live "live": bool, %x "x": f32, %i "i": i32)"#;
+    parse(&format!("version 1\n@1 = \"dir/é \\\"x\\\".py\" 7:2 in \"k\"\n{header} {{\n{body}\n}}")).unwrap()
+}
+
+#[test]
+fn a_masked_access_is_one_predicated_instruction() {
+    let function = thread_ir(
+        "%zero = const 0.0 : bf16 @1
+         %other = splat %zero : bf16[8]
+         %step = const 512 : i32
+         %at = ptr_add(scale:2) %p, %step : ptr
+         %v = vec_load(align:16,access:(cache:cg)) %at, %live, %other : bf16[8]
+         %wide = float %v : f32[8]
+         %half = float %wide : f16[8]
+         %twice = fadd %half, %half : f16[8]
+         %bytes = float %twice : f8e4m3[8]
+         %shared = scratch : shared_ptr
+         vec_store(align:8,access:()) %shared, %bytes, %live
+         vec_store(align:4,access:(eviction:first)) %p, %bytes, %live",
+    );
+    let ptx = assemble(&function, &GpuTarget::SM_90).0;
+    let count = |text: &str| ptx.matches(text).count();
+    let counts = [
+        ("ld.global.cg.v4.b32", 1),
+        ("+1024]", 1),
+        ("cvt.rn.f16x2.f32", 4),
+        ("add.f16x2", 4),
+        ("e4m3x2.f16x2", 4),
+        ("st.shared.v2.b32", 1),
+        ("st.global.L1::evict_first.L2::cache_hint.b32", 2),
+        (".loc\t1 7 3", 1),
+        (".reqntid 128", 1),
+        (".entry kernel_9__", 1),
+        ("bra", 0),
+        ("prmt", 0),
+    ];
+    assert_eq!(counts.map(|(text, _)| (text, count(text))), counts, "{ptx}");
+    let in_process = Assembler::library(u32::MAX).unwrap().assemble(&ptx, &GpuTarget::SM_90).unwrap().unwrap();
+    assert!(in_process.bytes.starts_with(b"\x7fELF") && in_process.registers > 0);
+}
+
+#[test]
+fn options_reach_the_ptx() {
+    let function = thread_ir(
+        "%square = fmul %x, %x : f32 @1\n%sum = fadd %square, %x : f32\nvec_store(align:4,access:()) %p, %sum, %live",
+    );
+    let has = |options| {
+        let ptx = compile_gpu(&function, &GpuTarget::SM_80, &options).unwrap().text;
+        ["fma.rn", "mul.rn", ".loc", ".maxnreg 40"].map(|text| ptx.contains(text))
+    };
+    assert_eq!(has(Options::default()), [true, false, true, false]);
+    let options = Options { fuse_multiply_add: false, line_info: false, max_registers: Some(40), libdevice: None };
+    assert_eq!(has(options), [false, true, false, true]);
+}
+
+#[test]
+fn atomics_and_reports_assemble() {
+    use AtomicOp::*;
+    let function = kernel(|b, pointer| {
+        let scratch = b.op(OpKind::Scratch, &[], Scalar::SHARED_PTR);
+        let settings = [
+            (pointer, MemoryOrder::AcqRel, MemoryScope::Device),
+            (scratch, MemoryOrder::Relaxed, MemoryScope::Program),
+        ];
+        for elem in [I8, I16, I32, I64, F16, BF16, F32, F64] {
+            let [value, live] = unknown(b, pointer, &[elem, Bool])[..] else { unreachable!() };
+            let ops = if elem.is_float() { &[FAdd, Exchange][..] } else { &[Add, And, Or, Xor, MinS, MaxU, Exchange] };
+            for (at, order, scope) in settings {
+                let mut olds = vec![b.op(OpKind::CompareExchange { order, scope }, &[at, value, value, live], elem)];
+                olds.extend(ops.iter().map(|&op| b.op(OpKind::Atomic { op, order, scope }, &[at, value, live], elem)));
+                keep(b, pointer, &olds[..2]);
+            }
+            let (prefix, hex) = ("100% \"".into(), elem.bits() == 16);
+            b.effect(OpKind::Print { prefix, hex, signed: 1, coordinates: 0 }, &[value, live, pointer]);
+            b.effect(OpKind::Assert { message: "é".into() }, &[live]);
+        }
+    });
+    for target in [GpuTarget::SM_80, GpuTarget::SM_90] {
+        let ptx = assemble(&function, &target).0;
+        assert!(
+            ptx.contains("atom.acq_rel.gpu.global.add.noftz.f16") && ptx.contains("red.relaxed.cta.shared.min.s32")
+        );
+    }
+}
+
+#[test]
+fn faulty_inline_assembly_is_an_error() {
+    let with = |text: &str, constraints: &str| {
+        let asm = format!("inline_asm(text:{text:?},constraints:{constraints:?},pack:1,pure:true)");
+        thread_ir(&format!("%y = {asm} %i, %live : i32 @1\nvec_store(align:4,access:()) %p, %y, %live"))
+    };
+    for (text, constraints) in
+        [("selp.b32 $0, ${1}, 0, $2;", "=&r, r, b, ~{memory}"), ("add.s32 $0, $0, $2;", "=r,0,r")]
+    {
+        assemble(&with(text, constraints), &GpuTarget::SM_80);
+    }
+    let faults = [
+        ("$3", "=r,r,b", "names none of its 3 operands"),
+        ("$x", "=r,r,b", "names none"),
+        ("${0:w}", "=r,r,b", "names none"),
+        ("", "=r,r", "1 outputs and 1 inputs"),
+        ("", "=r,v,b", "`v` is not valid"),
+        ("", "r,=r,b", "`=r` is not valid"),
+        ("", "=r,0,0", "`0` is not valid"),
+        ("", "=r,h,b", "i32 does not fit"),
+        ("", "=r,n,b", "needs a constant"),
+    ];
+    for (text, constraints, cause) in faults {
+        let error = compile_gpu(&with(text, constraints), &GpuTarget::SM_80, &Options::default()).unwrap_err();
+        assert!(error.message.contains(cause) && error.trace[0].line == 7, "{error}");
+    }
+    let nonsense = compile_gpu(&with("frobnicate $0;", "=r,r,b"), &GpuTarget::SM_80, &Options::default()).unwrap();
+    assert!(assembler().assemble(&nonsense.text, &GpuTarget::SM_80).unwrap_err().contains("frobnicate"));
+    // This instruction is newer than the version that the PTX declares.
+    assemble(&with("fence.proxy.tensormap::generic.release.gpu; mov.b32 $0, $1;", "=r,r,b"), &GpuTarget::SM_90);
+}
+
+#[test]
+fn libdevice_faults_are_located_errors() {
+    assembler();
+    let call = |name: &str, ty: &str, libdevice: Option<&str>| {
+        let function = thread_ir(&format!("%y = libdevice(name:{name:?}) %x : {ty} @1"));
+        let options = Options { libdevice: libdevice.map(Into::into), ..Options::default() };
+        let error = compile_gpu(&function, &GpuTarget::SM_90, &options).unwrap_err();
+        assert_eq!(error.trace[0].line, 7);
+        error.message
+    };
+    assert!(call("__nv_nothing", "f32", None).contains("has no function"));
+    assert!(call("__nv_tanf", "f64", None).contains("not a function from (f32) to f64"));
+    assert!(call("__nv_tanf", "f32", Some("Cargo.toml")).starts_with("cannot read Cargo.toml"));
 }

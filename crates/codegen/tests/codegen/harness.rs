@@ -1,6 +1,6 @@
 //! Runs one elementwise op over many inputs, on each machine.
 
-use kernelc_codegen::{Assembler, Cubin, LoadedObject, Options, compile_cpu, compile_gpu, host_cpu};
+use kernelc_codegen::{Assembler, Cubin, LoadedObject, Options, compile_cpu, compile_gpu, host_cpu, named_cpu};
 use kernelc_ir::float::{self, Format};
 use kernelc_ir::*;
 use kernelc_passes::numerics;
@@ -24,23 +24,16 @@ pub enum Machine {
     Gpu(GpuTarget),
 }
 
-/// A processor with SSE2 and nothing newer.
-pub fn oldest_cpu() -> CpuTarget {
-    let (cpu, features) = ("x86-64".into(), String::new());
-    CpuTarget {
-        cpu,
-        features,
-        vector_bytes: 16,
-        vector_registers: 16,
-        fma: false,
-        f16_conversions: false,
-        ..host_cpu()
-    }
+/// This processor, then the older ones whose code it can run.
+pub fn native_cpus() -> Vec<CpuTarget> {
+    let older = [("x86-64", "sse2"), ("x86-64-v3", "avx512f")].into_iter();
+    let older = older.filter(|(_, feature)| host_cpu().has_feature(feature)).filter_map(|(name, _)| named_cpu(name));
+    [host_cpu()].into_iter().chain(older).collect()
 }
 
 pub fn machines() -> Vec<Machine> {
     let mut machines = vec![Machine::Cpu(host_cpu(), 16), Machine::Cpu(host_cpu(), 1)];
-    machines.extend(cfg!(target_arch = "x86_64").then(|| Machine::Cpu(oldest_cpu(), 4)));
+    machines.extend(native_cpus().into_iter().nth(1).map(|oldest| Machine::Cpu(oldest, 4)));
     machines.extend([GpuTarget::SM_80, GpuTarget::SM_90].map(Machine::Gpu));
     machines
 }
@@ -54,7 +47,7 @@ pub fn assembler() -> &'static Assembler {
             std::process::Command::new(python).args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output();
         let listing = String::from_utf8(listing.expect("Python runs").stdout).unwrap();
         kernelc_codegen::add_package_directories(listing.lines().map(Into::into));
-        Assembler::find(None).expect("nvidia-nvjitlink is installed for $PYTHON or python3")
+        Assembler::find(None).expect("$PYTHON or python3 has triton or nvidia-cuda-nvcc")
     })
 }
 

@@ -137,8 +137,10 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             expect("the condition", condition, condition.with_elem(Scalar::Bool))?;
             s.gives_nothing()
         }
-        Print { .. } => {
-            ensure!(s.operands.len() <= 32, "it prints at most 32 values, not {}", s.operands.len());
+        Print { coordinates, .. } => {
+            let (place, values) = s.operands.split_at_checked(coordinates.into()).ok_or("it lacks a coordinate")?;
+            place.iter().try_for_each(|&ty| expect("a coordinate", ty, ty.with_elem(Scalar::I32)))?;
+            ensure!(values.len() <= 32, "it prints at most 32 values, not {}", values.len());
             one_shape(s.operands).and_then(|_| s.gives_nothing())
         }
         Inspect(_) => s.gives_nothing(),

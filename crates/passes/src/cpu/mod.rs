@@ -36,7 +36,7 @@ pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerErr
         let message = "inline assembly is written for a GPU and cannot run on the CPU";
         return Err(LowerError::Unsupported(source.diagnostic(source[op].loc, message)));
     }
-    let mut tiles = expand_blocks(source);
+    let mut tiles = crate::printing::print_coordinates(expand_blocks(source));
     if ops.iter().any(|&op| matches!(source[op].kind, OpKind::Dot { .. })) {
         tiles = prepare::widen_dots(&prepare::accumulate_in_dots(&tiles));
     }

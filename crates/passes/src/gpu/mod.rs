@@ -140,7 +140,7 @@ fn fit(context: Context, target: &GpuTarget, options: &Options) -> Result<Lowere
 /// Tile IR with only the ops that the lowering knows.
 fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
     let has_dots = f.ops_within(f.body).into_iter().any(|op| matches!(f[op].kind, OpKind::Dot { .. }));
-    let mut f = expand_blocks(f);
+    let mut f = crate::printing::print_coordinates(expand_blocks(f));
     if options.speculation != Speculation::Nothing {
         f = speculate::speculate(&f, has_dots && options.lifts_to_tensor_maps(target)).unwrap_or(f);
     }
