@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from tiles import FLOATS, FP8, Output, assert_close, check, name_of, random
+from tiles import FLOATS, FP8, Output, assert_close, check, name_of, offsets, random
 
 import kernelc
 import kernelc.language as tl
@@ -89,6 +89,31 @@ def test_a_loop_of_products(device, sizes):
     a, b, out = exact((m, k), torch.bfloat16), exact((k, n), torch.bfloat16), Output((m, n), torch.float32, device)
     matmul[kernelc.cdiv(m, 64), kernelc.cdiv(n, 32)](a.to(device), b.to(device), out.tensor, m, n, k, 64, 32, 32)
     assert_close(out.result(), a.float() @ b.float())
+
+
+@kernelc.jit
+def bounded_product(a, b, c, most: tl.constexpr):
+    return tl.dot(a, b, c, max_num_imprecise_acc=most)
+
+
+@pytest.mark.parametrize("most", [0, 32, 100, 128, 256])
+def test_fp8_sums_return_to_fp32(device, most):
+    """The accumulator is so large that the products would vanish in a tensor core's short sum."""
+    a, b = exact((64, 128), torch.float8_e4m3fn), exact((128, 16), torch.float8_e5m2)
+    c = torch.randint(1 << 19, 1 << 20, (64, 16)).float()
+    check(device, bounded_product, [a, b, c], a.float() @ b.float() + c, most)
+
+
+@pytest.mark.backends("sm_90")
+@pytest.mark.parametrize(("most", "parts"), [(None, 1), (32, 4), (100, 2), (128, 1)])
+def test_fp8_parts_survive_optimisation(device, most, parts):
+    @kernelc.jit
+    def kernel(a, c, most: tl.constexpr):
+        tile, at = tl.load(a + offsets((64, 128))), c + offsets((64, 64))
+        tl.store(at, bounded_product(tile, tile.T, tl.load(at), most))
+
+    lowered = kernel.warmup(torch.float8_e4m3fn, torch.float32, most, grid=(1,)).asm["lowered"]
+    assert lowered.count("fadd") == (0 if most is None else parts * 64 * 64 // 128)
 
 
 @kernelc.jit

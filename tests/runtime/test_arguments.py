@@ -114,6 +114,17 @@ def test_tuples_none_strings_dtypes_and_functions(device):
     assert out.item() == 42.75
 
 
+def test_dicts_are_constants_and_options(device):
+    @kernelc.jit
+    def kernel(out, table: tl.constexpr):
+        tl.store(out, table["value"])
+
+    out, table = torch.zeros(1, dtype=torch.int32, device=device), {}
+    for table["value"] in (3, 4):
+        kernel[(1,)](out, table, extern_libs={"libdevice": "libdevice.10.bc"})
+        assert out.item() == table["value"]
+
+
 def test_a_kernel_may_rely_on_one_being_a_constant(device):
     @kernelc.jit
     def kernel(width, out, value):
@@ -192,7 +203,7 @@ def test_parameters_views_and_empty_tensors(device):
         (lambda x: add[(1,)](x, [1.0], x, 4), TypeError, "'y': a kernel cannot take a list"),
         (lambda x: add[(1,)](x, x, x, 2**64), OverflowError, "'n'"),
         (lambda x: add[(1,)](x, x, x, 4, x), TypeError, "'BLOCK': a tensor cannot be a constexpr"),
-        (lambda x: add[(1,)](x, x, x, 4, {}), TypeError, "'BLOCK': unhashable"),
+        (lambda x: add[(1,)](x, x, x, 4, set()), TypeError, "'BLOCK': unhashable"),
         (lambda x: add[(1,)](x.cfloat(), x, x, 4), TypeError, "'x': kernels cannot use tensors of torch.complex64"),
         (lambda x: add[(1,)](x.to_sparse(), x, x, 4), TypeError, "'x': .* sparse"),
         (lambda x: add[(1,)](x.to("meta"), x, x, 4), ValueError, "'x' has no memory"),

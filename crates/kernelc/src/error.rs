@@ -58,6 +58,12 @@ impl From<LowerError> for Error {
     }
 }
 
+/// Passes, ours and LLVM's, recurse over regions and chains of values, and the caller's stack may be small. So they get
+/// one of their own. It is address space: only the pages that are touched take memory.
+pub(crate) fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(128 << 20, 256 << 20, work)
+}
+
 thread_local! {
     static CONTAINING: Cell<bool> = const { Cell::new(false) };
     static LAST_PANIC: RefCell<String> = const { RefCell::new(String::new()) };
@@ -86,7 +92,7 @@ fn quietly<T>(work: impl FnOnce() -> T) -> Result<T, String> {
         }));
     });
     let outer = CONTAINING.replace(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    let result = panic::catch_unwind(AssertUnwindSafe(|| with_stack(work)));
     CONTAINING.set(outer);
     result.map_err(|_| LAST_PANIC.take())
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::compile::{Recipe, Source};
-use crate::{Error, Options, Queue, Specialize, Target, Variant, writes};
+use crate::{Error, Options, Queue, Specialize, Target, Variant, error, writes};
 
 /// What is known of each parameter that has a demand, a byte each.
 type VariantKey = SmallVec<[u8; 32]>;
@@ -62,7 +62,7 @@ impl Kernel {
 
     /// For each parameter, whether the kernel may write through it.
     pub fn written_params(&self) -> Vec<bool> {
-        writes::written_params(self.function())
+        error::with_stack(|| writes::written_params(self.function()))
     }
 
     /// The variant for these arguments, if this kernel already has it.

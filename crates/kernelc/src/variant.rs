@@ -10,7 +10,7 @@ use kernelc_runtime::cache::Key;
 use kernelc_runtime::{Guards, Plan, cpu, cuda};
 
 use crate::compile::{Artifact, Recipe, host_cpu};
-use crate::{Error, Queue, Target};
+use crate::{Error, Queue, Target, error};
 
 /// Code that is right for arguments with certain alignments and unit strides.
 pub struct Variant {
@@ -91,7 +91,7 @@ impl Variant {
 
     /// A hash of everything that decides the code.
     pub fn key(&self) -> Key {
-        *self.key.get_or_init(|| self.recipe.key())
+        *self.key.get_or_init(|| error::with_stack(|| self.recipe.key()))
     }
 
     /// Whether the code came from the disk cache.

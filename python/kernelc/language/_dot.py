@@ -6,11 +6,14 @@ from typing import Any
 
 from ._convert import as_tensor, convert, expand
 from ._session import choice, current, operation
-from ._tensor import Shape, emit, method, number, static_dtype, tensor
+from ._shapes import sliced
+from ._tensor import Shape, emit, method, number, static_dtype, static_int, tensor
 from ._types import bfloat16, dtype, float16, float32, float64, int32
 
 #: Each emulation by bf16 is served by the cheapest precision that is at least as good.
 _PRECISIONS = {"tf32": "tf32", "tf32x3": "tf32x3", "ieee": "ieee", "bf16x3": "tf32x3", "bf16x6": "ieee"}
+#: How many products of fp8 one tensor-core instruction sums.
+_FP8_INSTRUCTION_DEPTH = 32
 
 
 def product_shape(left: tensor, right: tensor) -> Shape:
@@ -58,7 +61,8 @@ def dot(
     """`acc + input @ other` over the last two axes, for any extents.
 
     The result is fp32, int32 for integers, fp64 for fp64, or fp16 on request. `input_precision` says how far fp32
-    operands may be rounded: `"tf32"` (the default), `"tf32x3"` or `"ieee"`.
+    operands may be rounded: `"tf32"` (the default), `"tf32x3"` or `"ieee"`. Tensor cores may sum fp8 products with
+    less precision than fp32's, and `max_num_imprecise_acc` says how many at most are summed in that way.
     """
     left, right = as_tensor(input), as_tensor(other)
     shape, operand = product_shape(left, right), left.dtype
@@ -76,7 +80,28 @@ def dot(
     elif acc.shape != shape or acc.dtype != result:
         raise TypeError(f"{input} times {other} gives {result}{list(shape)}, but the accumulator is {acc}")
     precision = _precision(input_precision, allow_tf32)
-    return emit({"dot": {"precision": precision if operand == float32 else "ieee"}}, [left, right, acc], result, shape)
+    if operand.is_fp8() and result == float32 and max_num_imprecise_acc is not None:
+        return _in_parts(left, right, acc, static_int(max_num_imprecise_acc, "`max_num_imprecise_acc`"))
+    return _product(left, right, acc, precision if operand == float32 else "ieee")
+
+
+def _product(left: tensor, right: tensor, acc: tensor, precision: str = "ieee") -> tensor:
+    return emit({"dot": {"precision": precision}}, [left, right, acc], acc.dtype, acc.shape)
+
+
+def _in_parts(left: tensor, right: tensor, acc: tensor, most: int) -> tensor:
+    """An fp8 dot whose sum returns to fp32 after at most `most` products."""
+    if most < _FP8_INSTRUCTION_DEPTH:
+        # Every fp8 value is an fp16 value, and those are summed in fp32.
+        return _product(convert(left, float16), convert(right, float16), acc)
+    depth, axis, step = left.shape[-1], len(left.shape) - 1, most - most % _FP8_INSTRUCTION_DEPTH
+    zero = expand(number(0, float32), acc.shape)
+    if depth <= most:
+        return acc + _product(left, right, zero)
+    for start in range(0, depth, step):
+        length = min(step, depth - start)
+        acc = acc + _product(sliced(left, axis, start, length), sliced(right, axis - 1, start, length), zero)
+    return acc
 
 
 @method

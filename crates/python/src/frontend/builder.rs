@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyInt, PyString};
 use serde_json::Value as Json;
 
-use super::Function;
+use super::{Function, with_stack};
 
 const MAX_VALUES: usize = 1_000_000;
 
@@ -126,7 +126,7 @@ impl Builder {
         if self.nesting != 0 {
             return Err(PyValueError::new_err("a region is still open"));
         }
-        if let Err(ir::Diagnostic { message, trace }) = ir::verify(&self.ir) {
+        if let Err(ir::Diagnostic { message, trace }) = with_stack(|| ir::verify(&self.ir)) {
             let loc = trace.last().map_or(ir::Loc::UNKNOWN, |place| self.ir.intern(place.clone()));
             self.ir.set_loc(loc);
             return Err(PyTypeError::new_err(message));

@@ -7,6 +7,12 @@ mod walker;
 use kernelc::ir;
 use pyo3::prelude::*;
 
+/// Runs one level of a recursion, or one whole walk of a function's regions, on a new stack if little is left of this
+/// one. The thread stays the same, because a kernel's compile-time Python code may use what is local to it.
+fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(1 << 20, 16 << 20, work)
+}
+
 /// A kernel in verified tile IR.
 #[pyclass(frozen, module = "kernelc._native")]
 pub struct Function(pub(crate) ir::Function);
@@ -19,7 +25,7 @@ impl Function {
     }
 
     fn __str__(&self) -> String {
-        self.0.to_string()
+        with_stack(|| self.0.to_string())
     }
 }
 

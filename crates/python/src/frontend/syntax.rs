@@ -9,6 +9,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
+use super::with_stack;
+
 /// The deepest nesting of statements and expressions, in one function and across inlined calls.
 pub(super) const MAX_DEPTH: usize = 400;
 
@@ -116,7 +118,7 @@ impl Syntax {
         let lines = source.split('\n').collect();
         let (names, assigned) = (Vec::new(), Vec::new());
         let mut reader = Reader { lines, first_line, indent, operators, names, assigned, depth: 0 };
-        let body = reader.statements(definition, "body")?;
+        let body = with_stack(|| reader.statements(definition, "body"))?;
         let function = definition.getattr("name")?.extract::<&str>()?.into();
         Ok(Syntax { file: file.into(), function, place: reader.place(definition)?, names: reader.names, body })
     }
@@ -174,7 +176,7 @@ impl<'py> Reader<'_, 'py> {
         self.depth += 1;
         let kind = match self.depth > MAX_DEPTH {
             true => unsupported(format!("code that nests more than {MAX_DEPTH} deep")),
-            false => read(self, node, node.get_type().name()?.to_str()?)?,
+            false => with_stack(|| read(self, node, node.get_type().name()?.to_str()?))?,
         };
         self.depth -= 1;
         Ok(Node { kind, place: self.place(node)? })

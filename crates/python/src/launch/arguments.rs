@@ -274,6 +274,10 @@ impl<'a, 'py> Arguments<'a, 'py> {
             let members = value.try_iter()?.collect::<PyResult<SmallVec<[_; 8]>>>()?;
             self.begin_sequence(value, members.len(), depth)?;
             members.iter().try_for_each(|member| self.add_nested_constant(member, depth + 1))?;
+        } else if let Ok(entries) = value.cast::<PyDict>() {
+            let entries = entries.items();
+            self.begin_sequence(value, entries.len(), depth)?;
+            entries.iter().try_for_each(|entry| self.add_nested_constant(&entry, depth + 1))?;
         } else {
             match passing(value)? {
                 Passing::Wrapped if depth < MAX_DEPTH => {

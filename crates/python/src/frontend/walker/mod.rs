@@ -18,6 +18,7 @@ use pyo3::types::PyDict;
 
 use super::builder::{Builder, handles};
 use super::syntax::{MAX_DEPTH, Name, Place, Syntax};
+use super::with_stack;
 
 /// Bounds the time that unrolling and inlining can take.
 const MAX_STEPS: usize = 200_000;
@@ -41,7 +42,7 @@ pub fn inline<'py>(
     let state = State { names, result: None, skipping: never, stopped: never, returned: never };
     let caller = (call_site != Loc::UNKNOWN).then_some(call_site);
     let mut walker = Walker { builder, syntax, lookup, dialect, caller, state, rests: Vec::new(), carried: None };
-    let result = walker.function()?;
+    let result = with_stack(|| walker.function())?;
     walker.build().ir.set_loc(call_site);
     Ok(result)
 }
@@ -113,7 +114,7 @@ impl<'py> Walker<'_, 'py> {
         self.build().ir.constant(flag).map(|bits| bits != 0)
     }
 
-    /// Runs `walk` one level deeper, within the limit that keeps the native stack safe.
+    /// Runs `walk` one level deeper, within the limit.
     fn nested<T>(&mut self, place: Place, walk: impl FnOnce(&mut Self) -> PyResult<T>) -> PyResult<T> {
         if self.build().walk_depth >= MAX_DEPTH {
             self.locate(place);
@@ -122,7 +123,7 @@ impl<'py> Walker<'_, 'py> {
             )));
         }
         self.build().walk_depth += 1;
-        let result = walk(self);
+        let result = with_stack(|| walk(self));
         self.build().walk_depth -= 1;
         result
     }
