@@ -131,8 +131,12 @@ struct Launch<'a> {
 impl Launch<'_> {
     /// The grid of blocks. A persistent kernel gets few, so that small tests give each several programs.
     fn blocks(self) -> [u32; 3] {
-        let programs = self.grid.into_iter().fold(1, u32::saturating_mul);
-        if self.executable.function.needs.persistent { [programs.min(3), 1, 1] } else { self.grid }
+        let needs = &self.executable.function.needs;
+        if needs.persistent {
+            [needs.persistent_blocks(self.grid, 3 + u32::from(needs.paired)), 1, 1]
+        } else {
+            self.grid
+        }
     }
 
     fn programs(self) -> impl Iterator<Item = [u32; 3]> {

@@ -26,6 +26,8 @@ attributes! {
         BarrierSync { threads: u32 },
         /// (i32 barrier): arrives without waiting. `bar.arrive`
         BarrierArrive { threads: u32 },
+        /// Waits for every thread of both blocks of a pair. `barrier.cluster`
+        PairSync,
         /// Changes the registers that each thread of this warpgroup has, from [`entry_registers`]. `setmaxnreg`
         SetRegisters { count: u32, increase: bool },
         /// Waits for the grids that this one depends on. `griddepcontrol.wait`
@@ -85,6 +87,8 @@ attributes! {
         MbarrierInitFence,
         /// (mbarrier, enabled): one arrival for each enabled thread.
         MbarrierArrive,
+        /// (mbarrier, i32 block, enabled): as `MbarrierArrive`, on the same barrier in block 0 or 1 of the pair.
+        MbarrierArriveAt,
         /// (mbarrier, i32 bytes, enabled): expects this many more bytes, and arrives. `mbarrier.arrive.expect_tx`
         MbarrierExpect,
         /// (mbarrier, i32 parity): waits while the current phase has this parity. The first phase has parity 0.
@@ -99,6 +103,8 @@ attributes! {
         /// (map, shared destination, mbarrier, i32 coordinates × `rank`, enabled): starts to copy one tile, whose bytes
         /// then land on the mbarrier. Coordinates go innermost first. `cp.async.bulk.tensor`
         TensorLoad { rank: u8 },
+        /// As `TensorLoad`, to the same place and mbarrier in both blocks of a pair. `.multicast::cluster`
+        TensorLoadToPair { rank: u8 },
         /// (map, shared source, i32 coordinates × `rank`, enabled): starts to copy one tile out.
         TensorStore { rank: u8 },
         /// Makes a group of this thread's `TensorStore`s since the last one. Any threads may run it.
@@ -168,7 +174,7 @@ impl GpuOp {
         Some(match self {
             WgmmaFence | WgmmaWait { .. } => return None,
             SyncWarp | SetRegisters { .. } | GridWait | GridRelease | CopyCommit | CopyWait { .. } => (vec![], vec![]),
-            WgmmaCommit | ProxyFence | MbarrierInitFence | BulkCommit | BulkWait { .. } => (vec![], vec![]),
+            PairSync | WgmmaCommit | ProxyFence | MbarrierInitFence | BulkCommit | BulkWait { .. } => (vec![], vec![]),
             ThreadId | BlockCount => (vec![], words(1)),
             Shuffle(_) => (words(2), words(1)),
             Elect => (vec![], vec![Bool]),
@@ -183,11 +189,13 @@ impl GpuOp {
                 ([a, vec![I64, Bool], types.accumulators(n / 2)].concat(), types.accumulators(n / 2))
             }
             MbarrierInit { .. } | MbarrierArrive | MbarrierInvalidate => (vec![shared, Bool], vec![]),
-            MbarrierExpect => (vec![shared, I32, Bool], vec![]),
+            MbarrierArriveAt | MbarrierExpect => (vec![shared, I32, Bool], vec![]),
             MbarrierWait => (vec![shared, I32], vec![]),
             TensorMap(_) => (vec![], vec![global]),
             CachePrefetch | TensorMapPrefetch => (vec![global, Bool], vec![]),
-            TensorLoad { rank } => ([vec![global, shared, shared], words(rank), vec![Bool]].concat(), vec![]),
+            TensorLoad { rank } | TensorLoadToPair { rank } => {
+                ([vec![global, shared, shared], words(rank), vec![Bool]].concat(), vec![])
+            }
             TensorStore { rank } => ([vec![global, shared], words(rank), vec![Bool]].concat(), vec![]),
         })
     }

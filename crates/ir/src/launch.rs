@@ -14,6 +14,17 @@ pub struct LaunchNeeds {
     /// grid's three extents follow the tensor maps as `u32`s. `ProgramId(0)` is then the block's index.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub persistent: bool,
+    /// A persistent kernel's blocks run in clusters of two, so their number is even, and may be one above the programs'.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paired: bool,
+}
+
+impl LaunchNeeds {
+    /// How many blocks a persistent launch has, on a device that holds `resident` at once.
+    pub fn persistent_blocks(&self, grid: [u32; 3], resident: u32) -> u32 {
+        let (programs, together) = (grid.into_iter().fold(1, u32::saturating_mul), 1 + u32::from(self.paired));
+        programs.div_ceil(together).min((resident / together).max(1)) * together
+    }
 }
 
 /// An integer computed from a launch's arguments and grid, with the semantics of the ops of the same names.

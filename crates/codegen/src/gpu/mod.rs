@@ -124,6 +124,9 @@ impl<'a> Gpu<'a> {
         kernel.set_calling_convention(LLVMCallConv::LLVMPTXKernelCallConv as u32);
         ll.attribute(kernel, Place::Function, "nounwind", 0);
         ll.string_attribute(kernel, Place::Function, "nvvm.reqntid", &threads.to_string());
+        if function.needs.paired {
+            ll.string_attribute(kernel, Place::Function, "nvvm.cluster_dim", "2,1,1");
+        }
         if let Some(limit) = options.max_registers {
             ll.string_attribute(kernel, Place::Function, "nvvm.maxnreg", &limit.to_string());
         }

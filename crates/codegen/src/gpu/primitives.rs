@@ -169,10 +169,18 @@ impl Gpu<'_> {
             }
             CachePrefetch => format!("{}prefetch.global.L2 [{}];", enabled(&mut s), s.input(operands[0])),
             TensorMapPrefetch => format!("{}prefetch.tensormap [{}];", enabled(&mut s), s.input(operands[0])),
-            TensorLoad { rank } => {
+            PairSync => "barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;".into(),
+            MbarrierArriveAt => {
+                let (guard, own, block) = (enabled(&mut s), s.input(operands[0]), s.input(operands[1]));
+                let arrive = format!("{guard}mbarrier.arrive.shared::cluster.b64 _, [remote];");
+                format!("{{\n\t.reg .b32 remote;\n\tmapa.shared::cluster.u32 remote, {own}, {block};\n\t{arrive}\n\t}}")
+            }
+            TensorLoad { rank } | TensorLoadToPair { rank } => {
                 let (guard, to, from, barrier) = (enabled(&mut s), at(&mut s, 1), tile(&mut s, rank), at(&mut s, 2));
                 let name = format!("cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes");
-                format!("{guard}{name} {to}, {from}, {barrier};")
+                let (multicast, blocks) =
+                    if matches!(primitive, TensorLoad { .. }) { ("", "") } else { (".multicast::cluster", ", 3") };
+                format!("{guard}{name}{multicast} {to}, {from}, {barrier}{blocks};")
             }
             TensorStore { rank } => {
                 let (guard, to, from) = (enabled(&mut s), tile(&mut s, rank), at(&mut s, 1));

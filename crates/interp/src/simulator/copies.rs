@@ -5,7 +5,7 @@ use kernelc_ir::{Diagnostic, Loc};
 
 use super::clock::Queue;
 use super::races::{Event, Kind, Path};
-use super::shared::swizzle;
+use super::shared::{in_block, swizzle};
 use super::{Issue, Simulator};
 use crate::Launch;
 use crate::code::lanes_in;
@@ -142,9 +142,9 @@ impl<'a> Simulator<'a> {
         Ok(())
     }
 
-    pub(super) fn tensor_load(&mut self, issue: Issue<'a>) -> Result<(), String> {
+    pub(super) fn tensor_load(&mut self, issue: Issue<'a>, block: u64) -> Result<(), String> {
         for lane in lanes_in(issue.enabled()) {
-            let key = self.find_mbarrier(issue, issue.operand(2)[lane].get(), lane as u8)?;
+            let key = self.find_mbarrier(issue, in_block(issue.operand(2)[lane].get(), block), lane as u8)?;
             let barrier = self.mbarriers.get_mut(&key).expect("just found");
             if barrier.unfenced.is_some() {
                 return Err("no fence follows the initialisation of this copy's mbarrier".into());
@@ -152,13 +152,14 @@ impl<'a> Simulator<'a> {
             let (Issue { call, warp, .. }, (agent, time)) = (issue, barrier.landing());
             self.shared.begin(Event { call, warp, kind: Kind::Write, path: Path::Proxy, agent, time });
             let (tensor, origin) = tile_of(&self.tensors, issue, lane, 3)?;
-            let bytes = tensor.chunks(issue.operand(1)[lane].get(), &origin, |shared, global, valid| {
-                let mut data = [0; 16];
-                if valid > 0 {
-                    data[..valid].copy_from_slice(self.global.read(global, valid)?);
-                }
-                self.shared.write(&self.warps[warp].clock, shared, &data, lane as u8)
-            })?;
+            let bytes =
+                tensor.chunks(in_block(issue.operand(1)[lane].get(), block), &origin, |shared, global, valid| {
+                    let mut data = [0; 16];
+                    if valid > 0 {
+                        data[..valid].copy_from_slice(self.global.read(global, valid)?);
+                    }
+                    self.shared.write(&self.warps[warp].clock, shared, &data, lane as u8)
+                })?;
             barrier.land(bytes, &mut self.warps);
             self.statistics.tensor_copies += 1;
         }

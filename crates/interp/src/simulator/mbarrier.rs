@@ -1,9 +1,11 @@
 //! Barriers in shared memory, which count arrivals and the bytes of copies.
 
+use kernelc_ir::GpuOp;
 use rustc_hash::FxHashMap;
 
 use super::clock::{Agent, Knowledge, first_free_agent};
 use super::races::{ANY_LANE, Event, Kind, Path};
+use super::shared::in_block;
 use super::{Issue, Simulator, State, Warp};
 use crate::code::lanes_in;
 use crate::memory::check_alignment;
@@ -115,9 +117,19 @@ impl<'a> Simulator<'a> {
         Ok(())
     }
 
-    pub(super) fn arrive_at_mbarrier(&mut self, issue: Issue<'a>, expects: bool) -> Result<(), String> {
+    pub(super) fn arrive_at_mbarrier(&mut self, issue: Issue<'a>, op: GpuOp) -> Result<(), String> {
+        let expects = op == GpuOp::MbarrierExpect;
         for lane in lanes_in(issue.enabled()) {
-            let key = self.find_mbarrier(issue, issue.operand(0)[lane].get(), lane as u8)?;
+            let mut address = issue.operand(0)[lane].get();
+            if op == GpuOp::MbarrierArriveAt {
+                let block = issue.operand(1)[lane].get();
+                let warps = self.warps.chunks(self.block_warps).nth(block as usize).ok_or("a pair has two blocks")?;
+                if warps.iter().all(|warp| matches!(warp.state, State::Exited)) {
+                    return Err("this mbarrier's block has exited".into());
+                }
+                address = in_block(address, block);
+            }
+            let key = self.find_mbarrier(issue, address, lane as u8)?;
             let barrier = self.mbarriers.get_mut(&key).expect("just found");
             barrier.missing_bytes += if expects { issue.operand(1)[lane].get() as i64 } else { 0 };
             if barrier.missing_bytes >= 1 << 20 {

@@ -30,7 +30,8 @@ use wgmma::{MatrixQueue, WARPGROUP};
 
 pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, Diagnostic> {
     let code = &launch.executable.code;
-    let files: Vec<_> = (0..threads as usize / WARP).map(|_| code.new_registers()).collect();
+    let (block_warps, blocks) = (threads as usize / WARP, 1 + usize::from(launch.executable.function.needs.paired));
+    let files: Vec<_> = (0..blocks * block_warps).map(|_| code.new_registers()).collect();
     for registers in &files {
         code.inputs.iter().zip(launch.arguments).for_each(|(slot, &bits)| slot.fill(registers, bits));
     }
@@ -41,14 +42,15 @@ pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, D
         shared: Shared::new(&launch.executable.function),
         files: files.iter().map(Vec::as_slice).collect(),
         warps: Vec::new(),
-        barriers: Default::default(),
+        block_warps,
+        barriers: Vec::new(),
         mbarriers: Mbarriers::default(),
         tensors: copies::prepare(launch)?,
         program: [0; 3],
         iterations: launch.options.max_iterations,
         statistics: Statistics::default(),
     };
-    launch.programs().try_for_each(|program| simulator.run_block(program))?;
+    launch.programs().step_by(blocks).try_for_each(|program| simulator.run_block(program))?;
     Ok(simulator.statistics)
 }
 
@@ -60,7 +62,10 @@ struct Simulator<'a> {
     /// Each warp's registers.
     files: Vec<&'a Registers>,
     warps: Vec<Warp<'a>>,
-    barriers: [NamedBarrier<'a>; 16],
+    /// The two blocks of a pair run as one, the second's warps after the first's.
+    block_warps: usize,
+    /// Each block's, and then the pair's.
+    barriers: Vec<NamedBarrier<'a>>,
     mbarriers: Mbarriers,
     tensors: Vec<Tensor<'a>>,
     program: [u32; 3],
@@ -150,7 +155,7 @@ impl<'a> Simulator<'a> {
         };
         self.warps = (0..count).map(warp).collect();
         self.program = program;
-        self.barriers = Default::default();
+        self.barriers = std::iter::repeat_with(NamedBarrier::default).take(sync::PAIR_BARRIER + 1).collect();
         self.mbarriers.clear();
         self.shared.reset();
         // Races on global memory show only in the results, and more of them if the order varies.
@@ -212,7 +217,12 @@ impl<'a> Simulator<'a> {
         {
             return Err("the block ends without waiting for a TMA store");
         }
-        if self.warps.chunks(WARPGROUP).any(|group| group.iter().any(|warp| warp.registers != group[0].registers)) {
+        if self
+            .warps
+            .chunks(self.block_warps)
+            .flat_map(|block| block.chunks(WARPGROUP))
+            .any(|group| group.iter().any(|warp| warp.registers != group[0].registers))
+        {
             return Err("the warps of a warpgroup set different numbers of registers");
         }
         let available = self.warps.len() as u32 * self.entry_registers;
@@ -222,6 +232,11 @@ impl<'a> Simulator<'a> {
         Ok(())
     }
 
+    /// 1 for the second block of a pair.
+    fn block_of(&self, warp: usize) -> u64 {
+        (warp / self.block_warps) as u64
+    }
+
     fn error(&self, loc: Loc, warp: usize, message: String) -> Diagnostic {
         let program = report::program_name(self.program);
         self.launch.executable.function.diagnostic(loc, format!("{message}, in warp {warp} of {program}"))
@@ -229,11 +244,14 @@ impl<'a> Simulator<'a> {
 
     fn call(&mut self, issue: Issue<'a>) -> Result<(), String> {
         let Issue { call, registers, active, .. } = issue;
+        let block = self.block_of(issue.warp);
         let give = |bits: u64| call.results[0].slot.fill(registers, bits);
         match call.kind {
-            OpKind::ProgramId(axis) => give(self.program[usize::from(axis)].into()),
+            OpKind::ProgramId(axis) => {
+                give(u64::from(self.program[usize::from(axis)]) + if axis == 0 { block } else { 0 })
+            }
             OpKind::NumPrograms(axis) => give(self.launch.grid[usize::from(axis)].into()),
-            OpKind::Scratch => give(shared::BASE),
+            OpKind::Scratch => give(shared::BASE + block * shared::BLOCK_STRIDE),
             OpKind::Assume => {}
             OpKind::Assert { ref message } => report::assert(call, message, registers, WARP, active)?,
             OpKind::Print { .. } => report::print(call, self.program, registers, WARP, active),

@@ -18,7 +18,7 @@ impl<'a> Simulator<'a> {
             |value: &dyn Fn(usize) -> u64| issue.result(0).iter().zip(0..).for_each(|(to, at)| to.set(value(at)));
         match op {
             BlockCount => give(&|_| self.launch.blocks()[0].into()),
-            ThreadId => give(&|lane| (issue.warp * WARP + lane) as u64),
+            ThreadId => give(&|lane| (issue.warp % self.block_warps * WARP + lane) as u64),
             Elect => give(&|lane| (lane == 0).into()),
             TensorMap(index) => give(&|_| MAPS + MAP_BYTES * u64::from(index)),
             Shuffle(mode) => {
@@ -26,6 +26,7 @@ impl<'a> Simulator<'a> {
                 shuffle(issue, mode);
             }
             SyncWarp => warp.clock.sync_lanes(),
+            PairSync => self.pair_barrier(issue)?,
             BarrierSync { threads } => self.named_barrier(issue, threads, true)?,
             BarrierArrive { threads } => self.named_barrier(issue, threads, false)?,
             SetRegisters { count, increase } => {
@@ -59,14 +60,15 @@ impl<'a> Simulator<'a> {
                 warp.clock.fence(issue.active == u32::MAX);
                 self.fence_mbarrier_inits(issue.warp);
             }
-            TensorLoad { .. } => self.tensor_load(issue)?,
+            TensorLoad { .. } => self.tensor_load(issue, self.block_of(issue.warp))?,
+            TensorLoadToPair { .. } => (0..2).try_for_each(|block| self.tensor_load(issue, block))?,
             TensorStore { .. } => self.tensor_store(issue)?,
             BulkCommit => self.bulk_commit(issue),
             BulkWait { pending, .. } => self.bulk_wait(issue, pending),
 
             MbarrierInit { count } => self.init_mbarrier(issue, count)?,
             MbarrierInitFence => self.fence_mbarrier_inits(issue.warp),
-            MbarrierArrive | MbarrierExpect => self.arrive_at_mbarrier(issue, op == MbarrierExpect)?,
+            MbarrierArrive | MbarrierArriveAt | MbarrierExpect => self.arrive_at_mbarrier(issue, op)?,
             MbarrierWait => self.wait_for_mbarrier(issue)?,
             MbarrierInvalidate => self.invalidate_mbarrier(issue)?,
         }

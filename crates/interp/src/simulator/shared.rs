@@ -10,6 +10,13 @@ use crate::memory;
 
 /// The address of scratch. It is not zero, so that code which takes an offset for an address fails.
 pub const BASE: u64 = 1024;
+/// How far the second block of a pair has its memory from the first's: past what a matrix descriptor holds.
+pub const BLOCK_STRIDE: u64 = 1 << 18;
+
+/// The same place as `address`, in block 0 or 1 of the pair.
+pub fn in_block(address: u64, block: u64) -> u64 {
+    address % BLOCK_STRIDE + block * BLOCK_STRIDE
+}
 
 /// Where the byte at `address` is kept in a buffer that is swizzled in rows of `width` bytes. 16 changes nothing.
 #[inline]
@@ -25,7 +32,8 @@ pub struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     pub fn new(function: &'a Function) -> Shared<'a> {
-        Shared { function, bytes: vec![0; function.scratch_bytes as usize], races: Races::default() }
+        let size = u64::from(function.scratch_bytes) + if function.needs.paired { BLOCK_STRIDE } else { 0 };
+        Shared { function, bytes: vec![0; size as usize], races: Races::default() }
     }
 
     pub fn reset(&mut self) {

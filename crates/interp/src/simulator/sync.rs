@@ -5,6 +5,9 @@ use super::{Issue, Simulator, State};
 use crate::code::Call;
 use crate::compile::WARP;
 
+const BLOCK_BARRIERS: usize = 16;
+pub const PAIR_BARRIER: usize = 2 * BLOCK_BARRIERS;
+
 #[derive(Default)]
 pub struct NamedBarrier<'a> {
     /// The op at which the first warp arrived, and how many warps it expects.
@@ -17,16 +20,22 @@ pub struct NamedBarrier<'a> {
 impl<'a> Simulator<'a> {
     /// Barrier 0 for all warps, which must meet at the same op.
     pub(super) fn block_barrier(&mut self, issue: Issue<'a>) -> Result<(), String> {
-        if let Some((other, _)) = self.barriers[0].first.filter(|&(other, _)| !std::ptr::eq(other, issue.call)) {
-            let (warp, op) = (self.barriers[0].arrived[0], self.shared.describe(other));
+        let id = self.block_of(issue.warp) as usize * BLOCK_BARRIERS;
+        if let Some((other, _)) = self.barriers[id].first.filter(|&(other, _)| !std::ptr::eq(other, issue.call)) {
+            let (warp, op) = (self.barriers[id].arrived[0], self.shared.describe(other));
             return Err(format!("the warps diverge at a barrier: warp {warp} is at another one ({op})"));
         }
-        self.arrive(issue, 0, self.warps.len(), true)
+        self.arrive(issue, id, self.block_warps, true)
+    }
+
+    pub(super) fn pair_barrier(&mut self, issue: Issue<'a>) -> Result<(), String> {
+        self.arrive(issue, PAIR_BARRIER, self.warps.len(), true)
     }
 
     pub(super) fn named_barrier(&mut self, issue: Issue<'a>, threads: u32, waits: bool) -> Result<(), String> {
+        let first = self.block_of(issue.warp) as usize * BLOCK_BARRIERS;
         match issue.uniform(0)? as usize {
-            id if id < self.barriers.len() => self.arrive(issue, id, threads as usize / WARP, waits),
+            id if id < BLOCK_BARRIERS => self.arrive(issue, first + id, threads as usize / WARP, waits),
             id => Err(format!("there is no barrier {id}")),
         }
     }

@@ -5,7 +5,7 @@ use kernelc_ir::{GpuOp, OpKind};
 use super::clock::{Queue, WarpClock};
 use super::matrix::{self, DEPTH_BYTES, Decoder};
 use super::races::{ANY_LANE, Event, Kind, Path};
-use super::shared::swizzle;
+use super::shared::{in_block, swizzle};
 use super::{Issue, Simulator, State};
 use crate::in_flight::GROUP_SHIFT;
 use crate::shapes::multiply_add;
@@ -31,14 +31,14 @@ struct Descriptor {
 }
 
 impl Descriptor {
-    fn decode(bits: u64) -> Result<Descriptor, String> {
+    fn decode(bits: u64, block: u64) -> Result<Descriptor, String> {
         const FIELDS: u64 = 0xc000_3fff_3fff_3fff;
         if bits & !FIELDS != 0 {
             return Err(format!("the matrix descriptor {bits:#018x} has a base offset or reserved bits"));
         }
         let field = |shift: u32| (bits >> shift & 0x3fff) << 4;
         let swizzle = [16, 128, 64, 32][(bits >> 62) as usize];
-        Ok(Descriptor { start: field(0), leading: field(16), stride: field(32), swizzle })
+        Ok(Descriptor { start: in_block(field(0), block), leading: field(16), stride: field(32), swizzle })
     }
 
     /// The address of the `chunk`-th 16 bytes of a line, which runs along K, or along M or N if `transposed`.
@@ -84,9 +84,16 @@ impl<'a> Simulator<'a> {
         if a_in_registers {
             issues.iter().zip(a.chunks_mut(16 * depth)).for_each(|(&issue, a)| matrix::read_a(issue, decoder, a));
         } else {
-            self.read_operand(&clock, uniform(0)?, decoder, transpose_a, &mut a, [depth, 1])?;
+            self.read_operand(
+                &clock,
+                Descriptor::decode(uniform(0)?, self.block_of(issue.warp))?,
+                decoder,
+                transpose_a,
+                &mut a,
+                [depth, 1],
+            )?;
         }
-        let descriptor = uniform(first_accumulator - 2)?;
+        let descriptor = Descriptor::decode(uniform(first_accumulator - 2)?, self.block_of(issue.warp))?;
         self.read_operand(&clock, descriptor, Decoder::new(types.b), transpose_b, &mut b, [1, columns])?;
         let accumulates = uniform(first_accumulator - 1)? != 0;
         let mut sums = vec![0.0; 16 * columns];
@@ -105,7 +112,7 @@ impl<'a> Simulator<'a> {
     /// Parks the warp. The last of the four to arrive moves them all on, and gets their issues.
     fn meet_warpgroup(&mut self, issue: Issue<'a>) -> Option<[Issue<'a>; WARPGROUP]> {
         self.warps[issue.warp].state = State::Parked(issue.call);
-        let first = issue.warp / WARPGROUP * WARPGROUP;
+        let first = self.first_of_warpgroup(issue.warp);
         let warps = self.warps.get_mut(first..first + WARPGROUP)?;
         if !warps.iter().all(|warp| matches!(warp.state, State::Parked(call) if std::ptr::eq(call, issue.call))) {
             return None;
@@ -114,17 +121,20 @@ impl<'a> Simulator<'a> {
         Some(std::array::from_fn(|index| Issue { warp: first + index, registers: self.files[first + index], ..issue }))
     }
 
+    fn first_of_warpgroup(&self, warp: usize) -> usize {
+        warp - warp % self.block_warps % WARPGROUP
+    }
+
     /// Fills `matrix`, which has these steps along M or N and along K.
     fn read_operand(
         &mut self,
         clock: &WarpClock,
-        descriptor: u64,
+        descriptor: Descriptor,
         decoder: Decoder,
         transposed: bool,
         matrix: &mut [f64],
         [outer_step, depth_step]: [usize; 2],
     ) -> Result<(), String> {
-        let descriptor = Descriptor::decode(descriptor)?;
         let (depth, per_chunk) = (decoder.depth(), 4 * decoder.per_word);
         let extent = matrix.len() / depth;
         let (lines, line_step, chunks, step) = match transposed {
@@ -142,9 +152,10 @@ impl<'a> Simulator<'a> {
     }
 
     pub(super) fn wgmma_wait(&mut self, issue: Issue<'a>, pending: u32) {
+        let first = self.first_of_warpgroup(issue.warp);
         let warp = &mut self.warps[issue.warp];
         let done = warp.matrix.committed.saturating_sub(pending);
-        warp.clock.warp.complete.raise(Queue::Matrix.of(issue.warp / WARPGROUP * WARPGROUP), done);
+        warp.clock.warp.complete.raise(Queue::Matrix.of(first), done);
         pass_through(issue, done);
     }
 }

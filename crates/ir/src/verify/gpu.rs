@@ -22,6 +22,9 @@ fn attributes(function: &Function, op: GpuOp) -> Checked {
     if matches!(op, Wgmma { .. } | SetRegisters { .. }) {
         ensure!(block >= WARPGROUP_THREADS, "it needs a warpgroup, but the block has {block} threads");
     }
+    if matches!(op, PairSync | MbarrierArriveAt | TensorLoadToPair { .. }) {
+        ensure!(function.needs.paired && function.needs.persistent, "it needs blocks that run in pairs");
+    }
     match op {
         BarrierSync { threads } | BarrierArrive { threads } => {
             let whole_warps = threads.is_multiple_of(32) && (32..=block).contains(&threads);
@@ -49,7 +52,7 @@ fn attributes(function: &Function, op: GpuOp) -> Checked {
             let count = function.needs.tensor_maps.len();
             ensure!((index as usize) < count, "there is no tensor map {index} among {count}");
         }
-        TensorLoad { rank } | TensorStore { rank } => {
+        TensorLoad { rank } | TensorLoadToPair { rank } | TensorStore { rank } => {
             ensure!((1..=5).contains(&rank), "the rank is 1 to 5, not {rank}")
         }
         _ => {}

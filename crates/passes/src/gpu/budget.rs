@@ -3,7 +3,7 @@
 use kernelc_ir::GpuTarget;
 
 use super::dots::DotPlans;
-use super::schedule::Schedule;
+use super::schedule::{GridOrder, Schedule};
 
 const WARP: u32 = 32;
 const WARPGROUP: u32 = 128;
@@ -35,6 +35,7 @@ impl RegisterBudget {
         let exchange = match consumers / WARPGROUP {
             _ if accumulators <= FEW_ACCUMULATORS && consumers < 4 * WARPGROUP => None,
             1 => two_blocks_fit.then_some((24, 232)),
+            2 if schedule.order == (GridOrder::Persistent { paired: true }) => Some((40, 232)),
             2 => Some((24, 240)),
             _ => Some((24, 112)),
         };

@@ -114,7 +114,7 @@ fn fit(context: Context, target: &GpuTarget, options: &Options) -> Result<Lowere
         if required <= limit {
             let layouts = Layouts::choose(context, &schedule);
             let (order, stages) = (schedule.order, schedule.stages().unwrap_or(options.stages.min(stage_limit)));
-            let plain = if order == GridOrder::Persistent { GridOrder::AsLaunched } else { order };
+            let plain = if let GridOrder::Persistent { .. } = order { GridOrder::AsLaunched } else { order };
             // While the producer runs on, conversions cannot reuse the rings. They get what costs no occupancy.
             let room = budget::spare_bytes(required, target).min(CONVERSION_BYTES[0].into()) as u32;
             let beside_rings =
@@ -168,12 +168,12 @@ fn write_code(
     eliminate_dead_code(&mut function);
     let mut function = scratch::resolve(&function, &extents, schedule.roles.as_ref().map(|_| 1 << thread_bits));
     eliminate_dead_code(&mut function);
-    if schedule.order == GridOrder::Persistent {
+    if let GridOrder::Persistent { paired } = schedule.order {
         let extents = (0..3).map(|axis| Formula::Grid(axis).resized(Scalar::I32, Scalar::I64));
         let programs = extents
             .fold(Formula::Const(1), |product, extent| Formula::binary(BinaryOp::Mul, Scalar::I64, product, extent));
-        function.needs.guards.push(programs.always_within(Scalar::I64, 0, i32::MAX.into()));
-        function.needs.persistent = true;
+        function.needs.guards.push(programs.always_within(Scalar::I64, 0, i64::from(i32::MAX) - 1));
+        (function.needs.persistent, function.needs.paired) = (true, paired);
     }
     for load in schedule.roles.iter().flat_map(|roles| &roles.loads) {
         let (_, copy) = schedule.staged[load].produced.as_ref().expect("the producer loads it");

@@ -9,6 +9,8 @@ pub enum Transformation {
     TensorMaps,
     /// One block runs many programs.
     Persistence,
+    /// Pairs of persistent blocks share their loads.
+    Multicast,
     /// Programs with more iterations start first.
     LongestFirst,
     /// A loop's second dot runs during the next iteration's elementwise work.
@@ -22,9 +24,10 @@ pub enum Transformation {
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 7] = [
+    const NAMES: [(&'static str, Transformation); 8] = [
         ("tensor-maps", Transformation::TensorMaps),
         ("persistence", Transformation::Persistence),
+        ("multicast", Transformation::Multicast),
         ("longest-first", Transformation::LongestFirst),
         ("overlap", Transformation::Overlap),
         ("ping-pong", Transformation::PingPong),

@@ -45,13 +45,8 @@ impl Kernel {
                 result::function::set_function_attribute(function, which, plan.scratch_bytes as i32)?;
             }
             let attribute = |which| result::function::get_function_attribute(function, which).map(|value| value as u32);
-            let (threads, shared) = (plan.threads as i32, plan.scratch_bytes as usize);
-            let per_multiprocessor = match plan.needs.persistent {
-                true => result::occupancy::max_active_block_per_multiprocessor(function, threads, shared)?,
-                false => 0,
-            };
             Ok(Kernel {
-                resident_blocks: per_multiprocessor.max(1) as u32 * device.multiprocessors,
+                resident_blocks: if plan.needs.persistent { resident_blocks(device, function, plan)? } else { 0 },
                 device,
                 function: function as usize,
                 registers: attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
@@ -76,7 +71,7 @@ impl Kernel {
         let mut blocks = grid;
         if plan.needs.persistent {
             params.extend(grid.iter().map(address));
-            blocks = [grid.into_iter().fold(1, u32::saturating_mul).min(self.resident_blocks), 1, 1];
+            blocks = [plan.needs.persistent_blocks(grid, self.resident_blocks), 1, 1];
         }
         let (function, stream, params) =
             (self.function as sys::CUfunction, stream.0 as sys::CUstream, params.as_mut_ptr());
@@ -108,6 +103,27 @@ impl Kernel {
         // SAFETY: as above.
         unsafe { sys::cuLaunchKernelEx(&config, function, params, ptr::null_mut()) }.result()?;
         Ok(true)
+    }
+}
+
+/// # Safety
+/// `function` must be loaded on `device`, whose context is current.
+unsafe fn resident_blocks(device: &Device, function: sys::CUfunction, plan: &Plan) -> Result<u32, Error> {
+    let (threads, shared) = (plan.threads, plan.scratch_bytes);
+    // SAFETY: the caller's promise. The configuration is plain data, and zeros are its defaults.
+    unsafe {
+        let each = result::occupancy::max_active_block_per_multiprocessor(function, threads as i32, shared as usize)?;
+        let blocks = each.max(1) as u32 * device.multiprocessors;
+        if !plan.needs.paired {
+            return Ok(blocks);
+        }
+        // A pair must be on neighbouring multiprocessors, which can leave some unused.
+        let mut config: sys::CUlaunchConfig = mem::zeroed();
+        (config.gridDimX, config.gridDimY, config.gridDimZ) = (blocks.next_multiple_of(2), 1, 1);
+        (config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes) = (threads, 1, 1, shared);
+        let mut pairs = 0;
+        let asked = sys::cuOccupancyMaxActiveClusters(&mut pairs, function, &config).result();
+        Ok(if asked.is_ok() && pairs > 0 { 2 * pairs as u32 } else { blocks })
     }
 }
 

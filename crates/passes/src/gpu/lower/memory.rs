@@ -99,6 +99,9 @@ impl Lowering<'_> {
             let address = self.operand_at(pointers, layout, first);
             let mut enabled =
                 if *once { self.out.writes(layout, shape, first) } else { self.out.is_element(layout, shape, first) };
+            if let Some(is_real) = self.is_real {
+                enabled = self.out.and(enabled, is_real);
+            }
             if let Some(mask) = mask {
                 let selected = self.operand_at(mask, layout, first);
                 enabled = self.out.and(selected, enabled);

@@ -7,6 +7,7 @@ mod in_flight;
 mod interior;
 mod memory;
 mod mma;
+mod pairs;
 mod ping_pong;
 mod pipeline;
 mod producer;
@@ -61,6 +62,7 @@ pub(super) fn emit(
         rings: Vec::new(),
         in_flight: Vec::new(),
         turn: None,
+        is_real: None,
         program_ids: Values::new(),
     };
     for (index, &param) in f.param_values().iter().enumerate() {
@@ -72,7 +74,7 @@ pub(super) fn emit(
         if dots.values().any(|plan| plan.instruction == Instruction::Wgmma) {
             lowering.out.uniform_warp();
         }
-        lowering.each_program(Lowering::program);
+        lowering.each_program(false, Lowering::program);
     }
     lowering.out
 }
@@ -128,6 +130,8 @@ struct Lowering<'f> {
     /// The dots that the warpgroups take turns at, in the current loop.
     turn: Option<[Op; 2]>,
     program_ids: Values,
+    /// False where a block only keeps its partner company, in a copy of the last program that must access nothing.
+    is_real: Option<Value>,
 }
 
 impl Lowering<'_> {

@@ -1,6 +1,6 @@
 //! Splits the block into its two roles, and writes the producer's.
 
-use kernelc_ir::{BinaryOp, Block, CompareOp, GpuOp, Op, OpKind, Scalar, Value, Values};
+use kernelc_ir::{BinaryOp, Block, Builder, CompareOp, GpuOp, Op, OpKind, Scalar, Value, Values};
 
 use super::Lowering;
 use super::rings::Slot;
@@ -8,14 +8,18 @@ use crate::analysis::polynomial::{Atom, Polynomial};
 use crate::flow::channels;
 use crate::gpu::barriers::{Touch, TouchKind};
 use crate::gpu::budget::RegisterBudget;
-use crate::gpu::schedule::{Roles, TensorCopy};
+use crate::gpu::schedule::{Roles, TensorCopy, TileBox};
 
 impl Lowering<'_> {
     /// The consumers are the block's first threads, and the producer is the warp after them.
     pub(super) fn both_roles(&mut self, roles: &Roles, budget: &RegisterBudget) {
         let barriers = self.set_up_rings(roles);
-        let everyone = self.out.i32(1);
-        self.out.gpu(GpuOp::BarrierSync { threads: budget.threads }, &[everyone]);
+        if self.is_paired() {
+            self.out.gpu(GpuOp::PairSync, &[]);
+        } else {
+            let everyone = self.out.i32(1);
+            self.out.gpu(GpuOp::BarrierSync { threads: budget.threads }, &[everyone]);
+        }
         let (warp, consumer_warps) = (self.out.uniform_warp(), 1 << (self.out.thread_bits - 5));
         let is_spare = self.out.compare_imm(CompareOp::LeU, warp, consumer_warps - 1);
         let (is_spare, start) = (self.out.not(is_spare), self.rings.clone());
@@ -30,7 +34,10 @@ impl Lowering<'_> {
             let map = self.out.gpu(GpuOp::TensorMap(index), &[])[0];
             self.out.gpu(GpuOp::TensorMapPrefetch, &[map, elected]);
         }
-        self.each_program(|this| this.produce(this.f.body, roles, elected));
+        self.each_program(true, |this| this.produce(this.f.body, roles, elected));
+        if self.is_paired() {
+            self.outlast_partner();
+        }
         self.out.divergent = false;
         self.out.close_as_branch(is_producer);
         let spare = self.out.close_region(&[]);
@@ -38,7 +45,7 @@ impl Lowering<'_> {
         self.rings = start;
         self.out.open_region(&[], false);
         self.set_registers(budget.exchange.map(|(_, consumer)| consumer), true);
-        self.each_program(Lowering::program);
+        self.each_program(false, Lowering::program);
         self.out.note(vec![Touch::shared(barriers, TouchKind::Read)]);
         let consumers = self.out.close_region(&[]);
         self.out.emit(OpKind::If, &[is_spare], &[], &[spare, consumers]);
@@ -108,23 +115,40 @@ impl Lowering<'_> {
             coordinates[0] = self.out.select(holds, coordinates[0], outside);
         }
 
-        // A ring starts empty: waiting for the phase before the first passes at once.
-        let Slot { tile, full, empty, parity } = self.take_turn(*ring);
-        let earlier = self.out.binary_imm(BinaryOp::Xor, parity, 1);
-        self.out.gpu(GpuOp::MbarrierWait, &[empty, earlier]);
-        let bytes =
-            self.out.i32((boxes.len() as u32 * copy.map.tile.iter().product::<u32>() * copy.map.element_bytes) as i32);
+        let (coordinates, same) = match self.is_paired() {
+            true => self.compare_with_partner(&coordinates),
+            false => (coordinates, self.out.bool(false)),
+        };
+
+        let Slot { tile, full, .. } = self.await_empty_slot(*ring);
+        let bytes = boxes.len() as u32 * copy.map.tile.iter().product::<u32>() * copy.map.element_bytes;
+        let (bytes, map) = (self.out.i32(bytes as i32), self.out.gpu(GpuOp::TensorMap(map), &[])[0]);
         self.out.gpu(GpuOp::MbarrierExpect, &[full, bytes, elected]);
-        let map = self.out.gpu(GpuOp::TensorMap(map), &[])[0];
-        for (offset, steps) in boxes {
-            let mut operands = vec![map, self.out.ptr_add_bytes(tile, (*offset).into()), full];
-            let steps = steps.iter().chain(&[0]);
-            operands.extend(
-                coordinates.iter().zip(steps).map(|(&at, &step)| self.out.binary_imm(BinaryOp::Add, at, step.into())),
-            );
-            operands.push(elected);
-            self.out.gpu(GpuOp::TensorLoad { rank: coordinates.len() as u8 }, &operands);
-        }
+        let (rank, second) = (coordinates.len() as u8, self.is_second_of_pair());
+        // Moves the first of two boxes, or in the second block of a pair the second.
+        let start = |b: &mut Builder, op: GpuOp, choices: [&TileBox; 2]| {
+            let mut chosen = |field: &dyn Fn(&TileBox) -> u32| {
+                let [first, other] = choices.map(|choice| b.i32(field(choice) as i32));
+                b.select(second, other, first)
+            };
+            let offset = chosen(&|(offset, _)| *offset);
+            let steps: Vec<Value> = (0..coordinates.len())
+                .map(|axis| chosen(&|(_, steps)| steps.get(axis).map_or(0, |&step| step)))
+                .collect();
+            let mut operands = vec![map, b.ptr_add(tile, offset, 1), full];
+            operands.extend(coordinates.iter().zip(steps).map(|(&at, step)| b.add(at, step)).chain([elected]));
+            b.gpu(op, &operands);
+        };
+        let (shares, (low, high)) =
+            copy.halves().map_or((self.out.bool(false), Default::default()), |halves| (same, halves));
+        let together = |b: &mut Builder| {
+            low.iter().zip(high).for_each(|(low, high)| start(b, GpuOp::TensorLoadToPair { rank }, [low, high]));
+            Values::new()
+        };
+        self.out.if_else(shares, together, |b| {
+            boxes.iter().for_each(|each| start(b, GpuOp::TensorLoad { rank }, [each, each]));
+            Values::new()
+        });
     }
 
     /// `polynomial / unit`, which guards keep within an i32.

@@ -1,6 +1,6 @@
 //! Which programs a block runs.
 
-use kernelc_ir::{BinaryOp, GpuOp, OpKind, Scalar, Value, Values};
+use kernelc_ir::{BinaryOp, CompareOp, GpuOp, OpKind, Scalar, Value, Values};
 
 use super::Lowering;
 use crate::gpu::schedule::GridOrder;
@@ -10,13 +10,13 @@ const SORTED_PROGRAMS: i32 = 512;
 
 impl Lowering<'_> {
     /// Runs `program` for each of this block's programs, with their ids set.
-    pub(super) fn each_program(&mut self, program: impl FnOnce(&mut Self)) {
+    pub(super) fn each_program(&mut self, producing: bool, program: impl FnOnce(&mut Self)) {
         let block = [0, 1, 2].map(|axis| self.out.op(OpKind::ProgramId(axis), &[], Scalar::I32));
         let grid = [0, 1, 2].map(|axis| self.out.op(OpKind::NumPrograms(axis), &[], Scalar::I32));
         self.program_ids = match self.schedule.order {
             GridOrder::AsLaunched => block.into_iter().collect(),
             GridOrder::LongestFirst { axis, rising } => self.longest_first(block, grid, axis, rising),
-            GridOrder::Persistent => return self.in_turn(block[0], grid, program),
+            GridOrder::Persistent { .. } => return self.in_turn(block[0], grid, producing, program),
         };
         program(self);
     }
@@ -44,17 +44,27 @@ impl Lowering<'_> {
         ids.into_iter().collect()
     }
 
-    fn in_turn(&mut self, first: Value, grid: [Value; 3], program: impl FnOnce(&mut Self)) {
+    fn in_turn(&mut self, first: Value, grid: [Value; 3], producing: bool, program: impl FnOnce(&mut Self)) {
         let rings: Vec<usize> = (0..self.rings.len()).collect();
         let (blocks, plane) = (self.out.gpu(GpuOp::BlockCount, &[])[0], self.out.mul(grid[0], grid[1]));
         let total = self.out.mul(plane, grid[2]);
-        let mut operands = vec![self.out.trip_count(first, total, blocks, false)];
+        let paired = self.is_paired();
+        let leader = self.out.binary_imm(BinaryOp::And, first, !i64::from(paired));
+        let mut operands = vec![self.out.trip_count(leader, total, blocks, false)];
         operands.extend(self.turns(&rings));
         let types = self.out.types(&operands);
 
         let params = self.out.open_region(&types, true);
         let skipped = self.out.mul(params[0], blocks);
         let mut index = self.out.add(first, skipped);
+        if paired {
+            self.is_real = (!producing).then(|| self.out.compare(CompareOp::LtU, index, total));
+            let (wanted, last) = (
+                if producing { self.own_or_partner(index) } else { index },
+                self.out.binary_imm(BinaryOp::Sub, total, 1),
+            );
+            index = self.out.binary(BinaryOp::MinU, wanted, last);
+        }
         self.set_turns(&rings, &params);
         self.program_ids.clear();
         for &extent in &grid[..2] {
@@ -65,6 +75,7 @@ impl Lowering<'_> {
         program(self);
         let turns: Values = self.turns(&rings).collect();
         let body = self.out.close_region(&turns);
-        self.out.emit(OpKind::For(Default::default()), &operands, &types[1..], &[body]);
+        let turns = self.out.emit(OpKind::For(Default::default()), &operands, &types[1..], &[body]);
+        self.set_turns(&rings, &turns);
     }
 }

@@ -3,6 +3,7 @@
 //! Each slot has two mbarriers: *full* ends a phase when a tile has landed, and *empty* when every consumer warp has
 //! given the slot back. Both roles count their turns at each ring, modulo twice its slots, which gives slot and parity.
 
+use kernelc_ir::layout::LinearMap;
 use kernelc_ir::{BinaryOp, CompareOp, GpuOp, Op, OpKind, Scalar, Value};
 
 use super::Lowering;
@@ -55,7 +56,7 @@ impl Lowering<'_> {
 
         // One thread for each slot, so that the barriers are set up side by side.
         let (thread, consumers) = (self.out.thread_id(), 1 << self.out.thread_bits);
-        for (first, arrivals) in [(0, 1), (count, consumers / 32)] {
+        for (first, arrivals) in [(0, 1), (count, (consumers / 32) << u32::from(self.is_paired()))] {
             for done in (0..count).step_by(consumers as usize) {
                 let enabled = self.out.compare_imm(CompareOp::LtU, thread, (count - done).min(consumers).into());
                 let own = self.out.ptr_add(all_barriers, thread, MBARRIER_BYTES);
@@ -162,8 +163,14 @@ impl Lowering<'_> {
     }
 
     pub(super) fn release(&mut self, release: &Release) {
-        let is_first_lane = self.out.thread_bits_clear(31);
-        let arrives = self.out.and(is_first_lane, release.enabled);
-        self.out.gpu(GpuOp::MbarrierArrive, &[release.empty, arrives]);
+        if self.is_paired() {
+            let (two_lanes, block) = (self.out.thread_bits_clear(30), self.out.of_thread(&LinearMap::identity(1)));
+            let arrives = self.out.and(two_lanes, release.enabled);
+            self.out.gpu(GpuOp::MbarrierArriveAt, &[release.empty, block, arrives]);
+        } else {
+            let first_lane = self.out.thread_bits_clear(31);
+            let arrives = self.out.and(first_lane, release.enabled);
+            self.out.gpu(GpuOp::MbarrierArrive, &[release.empty, arrives]);
+        }
     }
 }

@@ -17,8 +17,9 @@ pub(in crate::gpu) enum GridOrder {
     #[default]
     AsLaunched,
     /// As many blocks as fit on the GPU at once take the programs in turn, so that the producer loads for the next
-    /// program while the consumers store for this one. It pays where all programs do the same work.
-    Persistent,
+    /// program while the consumers store for this one. It pays where all programs do the same work. Blocks that
+    /// are `paired` run neighbouring programs in step, and share the tiles that both want.
+    Persistent { paired: bool },
     /// Programs do more work the further they are along `axis`, or with `rising` false the less. The longest start
     /// first, so that the GPU does not end on them.
     LongestFirst { axis: usize, rising: bool },
@@ -39,6 +40,16 @@ pub(super) fn has_even_work(Context { f, nesting, .. }: Context, schedule: &Sche
     let is_fixed = |op: Op| Formulas::exact(f, nesting).value(f[op].operands[0]).is_some();
     let mut blocks = schedule.roles.iter().flat_map(|roles| &roles.loads).map(|&load| nesting.home(f, load)).peekable();
     blocks.peek().is_some() && blocks.all(|block| nesting.enclosing(block).all(is_fixed))
+}
+
+/// Whether some tile that a loop loads may be the same for neighbouring programs.
+pub(super) fn may_share_tiles(f: &Function, schedule: &Schedule) -> bool {
+    let moves_with_x = |value: Value| f.producer(value).is_some_and(|op| op.kind == OpKind::ProgramId(0));
+    let mut looped =
+        schedule.staged.values().filter(|staged| staged.slots > 1).filter_map(|staged| staged.produced.as_ref());
+    looped.any(|(_, copy)| {
+        copy.halves().is_some() && !copy.corner.iter().flat_map(|(origin, _)| origin.scalars()).any(moves_with_x)
+    })
 }
 
 /// The order that the first loop of dots with an uneven count suggests.

@@ -20,7 +20,7 @@ pub(super) use self::copy_ahead::Pipeline;
 pub(super) use self::grid::GridOrder;
 pub(super) use self::prefetch::Prefetch;
 pub(super) use self::roles::{Ring, Roles};
-pub(super) use self::tensor_copy::TensorCopy;
+pub(super) use self::tensor_copy::{TensorCopy, TileBox};
 use super::dots::DotPlans;
 use super::{Options, Transformation};
 use crate::analysis::Analysis;
@@ -80,7 +80,8 @@ impl Schedule {
         if !context.dots.is_empty() && grid::programs_are_independent(context.f) {
             let persistent = options.allows(Transformation::Persistence) && grid::has_even_work(context, &schedule);
             let sorted = || grid::longest_first(context).filter(|_| options.allows(Transformation::LongestFirst));
-            schedule.order = if persistent { GridOrder::Persistent } else { sorted().unwrap_or_default() };
+            let paired = options.allows(Transformation::Multicast) && grid::may_share_tiles(context.f, &schedule);
+            schedule.order = if persistent { GridOrder::Persistent { paired } } else { sorted().unwrap_or_default() };
         }
         schedule
     }

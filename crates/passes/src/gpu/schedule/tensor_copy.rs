@@ -28,8 +28,17 @@ pub(in crate::gpu) struct TensorCopy {
     pub corner: Vec<(Polynomial, u32)>,
     /// Scalars that must all be true, or the whole tile is zeros.
     pub conditions: Vec<Value>,
-    /// One for each instruction: its offset in the buffer, and what it adds to the coordinates.
-    pub boxes: Vec<(u32, Vec<u32>)>,
+    pub boxes: Vec<TileBox>,
+}
+
+/// What one instruction moves: its offset in the buffer, and what it adds to the coordinates.
+pub(in crate::gpu) type TileBox = (u32, Vec<u32>);
+
+impl TensorCopy {
+    /// The boxes that each block of a pair moves for both.
+    pub fn halves(&self) -> Option<(&[TileBox], &[TileBox])> {
+        self.boxes.len().is_multiple_of(2).then(|| self.boxes.split_at(self.boxes.len() / 2))
+    }
 }
 
 /// What a mask says of one axis: `coordinate + lower ≥ 0` and `coordinate + upper < 0`.
@@ -236,16 +245,27 @@ fn rest(address: &Polynomial, axes: &[Axis]) -> Polynomial {
     axes.iter().fold(address.at_corner(), |rest, axis| rest.plus(&axis.origin.times(&axis.stride), -1))
 }
 
-type Boxes = (Vec<u32>, Vec<(u32, Vec<u32>)>);
-
 /// A box is one slab wide and at most 256 long, and it lands densely, so only its last axis may be padded.
-fn split_into_boxes(shape: Shape, axes: &[Axis], placement: &Placement, width: u32) -> Option<Boxes> {
+fn split_into_boxes(
+    shape: Shape,
+    axes: &[Axis],
+    placement: &Placement,
+    width: u32,
+) -> Option<(Vec<u32>, Vec<TileBox>)> {
     let (mut tile, mut repeats, mut dense) = (Vec::new(), 0, true);
     for (index, &Axis { of_tile: axis, .. }) in axes.iter().enumerate() {
         let extent = shape[axis];
         let length = match index {
             0 => width / placement.element_bytes,
             _ if !dense => 1,
+            // Two boxes let two blocks share the load.
+            _ if repeats == 0
+                && index + 1 == axes.len()
+                && (128..=MAX_BOX).contains(&extent)
+                && extent.is_power_of_two() =>
+            {
+                extent / 2
+            }
             _ if extent <= MAX_BOX => extent,
             _ => MAX_BOX.min(divisor_of(extent.into())),
         };
@@ -256,7 +276,7 @@ fn split_into_boxes(shape: Shape, axes: &[Axis], placement: &Placement, width: u
     let at = |position| {
         (placement.offsets.apply(position), axes.iter().map(|axis| shape.coordinate(position, axis.of_tile)).collect())
     };
-    let boxes: Vec<(u32, Vec<u32>)> = subsets_of(repeats).filter(|&position| shape.holds(position)).map(at).collect();
+    let boxes: Vec<TileBox> = subsets_of(repeats).filter(|&position| shape.holds(position)).map(at).collect();
     let on_period = boxes.iter().all(|(offset, _)| offset.is_multiple_of((8 * width).max(128)));
     (on_period && boxes.len() <= 16).then_some((tile, boxes))
 }
