@@ -38,7 +38,8 @@ impl Kernel {
         let permitted = |(index, demand): (usize, Demand)| {
             let demand = match source.options.specialize.get(index).copied().unwrap_or_default() {
                 // Alignment decides nothing on a CPU.
-                Specialize::Fully if target.gpu().is_some() => demand,
+                Specialize::Fully if target.gpu().is_some_and(|gpu| gpu.hopper) => demand,
+                Specialize::Fully if target.gpu().is_some() => Demand { line_divisor: 1, ..demand },
                 Specialize::Fully | Specialize::OnOne => Demand { one: demand.one, ..Demand::NOTHING },
                 Specialize::Never => return None,
             };

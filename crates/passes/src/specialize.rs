@@ -1,14 +1,18 @@
 //! Finds what is worth knowing about a kernel's arguments, and compiles such knowledge in.
 
-use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Rewrite, Rewriter, Shape, Value};
+use kernelc_ir::{BinaryOp, CompareOp, Function, Op, OpKind, Rewrite, Rewriter, Shape, Value};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Analysis, Step};
 use crate::blocks::expand_blocks;
-use crate::flow::Nesting;
+use crate::flow::{Nesting, is_loop};
+use crate::gpu::views::View;
 
 /// The widest access that a GPU thread makes.
 pub(crate) const VECTOR_BYTES: u32 = 16;
+
+/// Tiles whose rows start on a cache line take half the requests to load.
+pub(crate) const LINE_BYTES: u32 = 128;
 
 /// The shortest tile whose masked-off end is worth variants, and the parts of it that they cover.
 const LONG_ROW: u32 = 4096;
@@ -19,6 +23,8 @@ const ROW_EIGHTHS: [u32; 2] = [5, 6];
 pub struct Demand {
     /// The largest power of two that is worth testing it for.
     pub divisor: u32,
+    /// A larger one that is worth it too, though none between the two is: it puts a dot's operands on cache lines.
+    pub line_divisor: u32,
     /// It is a stride, so whether it equals one matters.
     pub one: bool,
     /// It is the length of a row in a tile of this extent, so it matters whether a large part is masked off.
@@ -35,13 +41,18 @@ pub struct Known {
 }
 
 impl Demand {
-    pub const NOTHING: Demand = Demand { divisor: 1, one: false, row: None };
+    pub const NOTHING: Demand = Demand { divisor: 1, line_divisor: 1, one: false, row: None };
 
     /// As much as this wants to know of an argument. Zero is the most ordinary one.
     pub fn observe(self, bits: u64) -> Known {
         let limits = self.row.into_iter().flat_map(|extent| ROW_EIGHTHS.map(|eighths| extent / 8 * eighths));
+        let divisor = 1 << (bits | u64::from(self.divisor)).trailing_zeros();
         Known {
-            divisor: 1 << (bits | u64::from(self.divisor)).trailing_zeros(),
+            divisor: if bits.is_multiple_of(self.line_divisor.into()) {
+                divisor.max(self.line_divisor)
+            } else {
+                divisor
+            },
             one: self.one && bits == 1,
             at_most: limits.into_iter().find(|&limit| (1..=limit.into()).contains(&bits)),
         }
@@ -69,6 +80,9 @@ impl Known {
 pub fn demands(f: &Function) -> Vec<Demand> {
     let f = &expand_blocks(f);
     let (analysis, nesting) = (Analysis::of(f), Nesting::of(f));
+    let dots = f.ops_within(f.body).into_iter().filter(|&op| matches!(f[op].kind, OpKind::Dot { .. }));
+    let is_operand: FxHashSet<Value> =
+        dots.flat_map(|dot| &f[dot].operands[..2]).map(|&operand| View::of(f, operand).source).collect();
     let mut pending = Vec::new();
     f.walk(f.body, &mut |op| {
         let data = &f[op];
@@ -84,8 +98,12 @@ pub fn demands(f: &Function) -> Vec<Demand> {
         let contiguous = axes_where(&|step| step == Step::Const(ty.elem.bytes().into()));
         let axes = if contiguous != 0 { contiguous } else { axes_where(&|step| !matches!(step, Step::Const(_))) };
         if axes != 0 {
-            pending.push(Need { value: pointers, divisor: VECTOR_BYTES, axes, one: false });
-            pending.push(Need { value: mask, divisor: VECTOR_BYTES / ty.elem.bytes(), axes, one: false });
+            let need = Need { value: pointers, divisor: VECTOR_BYTES, axes, one: false, for_lines: false };
+            pending.extend([need, Need { value: mask, divisor: VECTOR_BYTES / ty.elem.bytes(), ..need }]);
+            let feeds_dots = |around: Op| is_loop(&f[around].kind) && is_operand.contains(&value);
+            if nesting.enclosing(nesting.block_of(op)).any(feeds_dots) {
+                pending.push(Need { divisor: LINE_BYTES, for_lines: true, ..need });
+            }
         }
     });
 
@@ -105,8 +123,10 @@ pub fn demands(f: &Function) -> Vec<Demand> {
             continue;
         }
         if let Some(index) = f.param_values().iter().position(|&param| param == need.value) {
-            demands[index].divisor = demands[index].divisor.max(need.divisor);
-            demands[index].one |= need.one && f.elem(need.value).is_int();
+            let demand = &mut demands[index];
+            let divisor = if need.for_lines { &mut demand.line_divisor } else { &mut demand.divisor };
+            *divisor = need.divisor.max(*divisor);
+            demand.one |= need.one && f.elem(need.value).is_int();
         } else if let Some(channel) = nesting.channel_into(f, need.value) {
             pending.extend(channel.sources.iter().map(|&value| Need { value, ..need }));
         } else {
@@ -124,6 +144,7 @@ struct Need {
     axes: u32,
     /// The value multiplies a coordinate along one of those axes.
     one: bool,
+    for_lines: bool,
 }
 
 impl Need {

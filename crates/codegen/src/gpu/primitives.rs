@@ -73,6 +73,12 @@ impl Gpu<'_> {
                 let cache = if bytes == 16 { "cg" } else { "ca" };
                 statement.finish(&format!("cp.async.{cache}.shared.global {to}, {from}, {bytes}{ignore};"))
             }
+            CachePrefetch => {
+                let mut statement = Statement::new(self);
+                let (guard, address) =
+                    (statement.guard(operands[1]), statement.address(self.address(op.operands[0], values)));
+                statement.finish(&format!("{guard}prefetch.global.L2 {address};"))
+            }
             CopyCommit => plain("cp.async.commit_group;"),
             CopyWait { pending } => plain(&format!("cp.async.wait_group {pending};")),
             _ if self.target.hopper => self.hopper_primitive(primitive, op, values)?,
@@ -167,7 +173,6 @@ impl Gpu<'_> {
                 let map = self.kernel.parameter(self.function.params.len() as u32 + index);
                 return Some(vec![ll.reinterpret(ll.to_bits(map), self.registers.scalar(Scalar::PTR))]);
             }
-            CachePrefetch => format!("{}prefetch.global.L2 [{}];", enabled(&mut s), s.input(operands[0])),
             TensorMapPrefetch => format!("{}prefetch.tensormap [{}];", enabled(&mut s), s.input(operands[0])),
             PairSync => "barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;".into(),
             MbarrierArriveAt => {

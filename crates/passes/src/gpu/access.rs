@@ -5,9 +5,9 @@ use kernelc_ir::{Function, OpData, OpKind, Shape, Type, Value};
 
 use super::views::order_from;
 use crate::analysis::{Analysis, Step};
-use crate::specialize::VECTOR_BYTES;
+use crate::specialize::{LINE_BYTES, VECTOR_BYTES};
 
-const LINE_BYTES: u32 = 128;
+const SECTOR_BYTES: u32 = 32;
 
 #[derive(Clone, Copy)]
 pub(super) struct AccessPattern {
@@ -47,6 +47,13 @@ impl AccessPattern {
         let legal = analysis.vector_length(pointers, mask, axis, element_bytes);
         let vector = legal.min(VECTOR_BYTES / element_bytes).min(longest).min(whole);
         Some(AccessPattern { pointers, mask, shape, element_bytes, axis, vector })
+    }
+
+    /// The same addresses in steps of the cache's sectors, if they are consecutive for that long.
+    pub fn by_sectors(self, analysis: &Analysis) -> Option<AccessPattern> {
+        let vector = SECTOR_BYTES / self.element_bytes;
+        let consecutive = analysis.run_with_stride(self.pointers, self.axis, self.element_bytes.into());
+        (consecutive.min(*self.shape.get(self.axis)?) >= vector).then_some(AccessPattern { vector, ..self })
     }
 
     /// The widest vectors that leave no thread idle, with neighbouring lanes on neighbouring vectors.

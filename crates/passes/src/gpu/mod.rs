@@ -12,7 +12,7 @@ mod schedule;
 mod scratch;
 mod speculate;
 mod switches;
-mod views;
+pub(crate) mod views;
 
 use kernelc_ir::launch::Formula;
 use kernelc_ir::layout::LANE_BITS;

@@ -5,7 +5,7 @@ use kernelc_ir::{Function, OpKind, Shape, Value};
 
 /// A value seen as another: its position `p` is position `map(p) | offset` of `source`.
 #[derive(Clone)]
-pub(super) struct View {
+pub(crate) struct View {
     pub source: Value,
     pub map: LinearMap,
     pub offset: u32,

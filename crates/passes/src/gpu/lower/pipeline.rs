@@ -12,6 +12,7 @@ use crate::gpu::access::AccessPattern;
 use crate::gpu::barriers::{Touch, TouchKind};
 use crate::gpu::dots::Instruction;
 use crate::gpu::emit::{Emitter, SharedTile};
+use crate::gpu::views::order_from;
 
 /// About half of what a large GPU holds at once. A grid with more threads hides latency by itself.
 const FEW_THREADS: i64 = 1 << 17;
@@ -82,7 +83,11 @@ impl Lowering<'_> {
             for (&load, ring) in pipeline.loads.iter().zip(&prefetcher.rings) {
                 let Def::Result(op, _) = this.f.def(load) else { unreachable!("a load gives it") };
                 let slot = this.slot_for(ring, index, pipeline.stages);
-                this.each_vector(op, |out, layout, Vector { first, bytes, source, enabled, owned }| {
+                let (pattern, layout) = (
+                    AccessPattern::of(this.f, this.analysis, &this.f[op]).expect("it is a load"),
+                    this.layouts.of_op(op),
+                );
+                this.each_vector(op, pattern, layout, |out, Vector { first, bytes, source, enabled, owned }| {
                     let destination = out.shared_address(&slot, &layout.threads, first);
                     out.when(owned, |builder| {
                         _ = builder.gpu(GpuOp::CopyAsync { bytes }, &[destination, source, enabled])
@@ -93,7 +98,7 @@ impl Lowering<'_> {
         self.out.gpu(GpuOp::CopyCommit, &[]);
     }
 
-    /// Asks the cache for what a later iteration than `index` loads, if the loop is one that does and the grid is small.
+    /// Asks the cache for what a later iteration than `index` loads, if the loop is one that does.
     pub(super) fn prefetch_ahead(&mut self, around: Op, index: Value) {
         let Some(prefetch) = self.schedule.prefetches.get(&around) else { return };
         let programs = (0..3).fold(self.out.int(Scalar::I64, 1), |product, axis| {
@@ -103,10 +108,22 @@ impl Lowering<'_> {
         });
         let most = FEW_THREADS >> self.out.thread_bits;
         let few = self.out.compare_imm(CompareOp::LeU, programs, most);
-        let later = self.out.binary_imm(BinaryOp::Add, index, prefetch.distance.into());
-        self.in_iteration(around, later, few, &prefetch.addressing, |this| {
-            for &load in &prefetch.loads {
-                this.each_vector(load, |out, _, Vector { source, enabled, owned, .. }| {
+        let [far, near] = [prefetch.distance, 1].map(|distance| {
+            let ty = self.out.ty(index);
+            self.out.int(ty, distance.into())
+        });
+        let (distance, wanted) =
+            if prefetch.always { (self.out.select(few, far, near), self.out.bool(true)) } else { (far, few) };
+        let later = self.out.add(index, distance);
+        self.in_iteration(around, later, wanted, &prefetch.addressing, |this| {
+            for &(load, sectors) in &prefetch.loads {
+                let layout = Layout::blocked(
+                    sectors.shape,
+                    &order_from(sectors.shape, sectors.axis),
+                    sectors.vector,
+                    this.out.thread_bits,
+                );
+                this.each_vector(load, sectors, &layout, |out, Vector { source, enabled, owned, .. }| {
                     let wanted = out.and(enabled, owned);
                     out.gpu(GpuOp::CachePrefetch, &[source, wanted]);
                 });
@@ -142,17 +159,21 @@ impl Lowering<'_> {
         self.elements.clear();
     }
 
-    fn each_vector(&mut self, load: Op, mut visit: impl FnMut(&mut Emitter, &Layout, Vector)) {
-        let pattern = AccessPattern::of(self.f, self.analysis, &self.f[load]).expect("the op is a load");
-        let (layout, shape) = (self.layouts.of_op(load), pattern.shape);
-        let bits = pattern.vector_bits(layout);
+    fn each_vector(
+        &mut self,
+        load: Op,
+        pattern: AccessPattern,
+        layout: &Layout,
+        mut visit: impl FnMut(&mut Emitter, Vector),
+    ) {
+        let (shape, bits) = (pattern.shape, pattern.vector_bits(layout));
         self.out.set_loc(self.f[load].loc);
         self.elements.clear();
         let (pointers, mask) = (self.operand(pattern.pointers, layout), self.operand(pattern.mask, layout));
         for first in groups(layout, shape, &bits) {
             let (source, enabled) = (self.operand_at(&pointers, layout, first), self.operand_at(&mask, layout, first));
             let (bytes, owned) = (pattern.element_bytes << bits.len(), self.out.writes(layout, shape, first));
-            visit(&mut self.out, layout, Vector { first, bytes, source, enabled, owned });
+            visit(&mut self.out, Vector { first, bytes, source, enabled, owned });
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use kernelc_ir::{BinaryOp, Effect, Function, Op, OpKind, Value};
 
-use super::{Context, Schedule};
+use super::{Context, Schedule, TensorCopy};
 use crate::analysis::formulas::Formulas;
 
 /// Bounds the search for how a count depends on the program.
@@ -42,14 +42,25 @@ pub(super) fn has_even_work(Context { f, nesting, .. }: Context, schedule: &Sche
     blocks.peek().is_some() && blocks.all(|block| nesting.enclosing(block).all(is_fixed))
 }
 
-/// Whether some tile that a loop loads may be the same for neighbouring programs.
-pub(super) fn may_share_tiles(f: &Function, schedule: &Schedule) -> bool {
+/// Whether a loop loads a tile that neighbouring programs may share, and one whose rows straddle cache lines. Without
+/// the second the cache keeps up, and running in step costs more than sharing saves.
+pub(super) fn is_worth_pairing(Context { f, analysis, .. }: Context, schedule: &Schedule) -> bool {
+    let looped = || {
+        schedule
+            .staged
+            .iter()
+            .filter(|(_, staged)| staged.slots > 1)
+            .filter_map(|(&load, staged)| Some((load, staged.axis, &staged.produced.as_ref()?.1)))
+    };
     let moves_with_x = |value: Value| f.producer(value).is_some_and(|op| op.kind == OpKind::ProgramId(0));
-    let mut looped =
-        schedule.staged.values().filter(|staged| staged.slots > 1).filter_map(|staged| staged.produced.as_ref());
-    looped.any(|(_, copy)| {
+    let may_share = |copy: &TensorCopy| {
         copy.halves().is_some() && !copy.corner.iter().flat_map(|(origin, _)| origin.scalars()).any(moves_with_x)
-    })
+    };
+    let straddles = |load: Value, axis: usize, copy: &TensorCopy| {
+        let pointers = f.producer(load).expect("a load gives it").operands[0];
+        analysis.facts(pointers).axes[axis].start < copy.map.tile[0] * copy.map.element_bytes
+    };
+    looped().any(|(_, _, copy)| may_share(copy)) && looped().any(|(load, axis, copy)| straddles(load, axis, copy))
 }
 
 /// The order that the first loop of dots with an uneven count suggests.

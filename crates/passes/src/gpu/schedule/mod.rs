@@ -80,7 +80,7 @@ impl Schedule {
         if !context.dots.is_empty() && grid::programs_are_independent(context.f) {
             let persistent = options.allows(Transformation::Persistence) && grid::has_even_work(context, &schedule);
             let sorted = || grid::longest_first(context).filter(|_| options.allows(Transformation::LongestFirst));
-            let paired = options.allows(Transformation::Multicast) && grid::may_share_tiles(context.f, &schedule);
+            let paired = options.allows(Transformation::Multicast) && grid::is_worth_pairing(context, &schedule);
             schedule.order = if persistent { GridOrder::Persistent { paired } } else { sorted().unwrap_or_default() };
         }
         schedule

@@ -1,6 +1,7 @@
 //! Asks the L2 cache for what a loop without dots will load some iterations later.
 //!
-//! It pays where the grid is too small for other warps to hide the memory's latency, which is tested at run time.
+//! It pays where the grid is too small for other warps to hide the memory's latency, which is tested at run time,
+//! and where the loads are narrow.
 //! Legal where the addresses and mask come from the loop's index through pure ops: a prefetch changes no value.
 
 use kernelc_ir::{Effect, Op, OpKind, Scalar};
@@ -13,13 +14,16 @@ use crate::gpu::access::AccessPattern;
 /// How much each warp keeps on its way, and in at most how many iterations.
 const BYTES_PER_WARP: u64 = 4096;
 const MAX_DISTANCE: u64 = 8;
-/// Narrower accesses would need as many prefetches as they have elements.
-const LEAST_VECTOR_BYTES: u32 = 8;
+/// Loads of less than this leave part of each register empty, so that even a full GPU has too few bytes on their way.
+const REGISTER_BYTES: u32 = 4;
 
 pub(in crate::gpu) struct Prefetch {
     /// In iterations.
     pub distance: u32,
-    pub loads: Vec<Op>,
+    /// Even a large grid prefetches, by one iteration.
+    pub always: bool,
+    /// Each with its addresses in steps of a sector.
+    pub loads: Vec<(Op, AccessPattern)>,
     /// The ops of the body that their addresses and masks need, in program order.
     pub addressing: Vec<Op>,
 }
@@ -32,18 +36,19 @@ pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
         if schedule.pipelines.contains_key(&around) || !f.ops_within(body).into_iter().all(is_simple) {
             continue;
         }
-        let (mut loads, mut needed, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut loads, mut needed, mut bytes, mut always) = (Vec::new(), Vec::new(), 0, false);
         for &load in f[body].ops.iter().filter(|&&op| matches!(f[op].kind, OpKind::Load(access) if !access.volatile)) {
             let Some(pattern) = AccessPattern::of(f, analysis, &f[load]) else { continue };
-            let wide = pattern.vector_in(&pattern.coalesced(thread_bits)) * pattern.element_bytes >= LEAST_VECTOR_BYTES;
+            let Some(sectors) = pattern.by_sectors(analysis) else { continue };
             let moves =
                 context.nesting.is_inside(f, pattern.pointers, around) && f.elem(pattern.pointers) == Scalar::PTR;
             let is_cheap = |op: Op| {
                 f[op].kind.effect() == Effect::Pure && f[op].results.iter().all(|&value| analysis.recomputable(value))
             };
             let direct = analysis.recomputable(pattern.pointers) && analysis.recomputable(pattern.mask);
-            if let Some(ops) = index_slice(context, around, load, is_cheap).filter(|_| wide && moves && direct) {
-                loads.push(load);
+            if let Some(ops) = index_slice(context, around, load, is_cheap).filter(|_| moves && direct) {
+                loads.push((load, sectors));
+                always |= pattern.vector * pattern.element_bytes < REGISTER_BYTES;
                 needed.extend(ops);
                 bytes += f.ty(f[load].results[0]).bytes();
             }
@@ -51,7 +56,7 @@ pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
         let distance = (BYTES_PER_WARP << (thread_bits - 5)).checked_div(bytes).unwrap_or(0).min(MAX_DISTANCE) as u32;
         if distance > 0 {
             let addressing = f[body].ops.iter().copied().filter(|op| needed.contains(op)).collect();
-            schedule.prefetches.insert(around, Prefetch { distance, loads, addressing });
+            schedule.prefetches.insert(around, Prefetch { distance, always, loads, addressing });
         }
     }
 }
