@@ -95,7 +95,7 @@ fn binary(b: &mut Builder, op: BinaryOp, lhs: Value, rhs: Value, ty: Type) -> Op
         Or if all_ones => Some(rhs),
         Sub => Some(b.binary_imm(Add, lhs, signed.wrapping_neg())),
         DivU if right.is_power_of_two() => Some(b.binary_imm(ShrU, lhs, right.ilog2().into())),
-        RemU if right.is_power_of_two() => Some(b.binary_imm(And, lhs, right as i64 - 1)),
+        RemU if right.is_power_of_two() => Some(b.binary_imm(And, lhs, (right - 1) as i64)),
         FloorDiv if signed > 0 && right.is_power_of_two() => Some(b.binary_imm(ShrS, lhs, right.ilog2().into())),
         FloorMod if signed > 0 && right.is_power_of_two() => Some(b.binary_imm(And, lhs, signed - 1)),
         Add | Mul | And | Or | Xor => {

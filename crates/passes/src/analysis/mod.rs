@@ -1,7 +1,7 @@
 //! The address analysis: ranges, divisibility and strides of every integer, pointer and mask of tile IR.
 //!
 //! It makes one assumption. Widening an i32 keeps its strides, so an access is undefined if its 32-bit offsets wrap
-//! around between two elements of one tile.
+//! around between two elements of one tile. No value but an address depends on that.
 
 mod facts;
 pub(crate) mod formulas;
@@ -39,8 +39,11 @@ impl Analysis {
         analysis.collect_promises(f, f.body);
         for (param, &value) in f.params.iter().zip(f.param_values()) {
             let divisor = divisor_of(param.divisor.max(1).into());
-            analysis
-                .record(value, Facts::new(f.shape(value), Interval::full(f.elem(value)), divisor, |_| unreachable!()));
+            analysis.record(
+                f,
+                value,
+                Facts::new(f.shape(value), Interval::full(f.elem(value)), divisor, |_| unreachable!()),
+            );
         }
         analysis.visit(f, f.body);
         analysis
@@ -114,7 +117,11 @@ impl Analysis {
         }
     }
 
-    fn record(&mut self, value: Value, mut facts: Facts) {
+    fn record(&mut self, f: &Function, value: Value, mut facts: Facts) {
+        // A narrow integer wraps at this multiple, so no aligned run may seem to reach across it.
+        let largest = divisor_of(Interval::full(f.elem(value)).low);
+        facts.divisor = facts.divisor.min(largest);
+        facts.axes.iter_mut().for_each(|axis| axis.start = axis.start.min(largest));
         if let Some(&bounds) = self.promised.get(&value) {
             facts.range = narrowed(facts.range, bounds);
         }
@@ -132,17 +139,21 @@ impl Analysis {
                 OpKind::If => {
                     data.regions.iter().for_each(|&region| self.visit(f, region));
                     for flow::Channel { sources, sinks } in flow::channels(f, op) {
-                        self.record(sinks[0], self.facts(sources[0]).either(self.facts(sources[1]), f.shape(sinks[0])));
+                        self.record(
+                            f,
+                            sinks[0],
+                            self.facts(sources[0]).either(self.facts(sources[1]), f.shape(sinks[0])),
+                        );
                     }
                 }
                 _ => {
                     let params = data.regions.iter().flat_map(|&region| &f[region].params);
                     for &value in params.chain(&data.results) {
-                        self.record(value, Facts::unknown(f.ty(value)));
+                        self.record(f, value, Facts::unknown(f.ty(value)));
                     }
                     data.regions.iter().for_each(|&region| self.visit(f, region));
                     if let ([result], []) = (&data.results[..], &data.regions[..]) {
-                        self.record(*result, self.transfer(f, data));
+                        self.record(f, *result, self.transfer(f, data));
                     }
                 }
             }
@@ -164,7 +175,7 @@ impl Analysis {
         if let OpKind::For(_) = f[op].kind {
             let (count, index) = (f[op].operands[0], f[f[op].regions[0]].params[0]);
             let range = self.range(count).indices(f.elem(count));
-            self.record(index, Facts { range, ..Facts::unknown(f.ty(index)) });
+            self.record(f, index, Facts { range, ..Facts::unknown(f.ty(index)) });
         }
         self.weaken(f, op, 0);
         loop {

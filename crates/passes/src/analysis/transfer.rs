@@ -1,9 +1,12 @@
 //! The facts of one op's result, from those of its operands.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, Function, HintKind, Interval, OpData, OpKind, Scalar, Shape, Type};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, Function, HintKind, Interval, OpData, OpKind, Scalar, Shape};
+use kernelc_ir::{Type, Value};
+use rustc_hash::FxHashSet;
 
 use super::Analysis;
 use super::facts::{AxisFacts, Facts, WHOLE, divisor_of, product};
+use crate::specialize::VECTOR_BYTES;
 
 impl Analysis {
     /// Facts of the first result of an op without regions.
@@ -82,12 +85,15 @@ impl Analysis {
             let matching = hints.iter().filter(|(kind, _)| *kind == wanted).filter_map(|(_, values)| values.get(axis));
             matching.filter(|&&value| value > 0).map(|&value| divisor_of(value.into())).max().unwrap_or(1)
         };
-        // A remainder may hold runs that are not proven here, whose later elements are no multiples.
-        let hides_runs = f.producer(value).is_some_and(|op| op.kind == OpKind::Binary(BinaryOp::RemS));
+        // Such a tile may hold runs that are not proven here, whose later elements are no multiples.
+        let hides_runs = self.comes_from_counting(f, value);
         let axis = |axis: usize| {
             let mut facts = known.axes[axis];
             let step = if ty.elem.is_ptr() { pointee_bytes(f, value) } else { Some(1) };
-            let runs = [(promised(HintKind::Contiguous, axis), step), (promised(HintKind::Constant, axis), Some(0))];
+            // Kernels promise this of `index % n` even where it wraps, and count on it to do no more than widen accesses.
+            let trusted = if hides_runs { VECTOR_BYTES.min(ty.shape[axis].next_power_of_two() / 2) } else { WHOLE };
+            let contiguous = promised(HintKind::Contiguous, axis).min(trusted);
+            let runs = [(contiguous, step), (promised(HintKind::Constant, axis), Some(0))];
             for (run, stride) in runs {
                 if let Some(stride) = stride.filter(|_| run > facts.run) {
                     facts = AxisFacts { run, stride, start: facts.divisor_every(run), ..facts };
@@ -107,10 +113,38 @@ impl Analysis {
         };
         Facts::new(ty.shape, known.range, known.divisor.max(divisor), axis)
     }
+
+    /// Whether `value` is a tile that counts up by one, or one made of it by shifting, wrapping, clamping or converting.
+    fn comes_from_counting(&self, f: &Function, value: Value) -> bool {
+        use {BinaryOp::*, OpKind::*};
+        let (mut pending, mut seen) = (vec![value], FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            if self.facts(value).axes.iter().any(|axis| axis.stride == 1) {
+                return true;
+            }
+            let Some(op) = f.producer(value).filter(|_| !f.ty(value).is_scalar() && seen.insert(value)) else {
+                continue;
+            };
+            if let Binary(Add | Sub | RemS | RemU | FloorMod | And | MinS | MaxS | MinU | MaxU)
+            | Cast(_)
+            | Select
+            | Broadcast
+            | Reshape
+            | Transpose { .. }
+            | Slice { .. }
+            | Concat { .. }
+            | PtrAdd { .. }
+            | Hint { .. } = op.kind
+            {
+                pending.extend(op.operands.iter().filter(|&&operand| f.elem(operand) != Scalar::Bool));
+            }
+        }
+        false
+    }
 }
 
 /// The element size that a pointer was last advanced by.
-fn pointee_bytes(f: &Function, pointer: kernelc_ir::Value) -> Option<i64> {
+fn pointee_bytes(f: &Function, pointer: Value) -> Option<i64> {
     match f.producer(pointer)?.kind {
         OpKind::PtrAdd { scale } if scale > 1 => Some(scale.into()),
         _ => None,
@@ -134,7 +168,15 @@ fn sum(ty: Type, range: Interval, left: &Facts, right: &Facts, factor: i64) -> F
     let divisor = left.divisor.min(product(right.divisor, divisor_of(factor)));
     Facts::new(ty.shape, range, divisor, |axis| {
         let facts = left.axes[axis].plus(right.axes[axis], factor);
-        AxisFacts { stride: ty.elem.signed(facts.stride as u64), ..facts }
+        let facts = AxisFacts { stride: ty.elem.signed(facts.stride as u64), ..facts };
+        // Strides of 0 and 1 decide values, not only addresses, so none may come of a widened i32 that could wrap.
+        let is_assumed = |side: &Facts, factor: i64| {
+            let stride = side.axes[axis].stride;
+            let kept = stride == 0 || stride == facts.stride && factor == 1;
+            !kept && side.range.high.abs_diff(side.range.low) >= u32::MAX.into()
+        };
+        let decides = ty.elem == Scalar::I64 && facts.run > 1 && matches!(facts.stride, 0 | 1);
+        if decides && (is_assumed(left, 1) || is_assumed(right, factor)) { AxisFacts::unknown(divisor) } else { facts }
     })
 }
 

@@ -1,0 +1,48 @@
+"""Holds a launch to the interpreter's results, and reads what the GPU lowering made of it."""
+
+import re
+
+import torch
+
+from kernelc import knobs
+
+GPUS = ("sm_90", "sm_80", "cuda", "cuda_sm_80")
+HOPPER = ("sm_90", "cuda")
+
+
+def small(*shape, dtype=torch.float16):
+    """Integers that are so small that sums of their products are exact in any order."""
+    return torch.randint(-2, 3, shape).to(dtype)
+
+
+def poison(*shape, dtype=torch.float32):
+    return torch.full(shape, -12345, dtype=dtype)
+
+
+def checked(device, kernel, grid, *arguments, disable="", **options):
+    """Launches on copies of the tensors, which must end up as the interpreter leaves them. Gives the thread IR."""
+
+    def copies(to):
+        return [x.to(to, copy=True) if isinstance(x, torch.Tensor) else x for x in arguments]
+
+    expected, got = copies("cpu"), copies(device)
+    with knobs.runtime.scope():
+        knobs.runtime.simulate, knobs.runtime.check, knobs.runtime.interpret = None, False, True
+        kernel[grid](*expected, **options)
+    with knobs.nvidia.scope():
+        knobs.nvidia.disable = disable
+        compiled = kernel[grid](*got, **options)
+    tensors = [index for index, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
+    assert any(not torch.equal(expected[index], arguments[index]) for index in tensors), "the kernel wrote nothing"
+    for index in tensors:
+        torch.testing.assert_close(got[index].cpu(), expected[index], rtol=0, atol=0)
+    return compiled.asm.get("lowered")
+
+
+def count(code, word):
+    """How many ops of thread IR have this name."""
+    return len(re.findall(rf"^ +(?:%[%\d, ]+ = )?{word}\b", code, re.MULTILINE))
+
+
+def tensor_maps(code):
+    return count(code, "tensor_map_prefetch")
