@@ -86,10 +86,12 @@ impl Lowering<'_> {
         let is_counted = matches!(self.f[self.nesting.owner(block)?].kind, OpKind::For(_));
         let next = *self.f[block].yields.get(index.checked_sub(1).filter(|_| is_counted)?)?;
         let source = self.f.producer(next).filter(|op| matches!(op.kind, OpKind::Cast(_)))?.operands[0];
+        // The wait defines the tile anew, which must be where all of its later uses see it.
+        let is_local = self.nesting.block_of(dot) == block && self.nesting.home(self.f, source) == block;
         let is_ready = self.tiles[source].first()?.iter().all(|(_, value)| self.out.in_scope(value));
         let is_plain =
             self.f.producer(source).is_some_and(|op| op.kind.is_elementwise()) && !self.is_needed_early(source);
-        (is_ready && is_plain && self.f.elem(source) == Scalar::F32).then_some(source)
+        (is_local && is_ready && is_plain && self.f.elem(source) == Scalar::F32).then_some(source)
     }
 
     /// The dots at the end of a counted loop's body that may run into its next iteration, each with the index of the

@@ -38,7 +38,9 @@ impl Lowering<'_> {
             && self.is_read_in_place(dots[1], 1);
         let run_on =
             dots.iter().all(|&dot| self.dots[&dot].instruction == Instruction::Wgmma && self.can_stay_in_flight(dot));
-        let alone = body.ops.iter().all(|&op| !matches!(f[op].kind, OpKind::For(_)));
+        // Refilling a `cp.async` pipeline takes a barrier, wherever in the body its slot comes free.
+        let alone = !self.schedule.pipelines.contains_key(&around)
+            && f.ops_within(f[around].regions[0]).into_iter().all(|op| !matches!(f[op].kind, OpKind::For(_)));
         let applies = self.schedule.ping_pong && 1 << self.out.thread_bits == THREADS;
         (applies && ready && run_on && alone && body.ops[start + 1..end].iter().all(is_free)).then_some(dots)
     }
@@ -50,11 +52,15 @@ impl Lowering<'_> {
         self.out.when(is_second, |b| _ = b.gpu(GpuOp::BarrierArrive { threads: THREADS }, &[first]));
     }
 
-    /// Takes the turn that the second warpgroup passed last, which nobody needs.
+    /// Each warpgroup takes one empty turn. The second's keeps it from starting another loop's turns while the first
+    /// has yet to take its last: two arrivals of one warpgroup would open the barrier without the other.
     pub(super) fn end_turns(&mut self) {
         let group = self.warpgroup();
-        let (is_first, first) = (self.out.compare_imm(CompareOp::Eq, group, 0), self.out.i32(FIRST_BARRIER as i32));
-        self.out.when(is_first, |b| _ = b.gpu(GpuOp::BarrierSync { threads: THREADS }, &[first]));
+        let own = self.out.binary_imm(BinaryOp::Add, group, FIRST_BARRIER);
+        self.out.gpu(GpuOp::BarrierSync { threads: THREADS }, &[own]);
+        let is_first = self.out.compare_imm(CompareOp::Eq, group, 0);
+        let second = self.out.i32(FIRST_BARRIER as i32 + 1);
+        self.out.when(is_first, |b| _ = b.gpu(GpuOp::BarrierArrive { threads: THREADS }, &[second]));
     }
 
     pub(super) fn await_turn(&mut self, dot: Op) {

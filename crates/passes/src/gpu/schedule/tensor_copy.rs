@@ -149,7 +149,9 @@ impl Lifter<'_> {
         if let Some((source, axes)) = renamed_axes(f, mask, axes) {
             return self.read_mask(expander, source, &axes, bounds, conditions);
         }
-        let op = f.producer(mask)?;
+        // No guard covers the wrapping of narrower integers.
+        let op =
+            f.producer(mask).filter(|op| op.operands.iter().all(|&side| !matches!(f.elem(side).bits(), 8 | 16)))?;
         let (strict, unsigned) = match op.kind {
             OpKind::Binary(BinaryOp::And) => {
                 return op

@@ -1,0 +1,272 @@
+"""Each side of the conditions for the producer warp, its rings, `cp.async`, the grid's order, overlap and ping-pong."""
+
+import pytest
+import torch
+
+import kernelc
+import kernelc.language as tl
+from lowering import GPUS, HOPPER, checked, count, poison, small, tensor_maps
+
+pytestmark = pytest.mark.backends(*HOPPER)
+
+
+@kernelc.jit
+def tile(pointer, index, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    return pointer + (index * ROWS + tl.arange(0, ROWS)[:, None]) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+
+
+@kernelc.jit
+def product(a, b, step, acc):
+    return tl.dot(tl.load(tile(a, step, 64, 16)), tl.load(tile(b, step, 16, 16)), acc)
+
+
+@kernelc.jit
+def disturbed(a, b, out, counter, steps, BY: tl.constexpr):
+    acc, carried = tl.zeros((64, 16), tl.float32), 0
+    for step in range(steps):
+        acc = product(a, b, carried if BY == "carried index" else step, acc)
+        carried = (carried * 2 + 1) % 5
+        if BY == "store elsewhere":
+            tl.store(counter + step, step)
+        elif BY == "relaxed atomic":
+            tl.atomic_add(counter, 1, sem="relaxed")
+        elif BY == "ordered atomic":
+            tl.atomic_add(counter, 1)
+        elif BY == "barrier":
+            tl.debug_barrier()
+        elif BY == "stores to the operands":
+            tl.store(tile(a, step + 1, 64, 16), tl.full((64, 16), step, tl.float16))
+            tl.store(tile(b, step + 1, 16, 16), tl.full((16, 16), 2, tl.float16))
+    tl.store(tile(out, 0, 64, 16), acc)
+
+
+@pytest.mark.backends(*GPUS)
+@pytest.mark.parametrize(
+    "by, produced, copied",
+    [
+        ("store elsewhere", True, True),
+        ("relaxed atomic", True, True),
+        ("carried index", False, False),
+        ("ordered atomic", False, False),
+        ("barrier", False, False),
+        ("stores to the operands", False, False),
+    ],
+)
+def test_what_a_load_may_run_ahead_of(device, backend, by, produced, copied):
+    counter = torch.zeros(4, dtype=torch.int32)
+    code = checked(device, disturbed, (1,), small(5, 64, 16), small(5, 16, 16), poison(64, 16), counter, 4, by)
+    assert bool(tensor_maps(code)) == (produced and backend in HOPPER)
+    assert bool(count(code, "copy_async")) == (copied and backend not in HOPPER)
+
+
+@kernelc.jit
+def structured(a, b, out, first, second, flag, SHAPE: tl.constexpr):
+    acc = tl.zeros((64, 16), tl.float32)
+    if SHAPE == "consecutive":
+        for step in range(first):
+            acc = product(a, b, step, acc)
+        for step in range(second):
+            acc = product(a, b, step + 1, acc * 2)
+    elif SHAPE == "nested":
+        for outer in range(first):
+            kept = tl.load(tile(a, outer, 64, 16))
+            for step in range(second):
+                acc = tl.dot(kept, tl.load(tile(b, step, 16, 16)), acc)
+            acc = product(a, b, outer + 1, acc)
+    elif SHAPE == "branches":
+        for step in range(first + second):
+            if step % 2 == flag:
+                acc = product(a, b, step, acc)
+            elif step > second:
+                acc = product(a, b, step + 1, -acc)
+            acc = product(a, b, step + 2, acc)
+    elif SHAPE == "several users":
+        other = acc
+        for step in range(first + second):
+            x, y = tl.load(tile(a, step, 64, 16)), tl.load(tile(b, step, 16, 16))
+            if step != flag:
+                acc += tl.sum(x.to(tl.float32), axis=0)[None, :]
+            acc, other = tl.dot(x, y, acc), tl.dot(x, y.T, other)
+        acc += 3 * other
+    elif SHAPE == "tile for the next iteration":
+        x = tl.load(tile(a, 0, 64, 16))
+        for step in range(first + second):
+            acc = tl.dot(x, tl.load(tile(b, step, 16, 16)), acc)
+            x = tl.load(tile(a, step + 1, 64, 16))
+    elif SHAPE == "operand made before a branch":
+        x = tl.load(tile(a, 0, 64, 16))
+        for step in range(first + second):
+            y, wide = tl.load(tile(b, step, 16, 16)), tl.minimum(tl.abs(acc), 2.0) + 1.0
+            if step != flag:
+                acc = tl.dot(x, y, acc)
+            x = wide.to(tl.float16)
+    tl.store(tile(out, tl.program_id(0), 64, 16), acc)
+
+
+@pytest.mark.backends(*GPUS)
+@pytest.mark.parametrize("stages", [2, 3])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "consecutive",
+        "nested",
+        "branches",
+        "several users",
+        "tile for the next iteration",
+        "operand made before a branch",
+    ],
+)
+def test_rings_through_control_flow(device, backend, shape, stages):
+    """The grid gives a simulated block two programs, so each ring is left as the next program needs it."""
+    a, b = small(10, 64, 16), small(10, 16, 16)
+    for counts in [(0, 0, 0), (1, 0, 0), (0, 1, 1), (1, 1, 0), (3, 4, 1)]:
+        code = checked(device, structured, (4,), a, b, poison(256, 16), *counts, shape, num_stages=stages)
+    assert count(code, "tensor_load" if backend in HOPPER else "copy_async")
+
+
+@kernelc.jit
+def ordered(a, b, out, counter, steps, WORK: tl.constexpr, EXTRA: tl.constexpr):
+    x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    own = (z * tl.num_programs(1) + y) * tl.num_programs(0) + x
+    if WORK == "rising":
+        steps = x + 1
+    elif WORK == "falling":
+        steps = steps - y
+    acc = tl.zeros((64, 16), tl.float32) + own
+    for step in range(steps):
+        acc = product(a, b, step, acc)
+    if EXTRA == "unused atomic":
+        tl.atomic_add(counter + own, 1, sem="relaxed")
+    elif EXTRA == "used atomic":
+        acc += tl.atomic_add(counter + own, 1, sem="relaxed")
+    elif EXTRA == "while":
+        while tl.load(counter + own) < 0:
+            acc += 1
+    elif EXTRA == "assert":
+        tl.device_assert(steps > 0)
+    tl.store(tile(out, own, 64, 16), acc)
+
+
+def run_ordered(device, work, extra="", **options):
+    tensors = small(3, 64, 16), small(3, 16, 16), poison(12 * 64, 16), torch.arange(12, dtype=torch.int32)
+    return checked(device, ordered, (3, 2, 2), *tensors, 3, work, extra, debug=True, **options)
+
+
+@pytest.mark.parametrize(
+    "extra, independent",
+    [("", True), ("unused atomic", True), ("used atomic", False), ("while", False), ("assert", False)],
+)
+def test_only_independent_programs_are_reordered(device, extra, independent):
+    assert bool(count(run_ordered(device, "even", extra), "block_count")) == independent
+    sorted_code = run_ordered(device, "rising", extra)
+    assert not count(sorted_code, "block_count")
+    assert (sorted_code != run_ordered(device, "rising", extra, disable="longest-first")) == independent
+
+
+def test_work_that_falls_along_y_is_in_order_already(device):
+    assert not count(run_ordered(device, "falling"), "block_count")
+
+
+@pytest.mark.parametrize("switch, word", [("tensor-maps", "tensor_load"), ("persistence", "block_count")])
+def test_switches(device, switch, word):
+    assert count(run_ordered(device, "even"), word)
+    assert not count(run_ordered(device, "even", disable=switch), word)
+
+
+@kernelc.jit
+def two_dots(q, k, v, acc, log, steps, BUT: tl.constexpr):
+    seen, index = tl.zeros(acc.shape, tl.float32), 0
+    for step in range(steps):
+        left = q + (acc % 2).to(tl.float16) if BUT == "first needs second" else q
+        weights = tl.maximum(tl.dot(left, tl.load(tile(k, step, 16, 16))), -1.0).to(tl.float16)
+        at = tile(v, index if BUT == "carried address" else step, 16, 16)
+        values = tl.load(at, mask=step != 1, other=1.0 if BUT == "filled with ones" else 0.0)
+        if BUT == "reads the sum before":
+            seen += acc
+        acc = tl.dot(weights, values, -acc)
+        index = (index * 2 + 1) % 5
+        if BUT == "reads the sum after":
+            seen += acc
+        elif BUT == "values have another use":
+            seen += tl.sum(values.to(tl.float32), axis=0)[None, :]
+        elif BUT == "writes":
+            tl.store(log + step, step)
+        elif BUT == "branches" and step == 2:
+            seen += 1
+    return acc + seen
+
+
+@kernelc.jit
+def chained(q, k, v, out, log, first, second, ROWS: tl.constexpr, BUT: tl.constexpr):
+    rows = tl.load(tile(q, 0, ROWS, 16))
+    acc = two_dots(rows, k, v, tl.full((ROWS, 16), 1, tl.float32), log, first, BUT)
+    if second is not None:
+        acc = two_dots(rows, k, v, acc, log, second, BUT)
+    tl.store(tile(out, tl.program_id(0), ROWS, 16), acc)
+
+
+def run_chained(device, first, second=None, but="", warps=4, programs=1, **options):
+    rows, log = 16 * warps, poison(5, dtype=torch.int32)
+    tensors = small(rows, 16), small(5, 16, 16), small(5, 16, 16), poison(programs * rows, 16), log
+    return checked(device, chained, (programs,), *tensors, first, second, rows, but, num_warps=warps, **options)
+
+
+def overlaps(code):
+    """The delayed dot has a copy after the loop."""
+    return count(code, "wgmma_commit") == 3
+
+
+@pytest.mark.parametrize("but", ["", "reads the sum before"])
+def test_the_second_dot_is_delayed(device, but):
+    for steps in (0, 1, 2, 5):
+        assert overlaps(run_chained(device, steps, but=but))
+
+
+@pytest.mark.parametrize(
+    "but",
+    [
+        "first needs second",
+        "carried address",
+        "filled with ones",
+        "reads the sum after",
+        "values have another use",
+        "writes",
+        "branches",
+    ],
+)
+def test_the_second_dot_stays(device, but):
+    assert not overlaps(run_chained(device, 5, but=but))
+
+
+def test_overlap_switch(device):
+    assert not overlaps(run_chained(device, 5, disable="overlap"))
+
+
+def test_two_warpgroups_take_turns(device):
+    for counts in [(0, 0), (0, 3), (1, 0), (1, 1), (5, 2)]:
+        assert count(run_chained(device, *counts, warps=8, programs=4), "barrier_arrive")
+    assert not count(run_chained(device, 5, warps=8, disable="ping-pong"), "barrier_arrive")
+    assert not count(run_chained(device, 5, warps=4), "barrier_arrive")
+
+
+@kernelc.jit
+def delayed_by_hand(q, k, v, out, steps, BUT: tl.constexpr):
+    rows = tl.load(tile(q, 0, 128, 16))
+    acc, weights, total = tl.zeros((128, 16), tl.float32), tl.zeros((128, 16), tl.float16), 0.0
+    for step in range(steps):
+        scores = tl.dot(rows, tl.load(tile(k, step, 16, 16)))
+        if BUT == "barrier between the dots":
+            total += tl.sum(scores)
+        acc = tl.dot(weights, tl.load(tile(v, step, 16, 16)), acc)
+        weights = tl.maximum(scores, -1.0).to(tl.float16)
+        if BUT == "loop in a branch" and step == 1:
+            for inner in range(steps):
+                total = total * 2 + inner
+    tl.store(tile(out, tl.program_id(0), 128, 16), acc + total)
+
+
+@pytest.mark.parametrize("but", ["", "barrier between the dots", "loop in a branch"])
+def test_what_keeps_warpgroups_from_taking_turns(device, but):
+    tensors = small(128, 16), small(3, 16, 16), small(3, 16, 16), poison(4 * 128, 16)
+    code = checked(device, delayed_by_hand, (4,), *tensors, 3, but, num_warps=8)
+    assert bool(count(code, "barrier_arrive")) == (but == "")
