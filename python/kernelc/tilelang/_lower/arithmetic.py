@@ -116,7 +116,12 @@ class Arithmetic(Emitter):
         signed = type.is_int() and not (name in _DIVISIONS and a.bounds[0] >= 0 and b.bounds[0] > 0)
         result = self.apply({"binary": _BINARY[name][not signed]}, type, a, b)
         multiple = 1
-        if isinstance(a, Tile) and isinstance(b, Tile) and name in ("add", "sub", "mul"):
+        if name == "floormod" and bounds and right and isinstance(a, Tile):
+            multiple = math.gcd(a.multiple, right)
+            bounds = (0, bounds[1] // multiple * multiple)
+        elif name == "floordiv" and right and isinstance(a, Tile) and a.multiple % right == 0:
+            multiple = abs(a.multiple // right) if bounds else 1
+        elif isinstance(a, Tile) and isinstance(b, Tile) and name in ("add", "sub", "mul"):
             multiple = a.multiple * b.multiple if name == "mul" else math.gcd(a.multiple, b.multiple)
             # Wrapping keeps only the powers of two.
             multiple = multiple if bounds else min(multiple & -multiple, 1 << type.bits - 2)
