@@ -315,3 +315,35 @@ def test_elements_narrower_than_a_byte(device):
     assert torch.equal(wide[1], magnitudes[nibbles & 7] * torch.where(nibbles < 0, -1, 1))
     x[1, 7] = x[1, 7] & -16 | 5
     assert torch.equal(packed, x)
+
+
+@pytest.mark.parametrize("rows", [64, 16])
+def test_products_share_one_copy_of_a_tile(device, backend, rows):
+    @T.prim_func
+    def kernel(
+        held: T.Tensor((64, 128), "half"),
+        x: T.Tensor((2, rows, 128), "half"),
+        y: T.Tensor((2, rows, 64), "half"),
+        first: T.Tensor((64, rows)),
+        second: T.Tensor((rows, 128)),
+    ):
+        with T.Kernel(1):
+            a, b, c = (T.alloc_shared(tensor.shape[-2:], "half") for tensor in (held, x, y))
+            p, q = (T.alloc_fragment(tensor.shape, "float") for tensor in (first, second))
+            T.copy(held, a)
+            T.clear(p)
+            T.clear(q)
+            for k in T.serial(2):
+                T.copy(x[k, :, :], b)
+                T.copy(y[k, :, :], c)
+                T.gemm(a, b, p, transpose_B=True)
+                T.gemm(c, a, q)
+            T.copy(p, first)
+            T.copy(q, second)
+
+    held, x, y = (small_integers(*shape, device=device) for shape in ((64, 128), (2, rows, 128), (2, rows, 64)))
+    compiled = tilelang.compile(kernel, out_idx=[3, 4])
+    first, second = compiled(held.half(), x.half(), y.half())
+    assert torch.equal(first, held @ x.sum(0).T) and torch.equal(second, y.sum(0) @ held)
+    if backend.startswith("sm_") and rows == 16:
+        assert compiled._variants()[0].variant.scratch_bytes < 2 * held.numel() * 2

@@ -30,9 +30,20 @@ impl Lowering<'_> {
 
     /// Puts in shared memory the operands that dots in later loops take from `source`.
     pub(super) fn stage_for_loops(&mut self, source: Value) {
-        for (dot, side) in self.early_operands.get(&source).cloned().unwrap_or_default() {
+        let mut operands = self.early_operands.get(&source).cloned().unwrap_or_default();
+        // Dots share one copy of a tile. A wgmma's comes first, since it is the choosier and is fenced.
+        operands.sort_by_key(|(dot, _)| self.dots[dot].instruction != Instruction::Wgmma);
+        let mut copies = Vec::<(Value, SharedTile)>::new();
+        for (dot, side) in operands {
             self.staged_operands.remove(&(dot, side));
-            let shared = self.shared_operand(dot, side);
+            let plan = &self.dots[&dot];
+            let (fragment, wgmma) = (&plan.operands[side], plan.instruction == Instruction::Wgmma);
+            let suits = |shared: &SharedTile| !wgmma || super::wgmma::slabs_of(fragment, &shared.placement).is_some();
+            let shared = match copies.iter().find(|(value, shared)| *value == fragment.value && suits(shared)) {
+                Some((_, shared)) => shared.clone(),
+                None => self.shared_operand(dot, side),
+            };
+            copies.push((fragment.value, shared.clone()));
             self.staged_operands.insert((dot, side), shared);
         }
     }
