@@ -1,7 +1,7 @@
 """The few names of TVM that TileLang programs use. Under `compat` it is also `tvm`, unless a real one is installed."""
 
 from .._trace.dtypes import dtype as DataType
-from . import tir
+from . import te, tir
 from . import tir as tirx
 
-__all__ = ["DataType", "tir", "tirx"]
+__all__ = ["DataType", "te", "tir", "tirx"]

@@ -1,0 +1,5 @@
+"""Symbolic sizes, under TVM's name."""
+
+from ..language import dynamic as var
+
+__all__ = ["var"]
