@@ -116,6 +116,22 @@ def test_fp8_parts_survive_optimisation(device, most, parts):
     assert lowered.count("fadd") == (0 if most is None else parts * 64 * 64 // 128)
 
 
+@pytest.mark.backends("sm_90")
+def test_one_warpgroup_with_the_widest_instruction_assembles(device):
+    @kernelc.jit
+    def kernel(a, b, c, depth):
+        left = tl.make_tensor_descriptor(a, [64, depth], [depth, 1], [64, 32])
+        right = tl.make_tensor_descriptor(b, [depth, 256], [256, 1], [32, 256])
+        total = tl.zeros((64, 256), tl.float32)
+        for k in range(0, depth, 32):
+            total = tl.dot(left.load([0, k]), right.load([k, 0]), total)
+        tl.store(c + offsets((64, 256)), total)
+
+    compiled = kernel.warmup(torch.float16, torch.float16, torch.float32, 512, grid=(1,), num_stages=4)
+    assert "cp.async.bulk.tensor" in compiled.asm["ptx"]
+    assert compiled.asm["cubin"].startswith(b"\x7fELF")
+
+
 @kernelc.jit
 def scaled(a, a_scale, b, b_scale):
     return tl.dot_scaled(a, a_scale, "e2m1", b, b_scale, "e4m3"), tl.dot_scaled(b.T, None, "e4m3", a.T, a_scale, "e2m1")

@@ -9,6 +9,8 @@ const WARP: u32 = 32;
 const WARPGROUP: u32 = 128;
 /// With no more accumulators than this in a thread, a block leaves room for a producer as it is.
 const FEW_ACCUMULATORS: u32 = 64;
+/// A `wgmma` with no more columns than this fits in the 128 registers that two blocks of 256 threads start with.
+const NARROW_COLUMNS: u32 = 128;
 /// What each block takes of its multiprocessor's shared memory, beyond its own.
 const RESERVED_BYTES: u64 = 1024;
 /// Room for barriers and the buffers of small reductions.
@@ -31,10 +33,12 @@ impl RegisterBudget {
         layouts.dedup_by_key(|(chained, _)| *chained);
         let accumulators: u32 = layouts.iter().map(|(_, layout)| layout.register_count()).sum();
         let two_blocks_fit = resident_blocks(roles.bytes(), target) >= 2;
+        // ptxas refuses an instruction that needs more registers than a thread starts with, whatever it gains later.
+        let fits_at_entry = dots.values().map(|plan| plan.operands[1].shape).all(|b| b[b.rank() - 1] <= NARROW_COLUMNS);
         // Registers move only between whole warpgroups. Each pair uses the register file as fully as it can.
         let exchange = match consumers / WARPGROUP {
             _ if accumulators <= FEW_ACCUMULATORS && consumers < 4 * WARPGROUP => None,
-            1 => two_blocks_fit.then_some((24, 232)),
+            1 => (two_blocks_fit && fits_at_entry).then_some((24, 232)),
             2 if schedule.order == (GridOrder::Persistent { paired: true }) => Some((40, 232)),
             2 => Some((24, 240)),
             _ => Some((24, 112)),
