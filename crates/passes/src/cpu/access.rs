@@ -122,7 +122,7 @@ impl Lowering<'_> {
         self.b.compare_imm(CompareOp::Eq, stride, access.bytes.into())
     }
 
-    pub fn address(&mut self, pointers: Term, mut point: Point) -> Value {
+    fn address(&mut self, pointers: Term, mut point: Point) -> Value {
         let pointer = self.evaluate(pointers, &mut point);
         self.b.cast(CastOp::PtrToInt, pointer, Scalar::I64)
     }
@@ -163,7 +163,7 @@ impl Lowering<'_> {
         }
 
         let mut nest = self.nest_over(shape, axis, lanes, &roots, staged, Some(store));
-        nest.streams = self.should_stream(op, store, &nest);
+        nest.streams = self.should_stream(op, axis);
         if loads.is_empty() {
             return self.each_vector(&nest, &mut |this, point| {
                 let values = this.evaluate_wide(values, point);

@@ -245,3 +245,7 @@ fn multiply_add(b: &mut Builder, lhs: Value, rhs: Value, sum: Value, has_fma: bo
     let product = b.binary(multiply, lhs, rhs);
     b.binary(add, sum, product)
 }
+
+pub fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(format!("K_{name}")).map_or(default, |v| v.parse().unwrap())
+}

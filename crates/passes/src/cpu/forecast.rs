@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::buffer::CACHE_LINE;
 use super::limits::MemoryAccess;
 use super::lowering::Lowering;
+use super::nest::Point;
 use super::plan::{can_be_lazy, cost_of};
 use super::replay::Replay;
 use super::term::{Term, long_axes};
@@ -14,9 +15,14 @@ use super::term::{Term, long_axes};
 /// A smaller tile is not far enough ahead, and a larger one would push the present one out of the cache.
 const TILE_BYTES: std::ops::RangeInclusive<u64> = 512..=256 << 10;
 
-/// A load that is worth prefetching.
+/// A tile goes to the first cache if it is this small, and has so few rows that they can share one set.
+const NEAR_BYTES: u64 = 8 << 10;
+const NEAR_ROWS: u64 = 8;
+
+/// A load or store that is worth prefetching.
 #[derive(Clone, Copy)]
 pub(super) struct Forecast {
+    op: Op,
     pointers: Term,
     pub shape: Shape,
     /// The axis along which it is consecutive.
@@ -33,6 +39,16 @@ pub(super) struct OpenLoop {
     pub count: Value,
 }
 
+/// One row of a tile's next run.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    first: Value,
+    bytes: u32,
+    /// False if it will be written past the caches.
+    is_wanted: Value,
+    level: u8,
+}
+
 /// The cache lines of a tile's next run, in rows.
 #[derive(Clone, Copy)]
 pub(super) struct Lines {
@@ -47,7 +63,9 @@ impl Lowering<'_> {
     /// The block's loads, each with the op that is to prefetch it, or `None` for the yields.
     pub fn forecasts(&self, block: Block) -> Vec<(Option<Op>, Forecast)> {
         let (f, ops) = (self.f, &self.f[block].ops);
-        let loads: Vec<Forecast> = ops.iter().filter_map(|&op| self.forecast(op)).collect();
+        let mut seen = FxHashSet::default();
+        let loads = ops.iter().filter_map(|&op| self.forecast(op));
+        let loads: Vec<Forecast> = loads.filter(|load| seen.insert(load.pointers)).collect();
         if loads.is_empty() {
             return Vec::new();
         }
@@ -63,7 +81,7 @@ impl Lowering<'_> {
         let nests: Vec<_> = nests.map(|(op, value)| (op, f.shape(value), self.work(op, value))).collect();
         let carrier = |(number, load): (usize, Forecast)| {
             if !dots.is_empty() && long_axes(load.shape).count() == 2 {
-                return Some((Some(dots[number % dots.len()]), load));
+                return matches!(f[load.op].kind, OpKind::Load(_)).then(|| (Some(dots[number % dots.len()]), load));
             }
             nests.iter().filter(|nest| nest.1 == load.shape).max_by_key(|nest| nest.2).map(|nest| (nest.0, load))
         };
@@ -72,14 +90,18 @@ impl Lowering<'_> {
 
     fn forecast(&self, op: Op) -> Option<Forecast> {
         let (f, data) = (self.f, &self.f[op]);
-        let OpKind::Load(access) = data.kind else { return None };
-        let (ty, pointers) = (f.ty(data.results[0]), Term::whole(f, data.operands[0]));
+        let (access, tile) = match data.kind {
+            OpKind::Load(access) => (access, data.results[0]),
+            OpKind::Store(access) => (access, data.operands[1]),
+            _ => return None,
+        };
+        let (ty, pointers) = (f.ty(tile), Term::whole(f, data.operands[0]));
         if access.volatile || f.elem(pointers.value) != Scalar::PTR || !TILE_BYTES.contains(&ty.bytes()) {
             return None;
         }
         let bytes = ty.elem.bytes();
         let axis = self.consecutive_axis(MemoryAccess { pointers, mask: pointers, bytes }, ty.shape)?;
-        Some(Forecast { pointers, shape: ty.shape, axis, bytes })
+        Some(Forecast { op, pointers, shape: ty.shape, axis, bytes })
     }
 
     /// The cost of one element of `value` in the nest of `op`.
@@ -100,7 +122,7 @@ impl Lowering<'_> {
     }
 
     /// The likely address of the load's element at `index` when it next runs, unless that is the same as now.
-    pub fn next_address(&mut self, load: Forecast, index: &[Value]) -> Option<Value> {
+    fn next_address(&mut self, load: Forecast, index: &[Value]) -> Option<Value> {
         let mut replay = Replay { index: index.into(), unclamped: true, ..Replay::default() };
         let mut carry = self.b.bool(true);
         for &OpenLoop { index, count } in self.loops.iter().rev() {
@@ -120,6 +142,31 @@ impl Lowering<'_> {
         }
         let clock = self.loops.last().map(|innermost| innermost.index).or(program)?;
         self.replay(load.pointers, &mut replay).filter(|_| replay.used.contains(&clock))
+    }
+
+    /// The row of the next run that corresponds to `row`.
+    pub fn next_row(&mut self, access: Forecast, row: &Point) -> Option<Row> {
+        let (first, op) = (self.next_address(access, &row.place.index)?, &self.f[access.op]);
+        let streams = if op.results.is_empty() { self.should_stream(op, access.axis) } else { None };
+        let streams = streams.map(|streams| self.row_streams(streams, first));
+        let is_wanted = match streams {
+            Some(streams) => self.b.not(streams),
+            None => self.b.bool(true),
+        };
+        let (count, extent) = (access.shape.count(), access.shape[access.axis]);
+        let is_small = count * u64::from(access.bytes) <= NEAR_BYTES && count / u64::from(extent) <= NEAR_ROWS;
+        Some(Row { first, bytes: access.bytes, is_wanted, level: if is_small { 1 } else { 2 } })
+    }
+
+    /// Prefetches `count` elements of `row` from `index` on.
+    pub fn prefetch_row(&mut self, row: Row, index: Value, count: u32) {
+        self.when(row.is_wanted, &mut |this| {
+            let first = this.b.ptr_add(row.first, index, row.bytes);
+            for offset in (0..count * row.bytes).step_by(CACHE_LINE as usize) {
+                let address = this.b.ptr_add_bytes(first, offset.into());
+                this.b.effect(OpKind::Prefetch { level: row.level }, &[address]);
+            }
+        });
     }
 
     /// The lines of a load with two long axes.

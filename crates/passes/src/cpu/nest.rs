@@ -8,8 +8,8 @@ use std::rc::Rc;
 use kernelc_ir::{BinaryOp, Builder, CompareOp, OpKind, Scalar, Shape, Type, Value, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::buffer::{Buffer, CACHE_LINE};
-use super::forecast::Forecast;
+use super::buffer::Buffer;
+use super::forecast::{Forecast, Row};
 use super::limits::{Limits, MemoryAccess};
 use super::lowering::{Home, Lowering};
 use super::plan::cost_of;
@@ -316,10 +316,9 @@ impl<'f> Lowering<'f> {
         let nest = row.nest;
         let (extent, lanes) = (nest.extent(), nest.lanes);
         let (zero, total) = (self.index(0), self.index(extent.div_ceil(lanes)));
-        let upcoming = |&load: &Forecast| Some((self.next_address(load, &row.place.index)?, load.bytes));
-        let upcoming: Vec<(Value, u32)> = nest.forecasts.iter().filter_map(upcoming).collect();
+        let upcoming: Vec<Row> = nest.forecasts.iter().filter_map(|&access| self.next_row(access, row)).collect();
         if nest.reversed == Some(nest.axis) || extent <= lanes && !nest.limits.has_clamps() {
-            upcoming.iter().for_each(|&(address, _)| self.b.effect(OpKind::Prefetch { level: 2 }, &[address]));
+            upcoming.iter().for_each(|&next| self.prefetch_row(next, zero, extent.min(lanes)));
             return self.vectors(row, zero, total, initial, sweep);
         }
 
@@ -336,14 +335,10 @@ impl<'f> Lowering<'f> {
         let copy = |state: &[Value], copy: u32| Values::from(&state[copy as usize * initial.len()..][..initial.len()]);
         let split = self.repeat(trips, &split, &mut |this, trip, state| {
             let first = this.b.binary_imm(BinaryOp::Mul, trip, (copies * lanes).into());
+            upcoming.iter().for_each(|&next| this.prefetch_row(next, first, copies * lanes));
             let mut next = Values::new();
             for number in 0..copies {
                 let index = this.b.binary_imm(BinaryOp::Add, first, (number * lanes).into());
-                for &(start, bytes) in upcoming.iter().filter(|row| (number * lanes * row.1).is_multiple_of(CACHE_LINE))
-                {
-                    let address = this.b.ptr_add(start, index, bytes);
-                    this.b.effect(OpKind::Prefetch { level: 2 }, &[address]);
-                }
                 next.extend(sweep.step(this, &mut clear_row.moved(nest.axis, index, lanes), &copy(state, number)));
             }
             next

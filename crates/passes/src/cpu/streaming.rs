@@ -1,24 +1,24 @@
 //! Stores that bypass the caches. An output too large to stay in them is then not read before it is written, which saves
 //! a third of an elementwise kernel's traffic.
 
-use kernelc_ir::{Access, BinaryOp, CachePolicy, CompareOp, OpData, OpKind, Scalar, Value, Values};
+use kernelc_ir::{Access, BinaryOp, CachePolicy, CastOp, CompareOp, OpData, OpKind, Scalar, Value, Values};
 
 use super::buffer::{CACHE_LINE, store_cells};
 use super::limits::MemoryAccess;
 use super::lowering::Lowering;
-use super::nest::{Nest, Point};
+use super::nest::Point;
 use super::term::Term;
 
 /// A store streams if it writes at least this much in one launch.
 const STREAMED_BYTES: i64 = 8 << 20;
 
 impl Lowering<'_> {
-    /// A scalar that says whether `store` is to stream, unless it never is.
-    pub fn should_stream(&mut self, op: &OpData, store: MemoryAccess, nest: &Nest) -> Option<Value> {
-        let f = self.f;
-        let is_wide = nest.lanes * store.bytes >= 16 && nest.extent() * store.bytes >= 2 * CACHE_LINE;
-        let is_plain = f.elem(store.pointers.value) == Scalar::PTR && self.strides.is_closed(f, store.pointers.value);
-        if !is_wide || !is_plain {
+    /// A scalar that says whether a store with rows along `axis` is to stream, unless it never is.
+    pub fn should_stream(&mut self, op: &OpData, axis: usize) -> Option<Value> {
+        let (f, pointers, ty) = (self.f, op.operands[0], self.f.ty(op.operands[1]));
+        let (extent, bytes) = (ty.shape[axis], ty.elem.bytes());
+        let is_wide = self.lanes(extent) * bytes >= 16 && extent * bytes >= 2 * CACHE_LINE;
+        if !is_wide || f.elem(pointers) != Scalar::PTR || !self.strides.is_closed(f, pointers) {
             return None;
         }
         // Such stores are weakly ordered, which another program could see only through an atomic or a volatile access.
@@ -33,7 +33,7 @@ impl Lowering<'_> {
         }
 
         let b = &mut self.b;
-        let mut bytes = b.int(Scalar::I64, f.ty(op.operands[1]).bytes() as i64);
+        let mut bytes = b.int(Scalar::I64, ty.bytes() as i64);
         let grid = [0, 1, 2].map(|axis| b.op(OpKind::NumPrograms(axis), &[], Scalar::I32));
         for count in grid.into_iter().chain(self.loops.iter().map(|open| open.count)) {
             let count = b.resize(count, Scalar::I64, false);
@@ -43,7 +43,7 @@ impl Lowering<'_> {
         let mut streams = b.compare(CompareOp::LeU, least, bytes);
 
         // A tensor that is updated in place is in the cache already.
-        let written = self.tensor_of(store.pointers.value)?;
+        let written = self.tensor_of(pointers)?;
         for read in loads {
             if let Some(read) = self.tensor_of(read) {
                 let differs = self.b.compare(CompareOp::Ne, read, written);
@@ -64,14 +64,19 @@ impl Lowering<'_> {
         }
     }
 
-    /// Stores a whole vector of the clear zone, past the caches if `streams` and the row starts on a line.
+    /// A row streams only if it starts on a cache line.
+    pub fn row_streams(&mut self, streams: Value, row: Value) -> Value {
+        let address = self.b.cast(CastOp::PtrToInt, row, Scalar::I64);
+        let within_line = self.b.binary_imm(BinaryOp::And, address, (CACHE_LINE - 1).into());
+        let is_aligned = self.b.compare_imm(CompareOp::Eq, within_line, 0);
+        self.b.and(streams, is_aligned)
+    }
+
+    /// Stores a whole vector of the clear zone, past the caches if its row streams.
     pub fn store_streaming(&mut self, store: MemoryAccess, first: Value, values: Value, streams: Value, point: &Point) {
         let zero = self.index(0);
-        let row = self.address(store.pointers, point.element(zero));
-        let align = self.b.ty(values).bytes() as u32;
-        let within_line = self.b.binary_imm(BinaryOp::And, row, (CACHE_LINE - 1).into());
-        let is_aligned = self.b.compare_imm(CompareOp::Eq, within_line, 0);
-        let streams = self.b.and(streams, is_aligned);
+        let row = self.evaluate(store.pointers, &mut point.element(zero));
+        let (streams, align) = (self.row_streams(streams, row), self.b.ty(values).bytes() as u32);
         self.branch(streams, &mut |this, streams| {
             if streams {
                 let (access, all) = (Access { cache: CachePolicy::Cs, ..Access::default() }, this.b.bool(true));
