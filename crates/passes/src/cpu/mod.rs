@@ -11,6 +11,7 @@ mod evaluate;
 mod forecast;
 mod limits;
 mod lowering;
+mod microkernel;
 mod nest;
 mod plan;
 mod prepare;
