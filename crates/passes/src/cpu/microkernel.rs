@@ -45,7 +45,7 @@ pub(super) struct Prefetching<'a> {
 /// The rows and vectors of the register block that covers a result of this many in the fewest cycles.
 pub(super) fn block_shape(rows: u32, vectors: u32, registers: u32) -> (u32, u32) {
     // A step waits for its multiply-adds, for their latency, and to a lesser degree for its loads.
-    let step = |rows: u32, vectors: u32| 4 * (rows * vectors).max(10) + rows + 2 * vectors + 2;
+    let step = |rows: u32, vectors: u32| 4 * (rows * vectors).max(10) + 2 * (rows + vectors);
     let pieces = |total: u32, size: u32| [(size, total / size), (total % size, u32::from(!total.is_multiple_of(size)))];
     let cost = |&(height, width): &(u32, u32)| -> u64 {
         let each = |(height, down): (u32, u32)| {
