@@ -10,7 +10,7 @@ use super::microkernel::{Matrix, Microkernel, Prefetching, block_shape};
 use super::term::Term;
 
 /// The most steps along K from one prefetch to the next.
-const STEPS_PER_TURN: u32 = 8;
+const STEPS_PER_TURN: u32 = 16;
 
 /// A result of this size does not stay in the first cache from one dot to the next.
 const EVICTED_BYTES: u64 = 16 << 10;

@@ -1,7 +1,7 @@
 //! Prefetching. The addresses of a load's next run, in the next iteration or the next program, are computed ahead, and
 //! the op with the most arithmetic asks for them as it works. A wrong guess costs only time.
 
-use kernelc_ir::{BinaryOp, Block, CastOp, CompareOp, Op, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, Block, Builder, CastOp, CompareOp, Op, OpKind, Scalar, Shape, Value, Values};
 use rustc_hash::FxHashSet;
 
 use super::buffer::CACHE_LINE;
@@ -11,6 +11,7 @@ use super::nest::Point;
 use super::plan::{can_be_lazy, cost_of};
 use super::replay::Replay;
 use super::term::{Term, long_axes};
+use crate::flow::is_loop;
 
 /// A smaller tile is not far enough ahead, and a larger one would push the present one out of the cache.
 const TILE_BYTES: std::ops::RangeInclusive<u64> = 512..=256 << 10;
@@ -18,6 +19,10 @@ const TILE_BYTES: std::ops::RangeInclusive<u64> = 512..=256 << 10;
 /// A tile goes to the first cache if it is this small, and has so few rows that they can share one set.
 const NEAR_BYTES: u64 = 8 << 10;
 const NEAR_ROWS: u64 = 8;
+
+/// A dot asks for a line of this many rows in one burst, so that the walks to their pages overlap.
+const ROWS_AT_ONCE: u32 = 4;
+const MOST_BURSTS: u64 = 2;
 
 /// A load or store that is worth prefetching.
 #[derive(Clone, Copy)]
@@ -57,6 +62,8 @@ pub(super) struct Lines {
     pitch: Value,
     rows: u32,
     per_row: u32,
+    /// Whether every row starts on a line.
+    is_aligned: Value,
 }
 
 impl Lowering<'_> {
@@ -66,7 +73,8 @@ impl Lowering<'_> {
         let mut seen = FxHashSet::default();
         let loads = ops.iter().filter_map(|&op| self.forecast(op));
         let loads: Vec<Forecast> = loads.filter(|load| seen.insert(load.pointers)).collect();
-        if loads.is_empty() {
+        // After a loop, the next run is too far off.
+        if loads.is_empty() || ops.iter().any(|&op| is_loop(&f[op].kind)) {
             return Vec::new();
         }
         let dots: Vec<Op> = ops.iter().copied().filter(|&op| matches!(f[op].kind, OpKind::Dot { .. })).collect();
@@ -146,16 +154,20 @@ impl Lowering<'_> {
 
     /// The row of the next run that corresponds to `row`.
     pub fn next_row(&mut self, access: Forecast, row: &Point) -> Option<Row> {
-        let (first, op) = (self.next_address(access, &row.place.index)?, &self.f[access.op]);
-        let streams = if op.results.is_empty() { self.should_stream(op, access.axis) } else { None };
-        let streams = streams.map(|streams| self.row_streams(streams, first));
-        let is_wanted = match streams {
-            Some(streams) => self.b.not(streams),
-            None => self.b.bool(true),
-        };
+        let first = self.next_address(access, &row.place.index)?;
+        let is_wanted = self.is_cached(access, first);
         let (count, extent) = (access.shape.count(), access.shape[access.axis]);
         let is_small = count * u64::from(access.bytes) <= NEAR_BYTES && count / u64::from(extent) <= NEAR_ROWS;
         Some(Row { first, bytes: access.bytes, is_wanted, level: if is_small { 1 } else { 2 } })
+    }
+
+    /// Whether the access goes through the caches in the row that starts at `row`.
+    fn is_cached(&mut self, access: Forecast, row: Value) -> Value {
+        let op = &self.f[access.op];
+        let streams = if op.results.is_empty() { self.should_stream(op, access.axis) } else { None };
+        let Some(streams) = streams else { return self.b.bool(true) };
+        let streams = self.row_streams(streams, row);
+        self.b.not(streams)
     }
 
     /// Prefetches `count` elements of `row` from `index` on.
@@ -169,33 +181,55 @@ impl Lowering<'_> {
         });
     }
 
-    /// The lines of a load with two long axes.
+    /// The lines of the next run of a load with two long axes.
     pub fn next_lines(&mut self, load: Forecast) -> Option<Lines> {
         let across = long_axes(load.shape).find(|&axis| axis != load.axis)?;
         let mut index = Values::from_elem(self.index(0), load.shape.rank());
         let first = self.next_address(load, &index)?;
         index[across] = self.index(1);
         let second = self.next_address(load, &index)?;
-        let [low, high] = [first, second].map(|pointer| self.b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
-        let per_row = (load.shape[load.axis] * load.bytes).div_ceil(CACHE_LINE);
-        Some(Lines { first, pitch: self.b.sub(high, low), rows: load.shape[across], per_row })
+        let b = &mut self.b;
+        let [low, high] = [first, second].map(|pointer| b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
+        let either = b.binary(BinaryOp::Or, low, high);
+        let within_line = b.binary_imm(BinaryOp::And, either, (CACHE_LINE - 1).into());
+        Some(Lines {
+            first,
+            pitch: b.sub(high, low),
+            rows: load.shape[across],
+            per_row: (load.shape[load.axis] * load.bytes).div_ceil(CACHE_LINE),
+            is_aligned: b.compare_imm(CompareOp::Eq, within_line, 0),
+        })
     }
 
-    /// Prefetches the share of `lines` that falls to one of `turns`, which is at most a few.
+    /// Prefetches the share of `lines` that falls to one of `turns`.
     pub fn prefetch_share(&mut self, lines: Lines, turn: Value, turns: u64) {
-        const FRACTION_BITS: u32 = 24;
-        let (b, total) = (&mut self.b, u64::from(lines.rows * lines.per_row));
-        let each = total.div_ceil(turns).min(4);
-        let pace = (total << FRACTION_BITS).div_ceil(turns).min(each << FRACTION_BITS);
-        let progress = b.binary_imm(BinaryOp::Mul, turn, pace as i64);
-        let first = b.binary_imm(BinaryOp::ShrU, progress, FRACTION_BITS.into());
+        const FRACTION_BITS: i64 = 24;
+        let (b, bands) = (&mut self.b, u64::from(lines.rows.div_ceil(ROWS_AT_ONCE)));
+        let each = (bands * u64::from(lines.per_row)).div_ceil(turns).min(MOST_BURSTS);
+        // A row that does not start on a line ends in one more.
+        let mut by_row_length = |formula: &dyn Fn(u64) -> u64| {
+            let [short, long] = [0, 1].map(|extra| b.bits(Scalar::I64, formula(u64::from(lines.per_row) + extra)));
+            b.select(lines.is_aligned, short, long)
+        };
+        let per_row = by_row_length(&|per_row| per_row);
+        let reciprocal = by_row_length(&|per_row| (1u64 << FRACTION_BITS).div_ceil(per_row));
+        let pace =
+            by_row_length(&|per_row| ((bands * per_row) << FRACTION_BITS).div_ceil(turns).min(each << FRACTION_BITS));
+        let scaled = |b: &mut Builder, count: Value, fraction: Value| {
+            let product = b.mul(count, fraction);
+            b.binary_imm(BinaryOp::ShrU, product, FRACTION_BITS)
+        };
+        let first = scaled(b, turn, pace);
         for extra in 0..each {
-            let line = b.binary_imm(BinaryOp::Add, first, extra as i64);
-            let row = b.binary_imm(BinaryOp::DivU, line, lines.per_row.into());
-            let (down, column) = (b.mul(row, lines.pitch), b.binary_imm(BinaryOp::RemU, line, lines.per_row.into()));
-            let row = b.ptr_add(lines.first, down, 1);
-            let address = b.ptr_add(row, column, CACHE_LINE);
-            b.effect(OpKind::Prefetch { level: 2 }, &[address]);
+            let burst = b.binary_imm(BinaryOp::Add, first, extra as i64);
+            let band = scaled(b, burst, reciprocal);
+            let (down, earlier) = (b.mul(band, lines.pitch), b.mul(band, per_row));
+            let (row, line) = (b.ptr_add(lines.first, down, ROWS_AT_ONCE), b.sub(burst, earlier));
+            let mut address = b.ptr_add(row, line, CACHE_LINE);
+            for _ in 0..ROWS_AT_ONCE {
+                b.effect(OpKind::Prefetch { level: 2 }, &[address]);
+                address = b.ptr_add(address, lines.pitch, 1);
+            }
         }
     }
 }

@@ -124,13 +124,15 @@ impl Microkernel {
         }
     }
 
-    /// Asks for one row of the block below this one.
+    /// Asks for two rows of the block below this one.
     fn prefetch_next_sums(self, b: &mut Builder, turn: Value) {
-        let row = b.binary_imm(BinaryOp::MinU, turn, (self.height - 1).into());
-        let row = self.result.advanced(b, 0, row, 1);
-        for column in (0..self.width * self.lanes).step_by((CACHE_LINE / self.elem.bytes()) as usize) {
-            let address = row.at(b, self.height, column);
-            b.effect(OpKind::Prefetch { level: 1 }, &[address]);
+        let pair = b.binary_imm(BinaryOp::MinU, turn, (self.height.div_ceil(2) - 1).into());
+        let pair = self.result.advanced(b, 0, pair, 2);
+        for row in [self.height, self.height + 1] {
+            for column in (0..self.width * self.lanes).step_by((CACHE_LINE / self.elem.bytes()) as usize) {
+                let address = pair.at(b, row, column);
+                b.effect(OpKind::Prefetch { level: 1 }, &[address]);
+            }
         }
     }
 
