@@ -1,12 +1,13 @@
 //! Matrix products. The result is cut into *panels* of a few vectors' width, and those into *strips* of a few rows. A
 //! panel of the right operand stays in the first cache while the left one streams past.
 
-use kernelc_ir::{BinaryOp, CompareOp, Op, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, Op, Scalar, Value, Values};
 
 use super::buffer::Buffer;
 use super::forecast::Lines;
 use super::lowering::{Home, Lowering};
 use super::microkernel::{Matrix, Microkernel, Prefetching, block_shape};
+use super::nest::Staged;
 use super::term::Term;
 
 /// The most steps along K from one prefetch to the next.
@@ -15,19 +16,24 @@ const STEPS_PER_TURN: u32 = 16;
 /// A result of this size does not stay in the first cache from one dot to the next.
 const EVICTED_BYTES: u64 = 16 << 10;
 
+/// Rows that are a multiple of this many bytes apart evict each other, so beyond this many passes a copy is faster.
+const CROWDED_PITCH: i64 = 2048;
+const CROWDED_PASSES: u32 = 2;
+
 impl Lowering<'_> {
     pub fn dot(&mut self, op: Op) {
         let (f, data) = (self.f, &self.f[op]);
         let (ty, to_prefetch) = (f.ty(data.results[0]), std::mem::take(&mut self.to_prefetch));
-        let (lhs, rhs) = (self.packed(data.operands[0], false), self.packed(data.operands[1], true));
-        let (result, start) = self.accumulator(op, [lhs, rhs]);
-        self.homes[data.results[0]] = Home::Buffer(result);
-
         let (elem, last) = (ty.elem, ty.shape.rank() - 1);
-        let (rows, columns, depth) = (ty.shape[last - 1], ty.shape[last], lhs.shape[last]);
+        let (rows, columns, depth) = (ty.shape[last - 1], ty.shape[last], f.shape(data.operands[0])[last]);
         let lanes = self.lanes(columns).min(self.target.vector_bytes / elem.bytes());
         let vectors = columns.div_ceil(lanes);
         let (height, width) = block_shape(rows, vectors, self.target.vector_registers);
+        let (lhs, in_place) = self.left_operand(data.operands[0], vectors.div_ceil(width));
+        let rhs = self.right_operand(data.operands[1]);
+        let (result, start) = self.accumulator(op, [lhs, rhs]);
+        self.homes[data.results[0]] = Home::Buffer(result);
+
         let steps = (1..=STEPS_PER_TURN).rfind(|&steps| depth.is_multiple_of(steps)).unwrap_or(1);
         let [live_rows, live_columns, live_depth] = self.dot_extents(op);
         let (strips, panels) = (self.count_groups(live_rows, height), self.count_groups(live_columns, width * lanes));
@@ -42,6 +48,7 @@ impl Lowering<'_> {
         let origin = Values::from_elem(self.index(0), ty.shape.rank());
         self.each_index(ty.shape.with(last - 1, 1).with(last, 1), 0, origin, &mut |this, batch| {
             let [lhs, rhs, result] = [lhs, rhs, result].map(|buffer| Matrix::of(&mut this.b, buffer, &batch));
+            let lhs = in_place.unwrap_or(lhs);
             this.in_pieces(vectors, width, panels, &mut |this, panel, panel_width| {
                 let [rhs, result] = [rhs, result].map(|matrix| matrix.advanced(&mut this.b, 1, panel, width * lanes));
                 this.in_pieces(rows, height, strips, &mut |this, strip, strip_height| {
@@ -58,11 +65,39 @@ impl Lowering<'_> {
         });
     }
 
-    /// An operand's buffer, with rows along its last axis if it is read by the vector.
-    fn packed(&mut self, operand: Value, by_vector: bool) -> Buffer {
+    /// The left operand's buffer. If it is a load, also the matrix to read: the tensor itself where that can serve.
+    fn left_operand(&mut self, operand: Value, panels: u32) -> (Buffer, Option<Matrix>) {
+        let (whole, ty) = (Term::whole(self.f, operand), self.f.ty(operand));
+        let term = if self.is_lazy(whole, &Staged::default()) { whole.unhinted(self.f) } else { whole };
+        let last = ty.shape.rank() - 1;
+        let load = self
+            .lazy_load(term, &Staged::default())
+            .filter(|&load| self.consecutive_axis(load, ty.shape) == Some(last));
+        let Some(plain) = load.and_then(|load| self.plain_matrix(load, ty.shape)) else {
+            return (self.in_memory(term, ty.shape), None);
+        };
+        let (buffer, origin) = (self.new_buffer(ty, last), Values::from_elem(self.index(0), ty.shape.rank()));
+        let b = &mut self.b;
+        let offset = b.binary_imm(BinaryOp::And, plain.pitch, CROWDED_PITCH - 1);
+        let is_spread = if panels <= CROWDED_PASSES { b.bool(true) } else { b.compare_imm(CompareOp::Ne, offset, 0) };
+        let in_place = b.and(plain.is_valid, is_spread);
+        let (is_packed, packed) = (b.not(in_place), Matrix::of(b, buffer, &origin));
+        self.when(is_packed, &mut |this| this.fill(buffer, term));
+
+        let b = &mut self.b;
+        let [tensor, scratch] =
+            [plain.first, packed.first].map(|pointer| b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
+        let (address, pitch) =
+            (b.select(in_place, tensor, scratch), b.select(in_place, plain.pitch, packed.strides[0]));
+        let first = b.cast(CastOp::IntToPtr, address, b.elem(plain.first));
+        (buffer, Some(Matrix { first, strides: [pitch, packed.strides[1]] }))
+    }
+
+    /// The right operand's buffer, with rows along its last axis.
+    fn right_operand(&mut self, operand: Value) -> Buffer {
         let (term, shape) = (Term::whole(self.f, operand), self.f.shape(operand));
         let last = shape.rank() - 1;
-        let is_usable = |buffer: &Buffer| !by_vector || buffer.strides[last] == 1 || shape[last] == 1;
+        let is_usable = |buffer: &Buffer| buffer.strides[last] == 1 || shape[last] == 1;
         self.in_buffer(term, shape).filter(is_usable).unwrap_or_else(|| self.copy_of(term, shape, last))
     }
 

@@ -1,10 +1,9 @@
 //! Masks as loop limits: how far along a row its accesses need no tests, and from where they are all masked off.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, MAX_RANK, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, MAX_RANK, OpKind, Scalar, Shape, Value};
 
 use super::lowering::Lowering;
 use super::nest::{Point, Staged, Zone};
-use super::replay::Replay;
 use super::term::Term;
 use crate::analysis::Step;
 
@@ -17,7 +16,7 @@ pub(super) struct MemoryAccess {
 
 /// Something that is true at the start of a row, up to an index that can be computed beforehand.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Condition {
+pub(super) enum Condition {
     /// A bool that is the same all along the row.
     Flag(Term),
     /// A comparison in which one side moves by a constant step and the other stays. They close in by `rate` an element.
@@ -56,6 +55,12 @@ impl Limits {
     }
 }
 
+/// Whether the op's result is affine where its operands are, or one of them is the same everywhere.
+pub(super) fn keeps_strides(kind: &OpKind) -> bool {
+    use {BinaryOp::*, OpKind::*};
+    matches!(kind, Binary(Add | Sub | Mul) | Cast(CastOp::Sext) | PtrAdd { .. } | Hint { .. })
+}
+
 impl Lowering<'_> {
     pub fn limits(&self, axis: usize, loads: &[MemoryAccess], store: Option<MemoryAccess>, staged: &Staged) -> Limits {
         let mut limits = Limits::default();
@@ -91,22 +96,9 @@ impl Lowering<'_> {
 
     /// An index along `axis` from which `mask` is false in every row. The mask need not have been reached yet.
     pub fn end_of_mask(&mut self, mask: Term, shape: Shape, axis: usize) -> Value {
-        let mut ends = Vec::new();
-        for (term, condition) in self.conjuncts(mask, axis, &Staged::default()) {
-            let Condition::Order { op, sides, rate } = condition else { continue };
-            if (0..shape.rank()).any(|other| other != axis && term.varies(other)) {
-                continue;
-            }
-            let samples = [0, shape[axis] - 1].map(|index| {
-                let mut replay =
-                    Replay { index: Values::from_elem(self.index(index), shape.rank()), ..Replay::default() };
-                Some([self.replay(sides[0], &mut replay)?, self.replay(sides[1], &mut replay)?])
-            });
-            if let [Some(first), Some(last)] = samples {
-                let moves_low = self.strides.step(sides[0], axis) != Step::Const(0);
-                ends.push(self.order_ends(op, rate, moves_low, [first, last], shape[axis]).1);
-            }
-        }
+        let conditions = self.conjuncts(mask, axis, &Staged::default()).into_iter();
+        let ends: Vec<Value> =
+            conditions.filter_map(|(_, condition)| Some(self.replayed_ends(condition, shape, axis)?.1)).collect();
         let extent = self.index(shape[axis]);
         ends.into_iter().reduce(|first, second| self.b.binary(BinaryOp::MinU, first, second)).unwrap_or(extent)
     }
@@ -116,7 +108,7 @@ impl Lowering<'_> {
     }
 
     /// The condition that is true exactly where `mask` is, if there is one.
-    fn condition(&self, mask: Term, axis: usize, staged: &Staged) -> Option<Condition> {
+    pub fn condition(&self, mask: Term, axis: usize, staged: &Staged) -> Option<Condition> {
         if !mask.varies(axis) {
             return Some(Condition::Flag(mask));
         }
@@ -159,15 +151,7 @@ impl Lowering<'_> {
                 clamps.push(term);
                 return false;
             }
-            is_understood &= matches!(
-                self.lazy_kind(term, staged),
-                Some(
-                    OpKind::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
-                        | OpKind::Cast(CastOp::Sext)
-                        | OpKind::PtrAdd { .. }
-                        | OpKind::Hint { .. }
-                )
-            );
+            is_understood &= self.lazy_kind(term, staged).is_some_and(keeps_strides);
             true
         });
         if is_understood {
@@ -179,7 +163,7 @@ impl Lowering<'_> {
     }
 
     /// Adds the conditions under which a clamp passes its operand on.
-    fn idle_conditions(&self, clamp: Term, axis: usize, conditions: &mut Vec<Condition>) -> Option<()> {
+    pub fn idle_conditions(&self, clamp: Term, axis: usize, conditions: &mut Vec<Condition>) -> Option<()> {
         let kind = &self.f.producer(clamp.value)?.kind;
         if *kind == OpKind::Select {
             conditions.push(self.condition(clamp.operand(self.f, 0), axis, &Staged::default())?);
@@ -237,16 +221,20 @@ impl Lowering<'_> {
             }
             Condition::NotNegative(term) => {
                 let value = self.evaluate(term, &mut row.element(zero));
-                let least = self.b.int(self.b.ty(value), 0);
-                self.b.compare(CompareOp::LeS, least, value)
+                self.is_not_negative(value)
             }
             Condition::UnitStride(access) => self.has_unit_stride(access, row.nest, Zone::Clear),
         };
         (self.b.select(holds, extent, zero), extent)
     }
 
+    pub fn is_not_negative(&mut self, value: Value) -> Value {
+        let zero = self.b.int(self.b.ty(value), 0);
+        self.b.compare(CompareOp::LeS, zero, value)
+    }
+
     /// `samples` are both sides at the row's first element and at its last.
-    fn order_ends(
+    pub fn order_ends(
         &mut self,
         op: CompareOp,
         rate: i64,

@@ -132,10 +132,7 @@ impl Lowering<'_> {
     /// Stores the result of a lazy op. Returns the op among `later` that was done in the same pass, if any.
     fn keep(&mut self, op: Op, later: &[Op]) -> Option<Op> {
         let value = self.f[op].results[0];
-        let (mut term, shape) = (Term::whole(self.f, value), self.f.shape(value));
-        if let OpKind::Hint { .. } = self.f[op].kind {
-            term = term.operand(self.f, 0);
-        }
+        let (term, shape) = (Term::whole(self.f, value).unhinted(self.f), self.f.shape(value));
         let axis = if self.plan.wants_row_major(value) { shape.rank() - 1 } else { self.best_axis(shape, &[term]) };
         let buffer = self.buffer_for(op, term, self.f.ty(value), axis);
         let reduction = self.reduction_of(value, later);

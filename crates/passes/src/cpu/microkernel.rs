@@ -8,9 +8,9 @@ use super::lowering::Lowering;
 
 #[derive(Clone, Copy)]
 pub(super) struct Matrix {
-    first: Value,
-    /// In bytes, between rows and between columns.
-    strides: [u32; 2],
+    pub first: Value,
+    /// The i64 bytes between rows and between columns.
+    pub strides: [Value; 2],
 }
 
 /// One register block of a product.
@@ -64,21 +64,23 @@ impl Matrix {
     /// One matrix of a buffer whose leading axes are a batch.
     pub fn of(b: &mut Builder, buffer: Buffer, batch: &[Value]) -> Matrix {
         let rank = buffer.shape.rank();
-        let strides = [rank - 2, rank - 1].map(|axis| buffer.strides[axis].wrapping_mul(buffer.elem.bytes()));
+        let strides = [rank - 2, rank - 1]
+            .map(|axis| b.int(Scalar::I64, i64::from(buffer.strides[axis]) * i64::from(buffer.elem.bytes())));
         Matrix { first: buffer.address(b, batch, 0), strides }
     }
 
     /// The matrix that starts `count` times `distance` further along `axis`.
     pub fn advanced(self, b: &mut Builder, axis: usize, count: Value, distance: u32) -> Matrix {
-        match self.strides[axis].wrapping_mul(distance) {
-            0 => self,
-            scale => Matrix { first: b.ptr_add(self.first, count, scale), ..self },
-        }
+        let each = b.binary_imm(BinaryOp::Mul, self.strides[axis], distance.into());
+        let bytes = b.mul(count, each);
+        Matrix { first: b.ptr_add(self.first, bytes, 1), ..self }
     }
 
     fn at(self, b: &mut Builder, row: u32, column: u32) -> Value {
-        let bytes = |index: u32, axis: usize| i64::from(index) * i64::from(self.strides[axis]);
-        b.ptr_add_bytes(self.first, bytes(row, 0) + bytes(column, 1))
+        let [down, across] =
+            [(0, row), (1, column)].map(|(axis, index)| b.binary_imm(BinaryOp::Mul, self.strides[axis], index.into()));
+        let bytes = b.add(down, across);
+        b.ptr_add(self.first, bytes, 1)
     }
 
     fn read(self, b: &mut Builder, row: u32, column: u32, elem: Scalar, lanes: u32) -> Value {

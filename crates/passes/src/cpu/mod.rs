@@ -13,6 +13,7 @@ mod limits;
 mod lowering;
 mod microkernel;
 mod nest;
+mod plain;
 mod plan;
 mod prepare;
 mod reduce;

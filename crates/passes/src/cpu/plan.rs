@@ -228,8 +228,11 @@ impl Planner<'_> {
             for (index, &operand) in data.operands.iter().enumerate() {
                 let readers = match data.kind {
                     OpKind::Dot { .. } if index < 2 => {
-                        // Packed where it is defined, and so outside the loops that it does not depend on.
-                        self.plan.stored[operand] = true;
+                        // Packed where it is defined, and so outside the loops that it does not depend on. The dot
+                        // itself decides whether to pack a left operand that was only just loaded.
+                        let source = f.producer(Term::whole(f, operand).unhinted(f).value);
+                        let is_loaded = source.is_some_and(|op| matches!(op.kind, OpKind::Load(_)));
+                        self.plan.stored[operand] |= index == 1 || !is_loaded || self.homes[operand] != Some(block);
                         self.plan.row_major[operand] |= index == 1;
                         nest(span.start, index)
                     }

@@ -1,7 +1,7 @@
 //! Gives every `Alloc` of loop IR its place in scratch. Two share memory if they are never in use together.
 
 use cranelift_entity::SecondaryMap;
-use kernelc_ir::{Block, Function, Op, OpKind, Scalar, Value, Values, rewrite_ops};
+use kernelc_ir::{Block, CastOp, Function, Op, OpKind, Scalar, Value, Values, rewrite_ops};
 
 use super::spaced::WIDEST_SPACING;
 use crate::LowerError;
@@ -73,7 +73,14 @@ impl Survey<'_> {
             for (index, &operand) in data.operands.iter().enumerate() {
                 let Some(owner) = self.owners[operand] else { continue };
                 match data.kind {
-                    OpKind::PtrAdd { .. } | OpKind::Splat => self.owners[data.results[0]] = Some(owner),
+                    OpKind::PtrAdd { .. }
+                    | OpKind::Splat
+                    | OpKind::Select
+                    | OpKind::Cast(CastOp::PtrToInt | CastOp::IntToPtr)
+                        if self.owners[data.results[0]].is_none() =>
+                    {
+                        self.owners[data.results[0]] = Some(owner)
+                    }
                     OpKind::Load(_) | OpKind::Store(_) | OpKind::VecLoad { .. } | OpKind::VecStore { .. }
                         if index == 0 =>
                     {

@@ -36,6 +36,12 @@ impl Term {
         (0..f.producer(self.value).map_or(0, |op| op.operands.len())).map(move |index| self.operand(f, index))
     }
 
+    /// The same elements, less one hint.
+    pub fn unhinted(self, f: &Function) -> Term {
+        let is_hint = f.producer(self.value).is_some_and(|op| matches!(op.kind, OpKind::Hint { .. }));
+        if is_hint { self.operand(f, 0) } else { self }
+    }
+
     /// The axis of the value that follows the nest's `axis`.
     pub fn own_axis(&self, axis: usize) -> Option<usize> {
         self.view.iter().position(|coordinate| coordinate.axis == Some(axis as u8))

@@ -374,6 +374,42 @@ fn a_dot_shortens_k_only_if_both_operands_end_in_zeros() {
 }
 
 #[test]
+fn a_dot_reads_its_left_operand_in_place_only_if_it_is_a_plain_matrix() {
+    for variant in ["masked", "wrapped", "triangular", "overwritten"] {
+        let f = kernel(|b, [m, k, pitch, stride]| {
+            let shape = Shape::new(&[9, 12]);
+            let (mut rows, columns) = (b.iota_along(shape, 0), b.iota_along(shape, 1));
+            let down = b.test(LtS, rows, m);
+            let across = b.test(LtS, columns, k);
+            let mask = match variant {
+                "wrapped" => across,
+                "triangular" => b.test(LeS, columns, rows),
+                _ => b.apply(And, down, across),
+            };
+            if variant == "wrapped" {
+                rows = b.apply(RemS, rows, m);
+            }
+            let (rows, columns) = (b.times(rows, pitch), b.times(columns, stride));
+            let offsets = b.plus(rows, columns);
+            let offsets = b.binary_imm(Add, offsets, 1000);
+            let (lhs, rhs) = (b.read(offsets, Some(mask)), b.positions(Shape::new(&[12, 200]), 0));
+            if variant == "overwritten" {
+                b.write(offsets, m, None);
+            }
+            let zero = b.bits(Type::new(Scalar::I32, &[9, 200]), 0);
+            let result = b.op(OpKind::Dot { precision: DotPrecision::Ieee }, &[lhs, rhs, zero], b.ty(zero));
+            output(b, result, OUT, None);
+        });
+        check(
+            &f,
+            &[&[9, 12, 12, 1], &[8, 12, 12, 1], &[9, 11, 12, 1], &[9, 12, 1, 9], &[20, 20, -30, 1], &[9, 12, 512, 1]],
+        );
+        let choices = count_ops(&widest(&f), |op| op.kind == OpKind::Cast(CastOp::IntToPtr));
+        assert_eq!(choices > 0, matches!(variant, "masked" | "wrapped"), "{variant}");
+    }
+}
+
+#[test]
 fn a_sum_joins_the_dot_that_only_it_uses() {
     let added = |f: &Function| count_ops(f, |op| op.kind == OpKind::Binary(FAdd));
     for is_shared in [false, true] {
