@@ -16,6 +16,9 @@ const STEPS_PER_TURN: u32 = 16;
 /// A result of this size does not stay in the first cache from one dot to the next.
 const EVICTED_BYTES: u64 = 16 << 10;
 
+/// The size of a result from which its microkernel is unrolled.
+const UNROLLED_VECTORS: u32 = 2048;
+
 /// Rows that are a multiple of this many bytes apart evict each other, so beyond this many passes a copy is faster.
 const CROWDED_PITCH: i64 = 2048;
 const CROWDED_PASSES: u32 = 2;
@@ -35,6 +38,8 @@ impl Lowering<'_> {
         self.homes[data.results[0]] = Home::Buffer(result);
 
         let steps = (1..=STEPS_PER_TURN).rfind(|&steps| depth.is_multiple_of(steps)).unwrap_or(1);
+        // Unrolling gains a few percent and costs compile time. Rows at a run-time pitch have more to gain.
+        let unroll = if rows * vectors >= UNROLLED_VECTORS { 4 } else { 1 + u32::from(in_place.is_some()) };
         let [live_rows, live_columns, live_depth] = self.dot_extents(op);
         let (strips, panels) = (self.count_groups(live_rows, height), self.count_groups(live_columns, width * lanes));
         let turns = self.count_groups(live_depth, steps);
@@ -54,8 +59,10 @@ impl Lowering<'_> {
                 this.in_pieces(rows, height, strips, &mut |this, strip, strip_height| {
                     let b = &mut this.b;
                     let [lhs, result] = [lhs, result].map(|matrix| matrix.advanced(b, 0, strip, height));
+                    let unroll = if (strip_height, panel_width) == (height, width) { unroll } else { 1 };
                     let (height, width) = (strip_height, panel_width);
-                    let kernel = Microkernel { lhs, rhs, result, start, turns, steps, elem, lanes, height, width };
+                    let kernel =
+                        Microkernel { lhs, rhs, result, start, turns, steps, unroll, elem, lanes, height, width };
                     let [before, above] = [(panel, turns_per_panel), (strip, turns_per_strip)]
                         .map(|(count, each)| b.binary_imm(BinaryOp::Mul, count, each));
                     let turn = b.add(before, above);

@@ -24,6 +24,8 @@ pub(super) struct Microkernel {
     /// K is walked in this many turns of `steps` each, with prefetches in between.
     pub turns: Value,
     pub steps: u32,
+    /// The most steps in the innermost loop's body.
+    pub unroll: u32,
     pub elem: Scalar,
     pub lanes: u32,
     /// In rows and vectors.
@@ -77,10 +79,11 @@ impl Matrix {
     }
 
     fn at(self, b: &mut Builder, row: u32, column: u32) -> Value {
+        // The row comes first, so that the steps along it share one address.
         let [down, across] =
             [(0, row), (1, column)].map(|(axis, index)| b.binary_imm(BinaryOp::Mul, self.strides[axis], index.into()));
-        let bytes = b.add(down, across);
-        b.ptr_add(self.first, bytes, 1)
+        let row = b.ptr_add(self.first, down, 1);
+        b.ptr_add(row, across, 1)
     }
 
     fn read(self, b: &mut Builder, row: u32, column: u32, elem: Scalar, lanes: u32) -> Value {
@@ -104,9 +107,11 @@ impl Lowering<'_> {
             if prefetching.sums {
                 kernel.prefetch_next_sums(&mut this.b, turn);
             }
-            let (count, kernel) = (this.index(steps), kernel.deeper(&mut this.b, turn, steps));
-            this.repeat(count, sums, &mut |this, k, sums| {
-                kernel.deeper(&mut this.b, k, 1).step(&mut this.b, sums, has_fma)
+            let copies = (1..=kernel.unroll).rfind(|&copies| steps.is_multiple_of(copies)).unwrap_or(1);
+            let (count, kernel) = (this.index(steps / copies), kernel.deeper(&mut this.b, turn, steps));
+            this.repeat(count, sums, &mut |this, trip, sums| {
+                let kernel = kernel.deeper(&mut this.b, trip, copies);
+                (0..copies).fold(sums.into(), |sums: Values, k| kernel.step(&mut this.b, k, &sums, has_fma))
             })
         });
         for ((row, column), sum) in cells().zip(sums) {
@@ -138,13 +143,13 @@ impl Microkernel {
         }
     }
 
-    /// Adds the first column of `lhs` times the first row of `rhs` to the sums.
-    fn step(self, b: &mut Builder, sums: &[Value], has_fma: bool) -> Values {
+    /// Adds column `k` of `lhs` times row `k` of `rhs` to the sums.
+    fn step(self, b: &mut Builder, k: u32, sums: &[Value], has_fma: bool) -> Values {
         let Microkernel { elem, lanes, .. } = self;
-        let vectors: Values = (0..self.width).map(|vector| self.rhs.read(b, 0, vector * lanes, elem, lanes)).collect();
+        let vectors: Values = (0..self.width).map(|vector| self.rhs.read(b, k, vector * lanes, elem, lanes)).collect();
         let mut next = Values::new();
         for row in 0..self.height {
-            let factor = self.lhs.read(b, row, 0, elem, 1);
+            let factor = self.lhs.read(b, row, k, elem, 1);
             let factor = b.splat(factor, Type::vector(elem, lanes).shape);
             for &vector in &vectors {
                 next.push(multiply_add(b, factor, vector, sums[next.len()], has_fma));
