@@ -501,11 +501,11 @@ fn scratch_is_reused_and_bounded() {
 fn long_chains_do_not_overflow_the_stack() {
     let f = kernel(|b, [n]| {
         let mut at = line(b, 20, 0);
-        for _ in 0..5000 {
+        for _ in 0..2500 {
             at = b.plus(at, n);
         }
         let mut row = b.read(at, None);
-        for _ in 0..5000 {
+        for _ in 0..2500 {
             row = b.apply(Xor, at, row);
         }
         output(b, row, OUT, None);

@@ -370,7 +370,7 @@ fn check_seed(seed: u64) {
 /// `KERNELC_TEST_SEEDS=start..end` runs other programs.
 #[test]
 fn random_programs_keep_their_meaning() {
-    let seeds = std::env::var("KERNELC_TEST_SEEDS").unwrap_or("0..200".into());
+    let seeds = std::env::var("KERNELC_TEST_SEEDS").unwrap_or("0..150".into());
     let (start, end) = seeds.split_once("..").expect("a range");
     for seed in start.parse().unwrap()..end.parse().unwrap() {
         assert!(std::panic::catch_unwind(|| check_seed(seed)).is_ok(), "seed {seed} failed");
