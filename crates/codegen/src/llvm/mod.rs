@@ -1,6 +1,7 @@
 //! One LLVM module under construction, and its way to machine code.
 
 mod build;
+mod handles;
 mod lines;
 
 use std::cell::RefCell;
@@ -20,7 +21,8 @@ use inkwell::passes::PassBuilderOptions;
 use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
 
-pub(crate) use build::{Float, Int, Label, Opcode, Place, Ty, Val};
+pub(crate) use build::{Float, Int, Opcode, Place};
+pub(crate) use handles::{Label, Ty, Val};
 pub(crate) use lines::Lines;
 
 /// Registers the back ends. It is cheap after the first call.
