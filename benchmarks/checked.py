@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times checked mode beside Triton's interpreter on the CPU workloads, and checks both results.
+"""Times checked mode beside Triton's interpreter, and checks both results.
 
 checked.py [--compilers kernelc,triton]
 
@@ -15,7 +15,19 @@ import time
 os.environ["TRITON_INTERPRET"] = "1"
 
 from run import load_kernels
-from workloads import SUITE
+from workloads import add, attention, column_sum, f16, f32, layer_norm, log_sum_exp, matmul, softmax, transpose
+
+# The benchmark's kernels, at sizes that one would debug with.
+SUITE = {
+    "add": (add, f32, 1 << 18),
+    "transpose": (transpose, f32, 512, 512),
+    "softmax": (softmax, f32, 128, 1024),
+    "layer-norm": (layer_norm, f32, 128, 768),
+    "column-sum": (column_sum, f32, 1024, 1024),
+    "log-sum-exp": (log_sum_exp, f32, 8, 50257),
+    "matmul": (matmul, f16, 500, 512, 256),
+    "attention": (attention, f32, 2, 512, 64, True),
+}
 
 
 def seconds(workload, kernels):
@@ -36,11 +48,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         sys.path.insert(0, folder)
         modules = [load_kernels("triton", compiler, folder, "cpu") for compiler in compilers]
-        for name, (make, *arguments) in (SUITE["cpu"]["memory"] | SUITE["cpu"]["tensor"]).items():
+        for name, (make, *arguments) in SUITE.items():
             workload, cells = make("cpu", *arguments), []
             for kernels in modules:
                 try:
-                    cells.append(f"{seconds(workload, kernels):10.2f}")
+                    cells.append(f"{seconds(workload, kernels):10.3f}")
                 except Exception as error:
                     cells.append(f"failed: {error}")
             print(f"{name:20}", *cells, flush=True)
