@@ -15,6 +15,8 @@ use crate::memory::{Buffer, DeviceBuffer};
 pub enum Backend {
     /// The interpreter, on optimised tile IR.
     Optimized,
+    /// Checked mode, which must raise no alarm.
+    Checked,
     Cpu,
     /// MLIR's own lowering of the export, in a build with the feature `kernelc/mlir`.
     Mlir,
@@ -116,6 +118,7 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
             let optimized = kernelc_passes::optimize(&case.function);
             return interpret(case, &optimized, buffers).map_err(|message| Verdict::Fails(Failure::Run, message));
         }
+        Backend::Checked => Target::Interpreter,
         Backend::Cpu => Target::Cpu,
         Backend::Mlir => Target::Mlir,
         Backend::Sm80 => Target::Simulator(GpuTarget::SM_80),
@@ -138,10 +141,15 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
         _ => case.function.clone(),
     };
     let kernel = Kernel::new(function, target, options)?;
-    let (arguments, _) = bind_on_host(case, buffers);
+    let (arguments, tensors) = bind_on_host(case, buffers);
     let variant = kernel.variant(&arguments)?;
     match backend {
         Backend::Ptx80 | Backend::Ptx90 => Ok(()),
+        Backend::Checked => {
+            let tensors: Vec<_> = tensors.into_iter().map(|range| (!range.is_empty()).then_some(range)).collect();
+            // SAFETY: every access is checked against the buffers.
+            Ok(unsafe { kernel.check(case.launch.grid, &arguments, &tensors, Queue::Host, &mut ()) }?)
+        }
         Backend::Cuda | Backend::CudaSm80 => Ok(run_on_device(case, &kernel, buffers)?),
         // SAFETY: the interpreter has shown that the kernel keeps to its tensors. If the compiled one does not, this
         // worker is there to crash.

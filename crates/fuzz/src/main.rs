@@ -30,8 +30,8 @@ Runs the saved cases, or else random ones.
   --seconds N       start no case after this long
   --failures N      stop after this many different failures (default 5)
   --jobs N          how many cases to run at once (default 1)
-  --backends LIST   of optimized, cpu, sm_80, sm_90, ptx_80, ptx_90, cuda, cuda_sm_80, mlir
-                    (default: the first four, and the last two where there is a GPU)
+  --backends LIST   of optimized, checked, cpu, sm_80, sm_90, ptx_80, ptx_90, mlir, cuda, cuda_sm_80
+                    (default: the first five, and the last two where there is a GPU)
   --out DIRECTORY   where failing cases go (default: here)
   --packages DIRECTORY   a site-packages with NVIDIA's wheels, for ptxas
   --matmuls         only kernels that are mostly loops over dots
@@ -98,7 +98,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         return Ok(ExitCode::SUCCESS);
     }
     if settings.backends.is_empty() {
-        settings.backends = vec![Backend::Optimized, Backend::Cpu, Backend::Sm80, Backend::Sm90];
+        settings.backends = vec![Backend::Optimized, Backend::Checked, Backend::Cpu, Backend::Sm80, Backend::Sm90];
         settings.backends.extend(kernelc::cuda::device(0).iter().flat_map(|_| [Backend::Cuda, Backend::CudaSm80]));
     }
     let passed = if settings.saved.is_empty() { fuzz(&settings)? } else { replay(&settings)? };

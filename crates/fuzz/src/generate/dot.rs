@@ -140,7 +140,16 @@ impl Generator {
         if self.depth >= MAX_DEPTH {
             return;
         }
-        let (product, trips, attends) = (self.product(None), self.trips(), self.chance(35));
+        let (product, trips, attends) =
+            (self.product(None), self.trips(), self.chance(if self.textbook { 50 } else { 30 }));
+        let product = match attends && self.textbook && self.rng.bool() {
+            // The tiles for which two warpgroups overlap their dots.
+            true => {
+                let (depth, columns) = (self.pick(&[32, 64, 128]), self.pick(&[64, 128]));
+                Product { elems: [Scalar::F16; 2], accumulator: Scalar::F32, batch: None, rows: 128, depth, columns }
+            }
+            false => product,
+        };
         let limit = product.operand_limit(1, 3, trips).min(3);
         let start = self.start(product);
         // Attention makes the first operand from a fixed matrix and a stream, by another product.

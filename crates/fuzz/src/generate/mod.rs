@@ -120,6 +120,8 @@ pub fn generate(seed: u64, only_matmuls: bool) -> Case {
         [2, 1, 2],
         [4, 1, 1],
         [6, 1, 1],
+        [3, 3, 1],
+        [7, 1, 1],
     ]);
     for (axis, &count) in grid.iter().enumerate().filter(|&(axis, &count)| count > 1 || axis == 0) {
         let value = g.op(OpKind::ProgramId(axis as u8), &[], Scalar::I32);
