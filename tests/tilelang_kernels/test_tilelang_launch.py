@@ -141,6 +141,23 @@ def test_the_eager_style(device):
     assert shifted.compile(columns=20) is not shifted.compile(columns=6)
 
 
+def test_python_can_branch_on_a_constant_size():
+    @tilelang.jit
+    def fill(x):
+        n, value = T.const("n"), 1
+        if n > 4:
+            value = 2
+        chosen = value
+        x: T.Tensor((n,), "int32")
+        with T.Kernel(1):
+            T.fill(x, chosen)
+
+    short, long = torch.zeros(2, dtype=torch.int32), torch.zeros(5, dtype=torch.int32)
+    for x in short, long, short:
+        fill(x)
+    assert short.tolist() == [1] * 2 and long.tolist() == [2] * 5
+
+
 def test_mistakes_in_the_eager_style():
     x = torch.ones(3, 6)
     with pytest.raises(ValueError, match="'bias': extent 0 must be 6, not 5"):

@@ -15,7 +15,8 @@ from ..compiler.compiler import _Stages
 from ..errors import ExecutionError
 from ..runtime._arguments import default_device, read_tensor
 from ..runtime._tensors import type_name
-from . import _lower, _signature
+from . import _signature
+from ._lower import Program, lower
 from ._trace.buffers import Buffer
 from ._trace.dtypes import HANDLE, dtype
 from ._trace.expressions import Size, Var
@@ -121,16 +122,24 @@ class JITKernel:
         self._allocated: list[Any] = [*(func.params[at] for at in self.out_idx), *func._workspace]
         self._on_host = str(target).split(" ")[0] in ("c", "llvm", "cpu")
         flags = "".join(compile_flags or ())
-        fast_math = bool(self.pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH)) or "use_fast_math" in flags
-        self._program = _lower.lower(func, fast_math)
+        self._fast_math = bool(self.pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH)) or "use_fast_math" in flags
+        self._lowered: dict[bool, Program] = {}
         self._compiled: dict[Any, list[Any]] = {}
         self._plans: dict[Any, _Plan] = {}
-        self._latest: list[Code] = []
+        self._latest: dict[Any, list[Code]] = {}
         #: What autotuning found.
         self.latency: float | None = None
         self.config: dict[str, Any] | None = None
         self.ref_latency: float | None = None
         knobs.refresh_knobs()
+        self._lower()
+
+    def _lower(self) -> Program:
+        """The tile IR, which differs in checked mode."""
+        check = knobs._mode.check
+        if check not in self._lowered:
+            self._lowered[check] = lower(self.prim_func, self._fast_math)
+        return self._lowered[check]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -190,7 +199,7 @@ class JITKernel:
             raise TypeError(f"{function.__name__}() takes {wanted} but {len(args)} were given")
         arguments = dict(zip(self._inputs, args, strict=True))
         sizes = _signature.bind(function._params, arguments)
-        for check in self._program.checks:
+        for check in self._lower().checks:
             if not _signature.value_of(check.args[0], sizes):
                 raise ExecutionError(f"the arguments break an assertion: {check.text}", check.trace)
         device = self._device_of(arguments)
@@ -202,7 +211,7 @@ class JITKernel:
         extra: list[int] = []
         steps = []
         latest = []
-        for kernel, (native, options) in zip(self._program.kernels, self._programs(device), strict=True):
+        for kernel, (native, options) in zip(self._lower().kernels, self._programs(device), strict=True):
             bits = []
             for param in kernel.params:
                 if id(param) not in position:
@@ -222,7 +231,7 @@ class JITKernel:
             latest.append(Code(native, native.variant(bits), options))
             positions = [position[id(param)] for param in kernel.params]
             steps.append(_Step(native.launch, latest[-1].variant, grid, picker(positions)))
-        self._latest = latest
+        self._latest[knobs._mode] = latest
         return _Plan(allocations, extra, list(conversions.items()), steps)
 
     def _programs(self, device: int) -> list[Any]:
@@ -230,7 +239,7 @@ class JITKernel:
         key = (knobs._mode, device)
         if key not in self._compiled:
             built = []
-            for kernel in self._program.kernels:
+            for kernel in self._lower().kernels:
                 warps = 1 << (-(-kernel.threads // 32) - 1).bit_length()
                 options = parse_options({"num_warps": warps, "num_stages": 2}, machine_of(device))
                 types = [_native_type(param) for param in kernel.params]
@@ -240,10 +249,12 @@ class JITKernel:
 
     def _variants(self) -> list[Code]:
         """The code of the latest new call; before any, that for aligned tensors on the default device."""
-        if not self._latest:
+        if knobs._mode not in self._latest:
             built = self._programs(self._default_device())
-            self._latest = [Code(native, native.variant([0] * len(native.types)), options) for native, options in built]
-        return self._latest
+            self._latest[knobs._mode] = [
+                Code(native, native.variant([0] * len(native.types)), options) for native, options in built
+            ]
+        return self._latest[knobs._mode]
 
     @property
     def asm(self) -> list[Mapping[str, Any]]:

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import AutotunerError, InternalError, KernelError
+from ..errors import AutotunerError, InternalError, OutOfResources
 from ._jit import _ABSENT, JITImpl, frozen
 from ._kernel import JITKernel
 from .utils.tensor import TensorSupplyType
@@ -95,7 +95,8 @@ def _tune(
             kernel._variants()
         except InternalError:
             raise
-        except (KernelError, AssertionError) as error:
+        except Exception as error:
+            # A factory may refuse a configuration in any way. If all are refused, the first reason is raised.
             return error
         return kernel
 
@@ -111,7 +112,7 @@ def _tune(
             inputs = trial.inputs(kernel, given)
         try:
             latency = trial.time(kernel, inputs)
-        except AssertionError as error:
+        except (AssertionError, OutOfResources) as error:
             failures.append((config, error))
             continue
         if best is None or latency < best[0]:

@@ -40,6 +40,9 @@ class Ordering:
         self.builder = builder
         #: The buffers accessed since the last barrier, each with `read`, `write` or `atomic`.
         self.pending: frozenset[tuple[Buffer, str]] = frozenset()
+        #: The buffers that have been stored to, and those that more than one statement has stored to.
+        self.written: set[Buffer] = set()
+        self.rewritten: set[Buffer] = set()
 
     def barrier(self) -> None:
         self.builder.emit("barrier", [])
@@ -50,10 +53,13 @@ class Ordering:
             if any(root is buffer.root and (other != kind or kind == "write") for root, other in self.pending):
                 self.barrier()
             self.pending |= {(buffer.root, kind)}
+            if kind == "write":
+                (self.rewritten if buffer.root in self.written else self.written).add(buffer.root)
 
     def before_repeating(self, accesses: Iterable[tuple[Buffer, str]]) -> None:
         """Ends a loop's body, which makes `accesses`. One store's iterations use the same threads."""
-        if any(root is buffer and other != kind for buffer, kind in accesses for root, other in self.pending):
+        pairs = ((root, kind, other) for buffer, kind in accesses for root, other in self.pending if root is buffer)
+        if any(kind != other or (kind == "write" and root in self.rewritten) for root, kind, other in pairs):
             self.barrier()
 
 

@@ -105,12 +105,12 @@ class Tracing:
         constants: dict[str, Any] | None = None,
     ) -> None:
         self._function, self._arguments, self._params = function, {**arguments, **params}, params
-        self._traced, self._stops_early = Recorder(), False
+        self._traced = Recorder()
         self._traced.constants = constants
 
     def parameters(self) -> dict[str, Parameter]:
         """Runs only until every parameter has its type."""
-        self._stops_early = True
+        self._traced.is_preliminary = True
         with suppress(_Declared):
             self._run()
         return self._params
@@ -130,7 +130,7 @@ class Tracing:
         self._params[name] = parameter(name, annotation)
         if self._params[name] is None:
             raise TypeError(f"`{name}` must be declared with T.Tensor(...) or a dtype, not {annotation!r}")
-        if self._stops_early and all(param is not None for param in self._params.values()):
+        if self._traced.is_preliminary and all(param is not None for param in self._params.values()):
             raise _Declared
         return self._params[name]
 

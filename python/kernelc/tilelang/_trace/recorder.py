@@ -45,6 +45,8 @@ class Recorder:
         self.refusal: Exception | None = None
         #: The operator of the enclosing `T.comm_reducer`.
         self.reduction: str | None = None
+        #: The trace is only to find the parameters' types, so `T.const` sizes are still symbolic.
+        self.is_preliminary = False
         #: The values of `T.const`, in a function that is traced in the eager style.
         self.constants: dict[str, Any] | None = None
 

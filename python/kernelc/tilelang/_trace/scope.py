@@ -64,7 +64,7 @@ class Scope:
         return any(block is inner for _, inner in self.recorder.open)
 
     def read(self, name: str, value: Any) -> Any:
-        if name in self.confined and not self._is_open(self.confined[name]):
+        if name in self.confined and not self._is_open(self.confined[name]) and not self.recorder.is_preliminary:
             raise NameError(
                 f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: "
                 "a variable that changes is made with T.alloc_var"
