@@ -57,7 +57,9 @@ def main(device):
     expected = list(losses(copy.deepcopy(model), x, labels))
     torch.testing.assert_close(list(losses(torch.compile(model), x, labels)), expected, rtol=1e-4, atol=0)
     torch.testing.assert_close(torch.compile(with_a_kernel, fullgraph=True)(x), 2 * F.silu(x + 1))
-    assert triton_kernel_wrap.identify_mutated_tensors(silu, {"x": x, "out": x, "n": 5, "BLOCK": 8}, {}) == ["out"]
+    table = triton_kernel_wrap.kernel_side_table
+    call = table.add_kernel(silu), table.add_constant_args({"n": 5, "BLOCK": 8})
+    assert triton_kernel_wrap.get_mutated_tensors(*call, {"x": x, "out": x}, {}) == ["out"]
 
 
 if __name__ == "__main__":

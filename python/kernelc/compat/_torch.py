@@ -4,6 +4,7 @@ PyTorch finds that out by reading Triton's own IR. Without it, it warns and assu
 costs copies. This puts kernelc's answer in the place of that function.
 """
 
+import functools
 import importlib.machinery
 import sys
 from collections.abc import Mapping
@@ -41,17 +42,28 @@ class _PatchOnImport(importlib.machinery.SourceFileLoader):
 
 
 def _patch(module: Any) -> None:
-    original = getattr(module, "identify_mutated_tensors", None)
+    def accesses(kernel: Any, arguments: Mapping[str, Any], tma_descriptor_metadata: Mapping[str, Any]) -> Any:
+        from torch._inductor.dependencies import ReadWrites, StarDep
+        from torch._inductor.ir import TensorBox
 
-    def identify_mutated_tensors(kernel: Any, kwargs: Mapping[str, Any], *rest: Any, **named: Any) -> list[str]:
-        try:
-            return _written(kernel, kwargs, *rest, **named)
-        except Exception:
-            # PyTorch's own version explains itself and assumes the worst.
-            return original(kernel, kwargs, *rest, **named)  # type: ignore[misc]
+        read = [name for name, value in arguments.items() if isinstance(value, module.Tensor | TensorBox)]
+        written = _written(kernel, arguments, tma_descriptor_metadata)
+        reads, writes = (module.OrderedSet(map(StarDep, names)) for names in (read, written))
+        found = ReadWrites(reads=reads, writes=writes, index_exprs=module.OrderedSet())
+        return module.TensorAccesses(found, can_fuse_epilogue=False)
 
-    if original:
-        module.identify_mutated_tensors = identify_mutated_tensors
+    # PyTorch 2.11 has the first, and later releases the second.
+    for name, ours in [("identify_mutated_tensors", _written), ("identify_accessed_tensors", accesses)]:
+        if hasattr(module, name):
+            setattr(module, name, functools.partial(_or_else, ours, getattr(module, name)))
+
+
+def _or_else(ours: Any, theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return ours(*args, **kwargs)
+    except Exception:
+        # PyTorch's own version explains itself and assumes the worst.
+        return theirs(*args, **kwargs)
 
 
 def _written(kernel: Any, arguments: Mapping[str, Any], tma_descriptor_metadata: Mapping[str, Any]) -> list[str]:
