@@ -19,11 +19,17 @@ def poison(*shape, dtype=torch.float32):
     return torch.full(shape, -12345, dtype=dtype)
 
 
+def aligned(tensor, device):
+    """A copy that starts on a cache line, as it would on a GPU, so that the code does not depend on the allocator."""
+    room = torch.empty(tensor.nbytes + 128, dtype=torch.uint8, device=device)
+    return room[-room.data_ptr() % 128 :][: tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
 def checked(device, kernel, grid, *arguments, disable="", **options):
     """Launches on copies of the tensors, which must end up as the interpreter leaves them. Gives the thread IR."""
 
     def copies(to):
-        return [x.to(to, copy=True) if isinstance(x, torch.Tensor) else x for x in arguments]
+        return [aligned(x, to) if isinstance(x, torch.Tensor) else x for x in arguments]
 
     expected, got = copies("cpu"), copies(device)
     with knobs.runtime.scope():

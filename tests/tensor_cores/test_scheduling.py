@@ -270,3 +270,39 @@ def test_what_keeps_warpgroups_from_taking_turns(device, but):
     tensors = small(128, 16), small(3, 16, 16), small(3, 16, 16), poison(4 * 128, 16)
     code = checked(device, delayed_by_hand, (4,), *tensors, 3, but, num_warps=8)
     assert bool(count(code, "barrier_arrive")) == (but == "")
+
+
+@kernelc.jit
+def shared_columns(a, b, out, counter, stride, steps):
+    """All programs read the same `b`. Rows of `a` straddle cache lines unless `stride` is a multiple of 64."""
+    m, k = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 128), tl.float32)
+    for step in range(steps):
+        acc = tl.dot(tl.load(a + m * stride + step * 64 + k), tl.load(tile(b, step, 64, 128)), acc)
+    tl.store(tile(out, tl.program_id(0), 64, 128), acc)
+    tl.atomic_add(counter, 1, sem="relaxed")
+
+
+def run_shared(device, programs, stride=200, steps=3, **options):
+    tensors = small(programs * 64, stride), small(3, 64, 128), poison(programs * 64, 128), torch.zeros(1)
+    return checked(device, shared_columns, (programs,), *tensors, stride, steps, num_stages=2, **options)
+
+
+def test_pairs_of_blocks_share_loads(device):
+    """With an odd number of programs, one block only keeps the other company."""
+    for programs, steps in [(1, 3), (2, 0), (2, 1), (5, 3)]:
+        assert count(run_shared(device, programs, steps=steps), "tensor_load_to_pair")
+    assert not count(run_shared(device, 2, stride=192), "tensor_load_to_pair")
+    assert not count(run_shared(device, 2, disable="multicast"), "tensor_load_to_pair")
+
+
+@kernelc.jit
+def unrolled(a, b, out):
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in tl.static_range(16):
+        acc = tl.dot(tl.load(tile(a, step, 64, 64)), tl.load(tile(b, step, 64, 64)), acc)
+    tl.store(tile(out, 0, 64, 64), acc)
+
+
+def test_a_chain_of_dots_does_not_hold_all_of_its_operands(device):
+    checked(device, unrolled, (1,), small(16, 64, 64), small(16, 64, 64), poison(64, 64))

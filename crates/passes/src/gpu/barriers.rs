@@ -60,7 +60,7 @@ impl Touch {
 }
 
 pub(super) fn place_barriers(f: &mut Function, candidates: &Candidates, extents: &FxHashMap<Value, Range<u32>>) {
-    let mut placer = Placer { candidates, extents, needed: FxHashSet::default() };
+    let mut placer = Placer { candidates, extents, needed: FxHashSet::default(), entering: FxHashMap::default() };
     placer.visit(f, f.body, &mut Vec::new());
     let regions = f.ops_within(f.body).into_iter().flat_map(|op| f[op].regions.clone());
     for block in regions.chain([f.body]).collect::<Vec<_>>() {
@@ -72,6 +72,9 @@ struct Placer<'a> {
     candidates: &'a Candidates,
     extents: &'a FxHashMap<Value, Range<u32>>,
     needed: FxHashSet<Op>,
+    /// What reached each loop's body when it was last visited. Starting from it keeps deep nests from taking
+    /// exponential time.
+    entering: FxHashMap<Op, Unordered<'a>>,
 }
 
 /// What may have been touched since the last barrier.
@@ -111,12 +114,14 @@ impl<'a> Placer<'a> {
                     merge(state, otherwise);
                 }
                 OpKind::For(_) | OpKind::While => loop {
+                    merge(state, self.entering.remove(&op).unwrap_or_default());
                     let (mut inside, mut grew) = (state.clone(), false);
                     for &region in &f[op].regions {
                         self.visit(f, region, &mut inside);
                         grew |= merge(state, inside.iter().copied());
                     }
                     if !grew {
+                        self.entering.insert(op, state.clone());
                         break;
                     }
                 },

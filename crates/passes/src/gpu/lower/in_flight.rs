@@ -41,6 +41,20 @@ impl Lowering<'_> {
         }
     }
 
+    /// Waits for the groups whose operands were put in shared memory for them alone, once those take more than a
+    /// conversion may. A chain of dots would otherwise hold all of its operands at once.
+    pub(super) fn limit_held_operands(&mut self) {
+        let is_own = |shared: &&SharedTile| {
+            self.arrived.values().chain(self.staged_operands.values()).all(|lasting| lasting.buffer != shared.buffer)
+        };
+        let held =
+            |group: &InFlight| -> u32 { group.buffers.iter().filter(is_own).map(|own| own.placement.bytes()).sum() };
+        if self.in_flight.iter().map(held).sum::<u32>() > self.out.conversion_bytes {
+            let newest = self.in_flight.iter().rfind(|group| held(group) > 0).map(|group| group.dot);
+            self.wait_through(|group| Some(group.dot) == newest);
+        }
+    }
+
     /// Whether defining the dot's result needs no more than to keep its registers.
     pub(super) fn can_stay_in_flight(&self, dot: Op) -> bool {
         let result = self.f[dot].results[0];

@@ -46,6 +46,7 @@ impl Lowering<'_> {
     pub(super) fn dot_with_wgmma(&mut self, op: Op) {
         let (f, data, plan) = (self.f, &self.f[op], &self.dots[&op]);
         let (shape, [a, b]) = (f.shape(data.results[0]), &plan.operands);
+        self.limit_held_operands();
         let a_registers = a.in_registers.then(|| self.fetch(a.value, &a.layout));
         let a_shared = (!a.in_registers).then(|| self.describe(op, 0));
         let b_shared = self.describe(op, 1);

@@ -1,0 +1,46 @@
+"""Kernels that would not compile in any useful time if a pass followed every path through them."""
+
+import pytest
+import torch
+
+import kernelc
+import kernelc.language as tl
+from lowering import checked, poison, small
+
+pytestmark = pytest.mark.backends("sm_90", "cuda")
+
+
+@kernelc.jit
+def tangled_mask(x, out, length, steps):
+    index, total = tl.arange(0, 256), tl.zeros((256,), tl.float32)
+    for step in range(steps):
+        mask, other = index + step < length, index < length - 1
+        for _ in tl.static_range(60):
+            mask, other = mask & other, mask
+        total += tl.load(x + index + step, mask=mask)
+    tl.store(out + index, total)
+
+
+def test_a_mask_that_shares_its_parts(device):
+    checked(device, tangled_mask, (1,), small(260, dtype=torch.float32), poison(256), 257, 4, num_warps=1)
+
+
+@kernelc.jit
+def nest(total, x, steps, DEPTH: tl.constexpr):
+    if DEPTH == 0:
+        total += tl.max(total)
+    else:
+        for _ in range(steps):
+            tl.debug_barrier()
+            total = nest(total, x, steps, DEPTH - 1)
+            total += tl.load(x + DEPTH + tl.arange(0, 128))
+    return total
+
+
+@kernelc.jit
+def deep(x, out, steps):
+    tl.store(out + tl.arange(0, 128), nest(tl.zeros((128,), tl.float32), x, steps, 28))
+
+
+def test_deeply_nested_loops(device):
+    checked(device, deep, (1,), small(256, dtype=torch.float32), poison(128), 1)
