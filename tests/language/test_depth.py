@@ -42,7 +42,8 @@ BODIES = {
     "calls": ("tl.store(at, recurse(n, 62))", 63),
     "branches": ("if tl.load(p) > 0:\n    return\n" * 199 + "tl.store(at, 7)", 7),
     "chain": (
-        "x = n + tl.arange(0, 4) // 4\nfor i in tl.static_range(1000):\n    x = (x ^ n) + 3\ntl.store(at + x // 9999, x)",
+        "x = n + tl.arange(0, 4) // 4\nfor i in tl.static_range(1000):\n    x = (x ^ n) + 3\n"
+        "tl.store(at + x // 9999, x)",
         2001,
     ),
 }
