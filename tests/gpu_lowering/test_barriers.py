@@ -58,3 +58,16 @@ def turned_over(x, out, steps, flag):
 @pytest.mark.parametrize("steps, flag", [(0, 0), (1, 0), (1, 1), (4, 2)])
 def test_shared_memory_is_reused_safely(device, steps, flag):
     checked(device, turned_over, (1,), small(32, 32, dtype=torch.float32), poison(32, 32), steps, flag)
+
+
+@kernelc.jit
+def counted(bins, counts, out):
+    index = tl.arange(0, 128)
+    own = counts + tl.load(bins + index)
+    tl.atomic_add(own, 1)
+    tl.store(out + index, tl.load(own))
+
+
+def test_gathered_pointers_may_meet(device):
+    bins, counts = torch.randint(0, 5, (128,), dtype=torch.int32), torch.zeros(5, dtype=torch.int32)
+    assert count(checked(device, counted, (1,), bins, counts, poison(128, dtype=torch.int32)), "barrier") == 1

@@ -5,6 +5,7 @@ use kernelc_ir::{MemoryOrder, Op, OpKind, Value, Values};
 
 use super::Lowering;
 use super::elementwise::groups;
+use crate::analysis::Step;
 use crate::flow::{Root, is_loop, roots};
 use crate::gpu::access::AccessPattern;
 use crate::gpu::barriers::{Memory, Owners, Touch, TouchKind};
@@ -129,9 +130,12 @@ impl Lowering<'_> {
 
     fn announce(&mut self, op: Op, pattern: &AccessPattern, layout: &Layout, once: bool) {
         let single = pattern.shape.count() == 1;
+        // Gathered, wrapped or repeated pointers can give one address to several threads.
+        let may_repeat = |axis| matches!(self.analysis.step(pattern.pointers, axis), Step::Const(0) | Step::Unknown);
         let owners = match (once, single) {
             (true, true) => Some(Owners::FirstThread),
             (false, _) if layout.copies() != 0 => None,
+            _ if pattern.shape.long_axes().any(may_repeat) => None,
             _ => Some(Owners::Spread(pattern.pointers, layout.clone())),
         };
         let (kind, order) = match self.f[op].kind {
