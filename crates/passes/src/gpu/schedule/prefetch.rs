@@ -10,6 +10,7 @@ use super::copy_ahead::index_slice;
 use super::{Context, Schedule};
 use crate::flow::is_loop;
 use crate::gpu::access::AccessPattern;
+use crate::specialize::VECTOR_BYTES;
 
 /// How much each warp keeps on its way, and in at most how many iterations.
 const BYTES_PER_WARP: u64 = 4096;
@@ -22,7 +23,7 @@ pub(in crate::gpu) struct Prefetch {
     pub distance: u32,
     /// Even a large grid prefetches, by one iteration.
     pub always: bool,
-    /// Each with its addresses in steps of a sector.
+    /// Each with the steps in which its addresses are asked for.
     pub loads: Vec<(Op, AccessPattern)>,
     /// The ops of the body that their addresses and masks need, in program order.
     pub addressing: Vec<Op>,
@@ -47,7 +48,11 @@ pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
             };
             let direct = analysis.recomputable(pattern.pointers) && analysis.recomputable(pattern.mask);
             if let Some(ops) = index_slice(context, around, load, is_cheap).filter(|_| moves && direct) {
-                loads.push((load, sectors));
+                // Whole vectors are prefetched as they are loaded, which measures faster than by sectors.
+                loads.push((
+                    load,
+                    if pattern.vector * pattern.element_bytes == VECTOR_BYTES { pattern } else { sectors },
+                ));
                 always |= pattern.vector * pattern.element_bytes < REGISTER_BYTES;
                 needed.extend(ops);
                 bytes += f.ty(f[load].results[0]).bytes();
