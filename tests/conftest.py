@@ -85,7 +85,8 @@ def backend(request, monkeypatch):
         if setting := BACKENDS[request.param]:
             setattr(*setting)
         yield request.param
-    for kernel in compiled:
+    # A test may also run a kernel in the interpreter, for its reference.
+    for kernel in (kernel for kernel in compiled if "lowered" in kernel.asm):
         assert kernel.asm["cubin"].startswith(b"\x7fELF"), "no assembler was found"
     if request.param.startswith("cuda"):
         torch.cuda.synchronize()

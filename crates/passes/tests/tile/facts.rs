@@ -42,7 +42,7 @@ fn number() -> impl Strategy<Value = i32> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
 
     #[test]
     fn facts_hold(choices in prop::collection::vec(any::<u8>(), 10..200), numbers in prop::array::uniform2(number())) {
