@@ -6,6 +6,7 @@ from tiles import FLOATS, SIGNED, check, name_of, random
 
 import kernelc
 import kernelc.language as tl
+from kernelc.errors import CompilationError, ExecutionError
 
 SHAPES_AND_AXES = [
     ((1,), 0),
@@ -157,3 +158,38 @@ def test_histogram_ignores_values_out_of_range(device, count, bins):
     inside = x[(x >= 0) & (x < bins)]
     expected = [values.bincount(minlength=bins).int() for values in (inside, inside[inside % 2 == 0])]
     check(device, histograms, [x], expected, bins)
+
+
+@kernelc.jit
+def bounded_add(a, b):
+    tl.device_assert(a + b <= 64, "too much")
+    return a + b
+
+
+@kernelc.jit
+def bounded(x, axis: tl.constexpr, scans: tl.constexpr):
+    if scans:
+        return tl.associative_scan(x, axis, bounded_add), tl.associative_scan(x, axis, bounded_add, reverse=True)
+    return (tl.reduce(x, axis, bounded_add),)
+
+
+@pytest.mark.parametrize("scans", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((512,), 0), ((16, 32), 0), ((16, 32), 1)], ids=name_of)
+def test_a_combine_function_asserts_only_on_real_partial_results(device, shape, axis, scans):
+    """Each line sums to the bound, so counting any element twice would pass it."""
+    x = torch.zeros(shape, dtype=torch.int32)
+    x.narrow(axis, 0, 2).fill_(16), x.narrow(axis, -2, 2).fill_(16)
+    sums = [x.cumsum(axis), x.flip(axis).cumsum(axis).flip(axis)] if scans else [x.sum(axis)]
+    sums = [total.int() for total in sums]
+    check(device, bounded, [x], sums, axis, scans, debug=True)
+    if device == "cpu":  # A failed assertion ends a GPU's context.
+        x.view(-1)[-1] += 1
+        with pytest.raises(ExecutionError, match="too much"):
+            check(device, bounded, [x], sums, axis, scans, debug=True)
+
+
+@pytest.mark.backends("sm_90")
+def test_a_gpu_refuses_assertions_that_padding_would_reach(device):
+    x = torch.zeros(5, dtype=torch.int32)
+    with pytest.raises(CompilationError, match="powers of two"):
+        check(device, bounded, [x], x[0], 0, False, debug=True)

@@ -202,16 +202,21 @@ fn check_legality(f: &Function, thread_bits: u32) -> Result<(), Diagnostic> {
         }
         if let OpKind::Reduce { .. } | OpKind::Scan { .. } = data.kind {
             // Each thread runs a combine function by itself, so nothing in it can need the others.
+            // It also runs on padding, where an assertion could fail for no reason.
+            let is_padded = !f.shape(data.operands[0]).count().is_power_of_two();
             let needs_block = |&inner: &_| {
                 let inner: &kernelc_ir::OpData = &f[inner];
-                let writes =
-                    inner.kind.effect() == Effect::Write && !matches!(inner.kind, OpKind::While | OpKind::Assume);
-                writes || inner.results.iter().any(|&result| !f.ty(result).is_scalar())
+                let writes = match inner.kind {
+                    OpKind::While | OpKind::Assume => false,
+                    OpKind::Assert { .. } => is_padded,
+                    ref kind => kind.effect() == Effect::Write,
+                };
+                writes || inner.results.iter().chain(&inner.operands).any(|&value| !f.ty(value).is_scalar())
             };
             if let Some(inner) = f.ops_within(data.regions[0]).into_iter().find(needs_block) {
-                return Err(
-                    f.diagnostic(f[inner].loc, "on a GPU, a combine function can use neither tiles nor side effects")
-                );
+                let message = "on a GPU, a combine function can use neither tiles nor side effects, \
+                               except that it may assert if the tile's extents are powers of two";
+                return Err(f.diagnostic(f[inner].loc, message));
             }
         }
     }

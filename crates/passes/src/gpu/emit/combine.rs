@@ -12,18 +12,18 @@ use super::{Emitter, Registers};
 pub(in crate::gpu) trait Combiner {
     fn emitter(&mut self) -> &mut Emitter;
 
-    /// Emits the combine function.
-    fn combine(&mut self, earlier: &[Value], later: &[Value]) -> Vec<Value>;
+    /// Emits the combine function. Its result is thrown away unless all of `used` are true.
+    fn combine(&mut self, used: &[Value], earlier: &[Value], later: &[Value]) -> Vec<Value>;
 
     /// Whether swapping the operands cannot change a bit of the result.
     fn commutes_exactly(&self) -> bool;
 
-    /// `low` with `high`, or `low` alone where `high` does not count.
-    fn combine_if(&mut self, counts: Value, low: &[Value], high: &[Value]) -> Vec<Value> {
+    /// `low` with `high`, or `low` alone where `high` does not count. The caller needs it only where `used` is true.
+    fn combine_if(&mut self, used: Value, counts: Value, low: &[Value], high: &[Value]) -> Vec<Value> {
         if self.emitter().constant(counts) == Some(0) {
             return low.to_vec();
         }
-        let both = self.combine(low, high);
+        let both = self.combine(&[used, counts], low, high);
         self.emitter().select_all(counts, &both, low)
     }
 
@@ -109,7 +109,7 @@ impl Partials {
             } else {
                 (emitter.partner(&own, lane), own)
             };
-            for (tile, value) in folded.iter_mut().zip(combiner.combine_if(counts, &low, &high)) {
+            for (tile, value) in folded.iter_mut().zip(combiner.combine_if(counts, counts, &low, &high)) {
                 tile.set(position, value);
             }
         }

@@ -139,7 +139,7 @@ fn join(combiner: &mut impl Combiner, earlier: &Partial, later: &Partial) -> Par
     if combiner.emitter().constant(earlier.counts) == Some(0) {
         return later.clone();
     }
-    let with_earlier = combiner.combine_if(later.counts, &earlier.values, &later.values);
+    let with_earlier = combiner.combine_if(earlier.counts, later.counts, &earlier.values, &later.values);
     let emitter = combiner.emitter();
     let values = emitter.select_all(earlier.counts, &with_earlier, &later.values);
     Partial { values, counts: emitter.binary(BinaryOp::Or, earlier.counts, later.counts) }

@@ -61,6 +61,7 @@ pub(super) fn emit(
         staged_operands: FxHashMap::default(),
         rings: Vec::new(),
         in_flight: Vec::new(),
+        combining: Vec::new(),
         turn: None,
         is_real: None,
         program_ids: Values::new(),
@@ -127,6 +128,8 @@ struct Lowering<'f> {
     rings: Vec<RingState>,
     /// Oldest first.
     in_flight: Vec<InFlight>,
+    /// Within a combine function, what must all be true for this thread to use its result.
+    combining: Vec<Value>,
     /// The dots that the warpgroups take turns at, in the current loop.
     turn: Option<[Op; 2]>,
     program_ids: Values,
@@ -196,6 +199,7 @@ impl Lowering<'_> {
             OpKind::Reshape | OpKind::Slice { .. } | OpKind::Gather { .. } => self.rearrange(op),
             OpKind::Concat { axis } => self.concat(op, axis.into()),
             OpKind::InlineAsm { .. } => self.inline_asm(op),
+            OpKind::Assert { .. } if !self.combining.is_empty() => self.assert_while_combining(op),
             OpKind::Print { .. } | OpKind::Assert { .. } => self.report(op),
             OpKind::Hint { .. } => self.scalars[data.results[0]] = self.scalars[data.operands[0]],
             OpKind::ProgramId(axis) => self.scalars[data.results[0]] = Some(self.program_ids[usize::from(axis)]),

@@ -1,6 +1,6 @@
 //! Reductions and scans, with their combine functions inlined at every step.
 
-use kernelc_ir::{Block, Op, OpKind, Value};
+use kernelc_ir::{BinaryOp, Block, Op, OpKind, Value};
 
 use super::Lowering;
 use crate::gpu::emit::{Combiner, Emitter, Registers, Scan};
@@ -30,6 +30,16 @@ impl Lowering<'_> {
             Scan { shape, axis, reverse }.emit(&mut Region { lowering: self, block: data.regions[0] }, &tiles);
         data.results.iter().zip(scanned).for_each(|(&result, tile)| self.define(result, tile));
     }
+
+    /// Each thread asserts for itself, unless it will throw the combination away.
+    pub(super) fn assert_while_combining(&mut self, op: Op) {
+        let mut holds = self.scalar(self.f[op].operands[0]);
+        for &used in &self.combining {
+            let unused = self.out.not(used);
+            holds = self.out.binary(BinaryOp::Or, holds, unused);
+        }
+        self.out.effect(self.f[op].kind.clone(), &[holds]);
+    }
 }
 
 struct Region<'a, 'f> {
@@ -42,7 +52,7 @@ impl Combiner for Region<'_, '_> {
         &mut self.lowering.out
     }
 
-    fn combine(&mut self, earlier: &[Value], later: &[Value]) -> Vec<Value> {
+    fn combine(&mut self, used: &[Value], earlier: &[Value], later: &[Value]) -> Vec<Value> {
         let (lowering, block) = (&mut *self.lowering, self.block);
         for (&param, &value) in lowering.f[block].params.iter().zip(earlier.iter().chain(later)) {
             lowering.scalars[param] = Some(value);
@@ -50,7 +60,9 @@ impl Combiner for Region<'_, '_> {
         let (loc, divergent) = (lowering.out.loc(), std::mem::replace(&mut lowering.out.divergent, true));
         // A branch or loop in the region must not wait for the dots that are running around it.
         let running = std::mem::take(&mut lowering.in_flight);
+        lowering.combining = used.to_vec();
         lowering.block(block);
+        lowering.combining.clear();
         lowering.in_flight = running;
         lowering.out.divergent = divergent;
         lowering.out.set_loc(loc);
