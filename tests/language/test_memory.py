@@ -1,5 +1,8 @@
 """Loads, stores and atomics through pointers."""
 
+import threading
+import time
+
 import pytest
 import torch
 from tiles import FLOATS, FP8, SIGNED, UNSIGNED, Output, assert_close, name_of, random
@@ -181,3 +184,28 @@ def test_a_promise_holds_only_where_it_is_made(device):
     kernel = promises[(1,)](x.to(device), out.tensor, 4, 3)
     assert_close(out.result(), x[4:516] + x[3:515])
     assert kernel.asm["tile"].count("hint") == 1
+
+
+@kernelc.jit
+def _publish_then_wait(flags):
+    tl.store(flags, 1)
+    tl.debug_barrier()
+    while tl.load(flags + 1, volatile=True) == 0:
+        pass
+    tl.store(flags, 2)
+
+
+@pytest.mark.backends("cpu")
+def test_a_store_is_visible_after_a_barrier(device):
+    flags = torch.tensor([0, 1], dtype=torch.int32)
+    _publish_then_wait[(1,)](flags)
+    flags.zero_()
+    launch = threading.Thread(target=_publish_then_wait[(1,)], args=(flags,))
+    launch.start()
+    deadline = time.monotonic() + 10
+    while flags[0] == 0 and time.monotonic() < deadline:
+        time.sleep(0.001)
+    seen = flags[0].item()
+    flags[1] = 1
+    launch.join()
+    assert (seen, flags[0].item()) == (1, 2)

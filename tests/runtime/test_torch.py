@@ -103,3 +103,15 @@ def test_torch_compile_goes_through_kernelc(tmp_path, device):
     }
     assert "Traceback" not in python("-m", "kernelc", "run", script, device, **variables).stderr
     assert len([path for path in (tmp_path / "ours").rglob("*") if path.is_file()]) > 5
+
+
+def test_inductor_cannot_save_a_cubin_to_launch_itself(tmp_path):
+    script = tmp_path / "save.py"
+    script.write_text(
+        "import pytest\n"
+        "from torch._inductor.runtime.triton_heuristics import CachingAutotuner\n"
+        "with pytest.raises(NotImplementedError, match='cpp_wrapper') as raised:\n"
+        "    CachingAutotuner.save_gpu_kernel(None, None, None)\n"
+        "print(raised.typename)\n"
+    )
+    assert python("-m", "kernelc", "run", script).stdout.strip() == "NotImplementedError"

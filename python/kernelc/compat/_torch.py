@@ -1,7 +1,8 @@
-"""Tells `torch.compile` which tensors a user's kernel writes to.
+"""Adapts the two places where PyTorch relies on Triton's internals.
 
-PyTorch finds that out by reading Triton's own IR. Without it, it warns and assumes that every tensor is written, which
-costs copies. This puts kernelc's answer in the place of that function.
+It finds out which tensors a kernel writes by reading Triton's own IR. Without that it warns and assumes that every
+tensor is written, which costs copies, so kernelc's answer takes the place of that function. And its C++ wrappers launch
+a saved cubin by Triton's conventions, without the launch plan's guards, so saving one is refused.
 """
 
 import functools
@@ -18,30 +19,37 @@ from ..language import constexpr
 from ..runtime import Autotuner
 from ..runtime._tensors import type_name
 
-_MODULE = "torch._higher_order_ops.triton_kernel_wrap"
-
 
 def install() -> None:
-    if _MODULE in sys.modules:
-        _patch(sys.modules[_MODULE])
-    else:
-        sys.meta_path.insert(0, _PatchOnImport)
+    for name, patch in _PATCHES.items():
+        if name in sys.modules:
+            patch(sys.modules[name])
+    sys.meta_path.insert(0, _PatchOnImport)
 
 
 class _PatchOnImport(importlib.machinery.SourceFileLoader):
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _MODULE else None
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in _PATCHES else None
         if spec and type(spec.loader) is importlib.machinery.SourceFileLoader:
             spec.loader = cls(name, spec.loader.path)
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _patch(module)
+        _PATCHES[module.__name__](module)
 
 
-def _patch(module: Any) -> None:
+def _refuse_saved_kernels(module: Any) -> None:
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(
+            "kernelc does not support AOTInductor or cpp_wrapper, which launch a cubin themselves"
+        )
+
+    module.CachingAutotuner.save_gpu_kernel = refuse
+
+
+def _report_accesses(module: Any) -> None:
     def accesses(kernel: Any, arguments: Mapping[str, Any], tma_descriptor_metadata: Mapping[str, Any]) -> Any:
         from torch._inductor.dependencies import ReadWrites, StarDep
         from torch._inductor.ir import TensorBox
@@ -56,6 +64,12 @@ def _patch(module: Any) -> None:
     for name, ours in [("identify_mutated_tensors", _written), ("identify_accessed_tensors", accesses)]:
         if hasattr(module, name):
             setattr(module, name, functools.partial(_or_else, ours, getattr(module, name)))
+
+
+_PATCHES = {
+    "torch._higher_order_ops.triton_kernel_wrap": _report_accesses,
+    "torch._inductor.runtime.triton_heuristics": _refuse_saved_kernels,
+}
 
 
 def _or_else(ours: Any, theirs: Any, /, *args: Any, **kwargs: Any) -> Any:

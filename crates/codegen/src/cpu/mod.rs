@@ -198,8 +198,8 @@ impl Cpu<'_> {
     /// The ops without a result.
     fn effect(&mut self, op: &OpData, operands: &[Val]) -> Option<()> {
         match op.kind {
-            // A program is one thread.
-            OpKind::Barrier => {}
+            // A program is one thread, but another may be waiting for its stores, which must not sink below this.
+            OpKind::Barrier => _ = self.ll.asm("", "~{memory}", &[], &[], false),
             OpKind::Prefetch { level } => self.prefetch(operands[0], level),
             OpKind::Assert { .. } => self.assert(operands[0]),
             OpKind::Print { .. } => self.print(op, operands)?,

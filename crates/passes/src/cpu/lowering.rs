@@ -104,8 +104,7 @@ impl Lowering<'_> {
         let (f, data) = (self.f, &self.f[op]);
         let on_tiles = data.operands.iter().any(|&operand| !f.ty(operand).is_scalar());
         match data.kind {
-            // One thread runs the whole program.
-            OpKind::Barrier | OpKind::Assume => {}
+            OpKind::Assume => {}
             OpKind::Hint { .. } => self.homes[data.results[0]] = self.homes[data.operands[0]],
             OpKind::For(_) => self.for_loop(data),
             OpKind::While => self.while_loop(data),

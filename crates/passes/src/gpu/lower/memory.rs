@@ -11,8 +11,9 @@ use crate::gpu::access::AccessPattern;
 use crate::gpu::barriers::{Memory, Owners, Touch, TouchKind};
 use crate::gpu::emit::{Registers, group};
 
-/// From this many instructions in a thread, their masks cost more than a branch around them.
-const MANY_INSTRUCTIONS: u32 = 8;
+/// From this many instructions in a thread, a branch around their masks pays. It also keeps the loads together, which
+/// the assembler would otherwise spread among their uses to save registers.
+const MANY_INSTRUCTIONS: u32 = 4;
 
 /// An access whose operands have been fetched.
 struct Site<'a> {
