@@ -31,7 +31,8 @@ impl TensorMaps {
             if known.len() == REMEMBERED {
                 known.clear();
             }
-            let fresh = encode(map, &key.1).filter(|_| key.1.is_legal())?;
+            // Sanitizers report every refusal by the driver, so it sees only what is legal.
+            let fresh = key.1.is_legal().then(|| encode(map, &key.1))??;
             known.insert(key, fresh);
             encoded.push(fresh);
         }
