@@ -71,11 +71,11 @@ impl Analysis {
         if facts.stride == stride { facts.run } else { 1 }
     }
 
-    /// The most elements of `bytes` each along `axis` that are consecutive, aligned as a whole, and under one mask bit.
-    pub fn vector_length(&self, pointers: Value, mask: Value, axis: usize, bytes: u32) -> u32 {
+    /// The most elements of `bytes` each along `axis` that are consecutive; aligned as a whole; and under one mask bit.
+    pub fn vector_limits(&self, pointers: Value, mask: Value, axis: usize, bytes: u32) -> [u32; 3] {
         let aligned = self.facts(pointers).axes[axis].start / bytes;
         let masked_together = self.facts(mask).axes[axis].constancy();
-        self.run_with_stride(pointers, axis, bytes.into()).min(aligned).min(masked_together).max(1)
+        [self.run_with_stride(pointers, axis, bytes.into()), aligned.max(1), masked_together]
     }
 
     /// Whether the tile `value` is a pure function of each element's coordinates and of scalars. Scalars count too.

@@ -9,6 +9,15 @@ use crate::specialize::{LINE_BYTES, VECTOR_BYTES};
 
 const SECTOR_BYTES: u32 = 32;
 
+/// What a vector needs: to divide the tile's extent, consecutive addresses, an aligned start, and one mask bit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Limit {
+    Extent,
+    Run,
+    Alignment,
+    Mask,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct AccessPattern {
     pub pointers: Value,
@@ -42,11 +51,17 @@ impl AccessPattern {
             Step::Const(_) => 2,
         };
         let axis = (0..shape.rank()).max_by_key(nearness).unwrap_or(0);
-        let longest = if vectorises && shape.count() > 1 { 1 << shape.axis_bits(axis) } else { 1 };
-        let whole = shape.get(axis).map_or(1, |extent| 1 << extent.trailing_zeros());
-        let legal = analysis.vector_length(pointers, mask, axis, element_bytes);
-        let vector = legal.min(VECTOR_BYTES / element_bytes).min(longest).min(whole);
-        Some(AccessPattern { pointers, mask, shape, element_bytes, axis, vector })
+        let widest = if vectorises { VECTOR_BYTES / element_bytes } else { 1 };
+        let pattern = AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest };
+        let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
+        Some(AccessPattern { vector, ..pattern })
+    }
+
+    /// The most elements to a vector that each condition allows by itself.
+    pub fn limits(&self, analysis: &Analysis) -> [(Limit, u32); 4] {
+        let [run, aligned, masked] = analysis.vector_limits(self.pointers, self.mask, self.axis, self.element_bytes);
+        let whole = self.shape.get(self.axis).map_or(1, |extent| 1 << extent.trailing_zeros());
+        [(Limit::Extent, whole), (Limit::Run, run), (Limit::Alignment, aligned), (Limit::Mask, masked)]
     }
 
     /// The same addresses in steps of the cache's sectors, if they are consecutive for that long.

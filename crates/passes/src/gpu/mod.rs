@@ -14,13 +14,16 @@ mod speculate;
 mod switches;
 pub(crate) mod views;
 
+use std::ops::Range;
+
 use kernelc_ir::launch::Formula;
 use kernelc_ir::layout::LANE_BITS;
-use kernelc_ir::{BinaryOp, Diagnostic, Effect, Function, GpuTarget, Loc, OpKind, Scalar};
+use kernelc_ir::{BinaryOp, Diagnostic, Effect, Function, GpuTarget, Loc, OpKind, Scalar, Value};
+use rustc_hash::FxHashMap;
 
 use self::assign::Layouts;
 use self::budget::RegisterBudget;
-use self::emit::Emitter;
+use self::emit::{Emitter, Move};
 use self::schedule::{Context, GridOrder, Schedule};
 pub use self::switches::Transformation;
 use crate::analysis::Analysis;
@@ -81,7 +84,32 @@ pub struct Lowered {
     pub stages: u32,
 }
 
+/// One attempt at the code, with the decisions behind it. The last is the one that fits.
+#[expect(dead_code, reason = "`explain` reads it")]
+struct Draft<'a> {
+    context: Context<'a>,
+    schedule: &'a Schedule,
+    layouts: &'a Layouts,
+    budget: &'a RegisterBudget,
+    conversion_bytes: u32,
+    /// Thread IR that still has its `Alloc`s, which get `extents`.
+    code: &'a Function,
+    extents: &'a FxHashMap<Value, Range<u32>>,
+    moves: &'a [Move],
+}
+
+type Observer<'a> = &'a mut dyn FnMut(Draft);
+
 pub fn lower(f: &Function, target: &GpuTarget, options: &Options) -> Result<Lowered, LowerError> {
+    lower_observed(f, target, options, &mut |_| ())
+}
+
+fn lower_observed(
+    f: &Function,
+    target: &GpuTarget,
+    options: &Options,
+    observe: Observer,
+) -> Result<Lowered, LowerError> {
     if !options.warps.is_power_of_two() || options.warps > MAX_WARPS {
         let message = format!("num_warps must be a power of two up to {MAX_WARPS}, not {}", options.warps);
         return Err(f.diagnostic(Loc::UNKNOWN, message).into());
@@ -94,9 +122,9 @@ pub fn lower(f: &Function, target: &GpuTarget, options: &Options) -> Result<Lowe
     with_context(&f, target, thread_bits, |context| match overlaps.then(|| dots::overlap_dots(context)).flatten() {
         Some(mut rotated) => {
             eliminate_dead_code(&mut rotated);
-            with_context(&rotated, target, thread_bits, |context| fit(context, target, options))
+            with_context(&rotated, target, thread_bits, |context| fit(context, target, options, observe))
         }
-        None => fit(context, target, options),
+        None => fit(context, target, options, observe),
     })
 }
 
@@ -106,7 +134,7 @@ fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: imp
 }
 
 /// The first lowering that fits in shared memory. It gives up persistence, then large conversions, then stages.
-fn fit(context: Context, target: &GpuTarget, options: &Options) -> Result<Lowered, LowerError> {
+fn fit(context: Context, target: &GpuTarget, options: &Options, observe: Observer) -> Result<Lowered, LowerError> {
     let (mut stage_limit, limit) = (MAX_STAGES, u64::from(target.shared_bytes));
     loop {
         let mut schedule = Schedule::plan(context, target, options, stage_limit);
@@ -123,7 +151,7 @@ fn fit(context: Context, target: &GpuTarget, options: &Options) -> Result<Lowere
                 beside_rings.into_iter().chain(CONVERSION_BYTES.map(|bytes| (plain, bytes)))
             {
                 schedule.order = order;
-                let function = write_code(context, target, &schedule, &layouts, conversion_bytes);
+                let function = write_code(context, target, &schedule, &layouts, conversion_bytes, observe);
                 required = function.scratch_bytes.into();
                 if required <= limit {
                     return Ok(Lowered { function, stages });
@@ -158,14 +186,17 @@ fn write_code(
     schedule: &Schedule,
     layouts: &Layouts,
     conversion_bytes: u32,
+    observe: Observer,
 ) -> Function {
     let Context { f, dots, thread_bits, .. } = context;
     let budget = RegisterBudget::new(schedule, dots, thread_bits, target);
     let emitter = Emitter::new(f, *target, thread_bits, budget.threads, conversion_bytes);
-    let (mut function, candidates) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
+    let (mut function, candidates, moves) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
     let extents = scratch::allocate(&function, &candidates);
     barriers::place_barriers(&mut function, &candidates, &extents);
     eliminate_dead_code(&mut function);
+    let (budget, code) = (&budget, &function);
+    observe(Draft { context, schedule, layouts, budget, conversion_bytes, code, extents: &extents, moves: &moves });
     let mut function = scratch::resolve(&function, &extents, schedule.roles.as_ref().map(|_| 1 << thread_bits));
     eliminate_dead_code(&mut function);
     if let GridOrder::Persistent { paired } = schedule.order {

@@ -12,13 +12,23 @@ use std::ops::{Deref, DerefMut};
 pub(super) use combine::Combiner;
 use kernelc_ir::layout::{LANE_BITS, Layout, LinearMap};
 use kernelc_ir::{
-    BinaryOp, Builder, CompareOp, Function, GpuOp, GpuTarget, OpKind, Scalar, Shape, ShuffleMode, Stage, Value,
+    BinaryOp, Builder, CompareOp, Function, GpuOp, GpuTarget, Loc, OpKind, Scalar, Shape, ShuffleMode, Stage, Value,
 };
 pub(super) use registers::{Registers, group};
 pub(super) use scan::Scan;
 pub(super) use shared::{Part, SharedTile};
 
 use super::barriers::{Candidate, Candidates, Touch};
+
+/// A tile that changed its layout, or went to shared memory if it has no new one. Only `explain` reads these.
+#[expect(dead_code, reason = "`explain` reads it")]
+pub(super) struct Move {
+    pub loc: Loc,
+    /// Of the tile IR.
+    pub value: Value,
+    pub from: Layout,
+    pub to: Option<Layout>,
+}
 
 /// A builder of thread IR.
 pub(super) struct Emitter {
@@ -29,6 +39,7 @@ pub(super) struct Emitter {
     pub conversion_bytes: u32,
     /// Threads may be on different paths here, so there can be no barrier.
     pub divergent: bool,
+    pub moves: Vec<Move>,
     candidates: Candidates,
     warp: Option<Value>,
 }
@@ -37,11 +48,26 @@ impl Emitter {
     /// `threads` may include some beyond those that `thread_bits` count, which hold no tiles.
     pub fn new(source: &Function, target: GpuTarget, thread_bits: u32, threads: u32, conversion_bytes: u32) -> Emitter {
         let (builder, candidates) = (Builder::like(source, Stage::Thread { threads }), Candidates::default());
-        Emitter { builder, target, thread_bits, conversion_bytes, divergent: false, candidates, warp: None }
+        Emitter {
+            builder,
+            target,
+            thread_bits,
+            conversion_bytes,
+            divergent: false,
+            moves: Vec::new(),
+            candidates,
+            warp: None,
+        }
     }
 
-    pub fn finish(self) -> (Function, Candidates) {
-        (self.builder.finish(), self.candidates)
+    pub fn record_move(&mut self, value: Value, from: &Layout, to: Option<&Layout>) {
+        if Some(from) != to {
+            self.moves.push(Move { loc: self.loc(), value, from: from.clone(), to: to.cloned() });
+        }
+    }
+
+    pub fn finish(self) -> (Function, Candidates, Vec<Move>) {
+        (self.builder.finish(), self.candidates, self.moves)
     }
 
     /// Announces the accesses that follow, so that they get a barrier if they need one.

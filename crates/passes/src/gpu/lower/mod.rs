@@ -225,6 +225,7 @@ impl Lowering<'_> {
     /// Records what `value` is, converting it to its own layout.
     fn define(&mut self, value: Value, tile: Registers) {
         let (shape, home) = (self.f.shape(value), self.home(value));
+        self.out.record_move(value, &tile.layout, Some(&home));
         let tile = self.out.convert(&tile, &home, &|position| shape.holds(position));
         if shape.is_empty() {
             self.scalars[value] = Some(tile.at(0));
@@ -265,6 +266,7 @@ impl Lowering<'_> {
             return copy.clone();
         }
         let shape = self.f.shape(value);
+        self.out.record_move(value, &self.tiles[value][0].layout, Some(layout));
         let converted = self.out.convert(&self.tiles[value][0], layout, &|position| shape.holds(position));
         self.tiles[value].push(converted.clone());
         converted

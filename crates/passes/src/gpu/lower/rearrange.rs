@@ -84,6 +84,7 @@ impl Lowering<'_> {
     /// Puts `value` in shared memory in row-major order, ready to be read.
     pub(super) fn spill(&mut self, value: Value) -> SharedTile {
         let (tile, shape) = (self.fetch_as_it_is(value), self.f.shape(value));
+        self.out.record_move(value, &tile.layout, None);
         self.out.spill(&tile, shape, &row_major(shape))
     }
 

@@ -64,6 +64,7 @@ impl Lowering<'_> {
         }
 
         let (tile, &Fragment { shape, depth_axis, .. }) = (self.fetch_as_it_is(fragment.value), fragment);
+        self.out.record_move(fragment.value, &tile.layout, None);
         let placed = |axis| slab_placement(shape, axis, tile.elem.bytes()).0;
         // Keeping the registers' contiguous axis makes the writes wide, where the instruction can transpose.
         let outer = fragment.outer_axis();

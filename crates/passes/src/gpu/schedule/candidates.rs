@@ -4,7 +4,8 @@ use kernelc_ir::layout::Placement;
 use kernelc_ir::{Block, Def, Effect, Function, MemoryOrder, Op, OpKind, Shape, Value};
 use rustc_hash::FxHashSet;
 
-use super::{Context, Staged};
+use super::refusal::require;
+use super::{Context, Refusal, Refusals, Staged};
 use crate::flow::{Root, is_loop, roots};
 use crate::gpu::access::AccessPattern;
 use crate::gpu::views::{View, order_from};
@@ -40,27 +41,28 @@ pub(in crate::gpu) fn slab_placement(shape: Shape, axis: usize, element_bytes: u
 }
 
 /// Loads that feed a dot, and all loads of tiles in loops that ask for stages.
-pub(super) fn find(context: Context, kernel_stages: u32, stage_limit: u32) -> Vec<Candidate> {
+pub(super) fn find(context: Context, kernel_stages: u32, stage_limit: u32, refusals: &mut Refusals) -> Vec<Candidate> {
     let Context { f, analysis, nesting, .. } = context;
     let feeding = loads_feeding_dots(context);
     let candidate = |load: Op| {
         let (data, block) = (&f[load], nesting.block_of(load));
-        let OpKind::Load(access) = data.kind else { return None };
-        let pattern = AccessPattern::of(f, analysis, data)?;
+        let pattern = AccessPattern::of(f, analysis, data).expect("it is a load");
         let around = nesting.enclosing(block).find(|&op| is_loop(&f[op].kind));
         let asked = around.and_then(|op| if let OpKind::For(hints) = f[op].kind { hints.stages } else { None });
         let fills_threads = pattern.shape.count() >> context.thread_bits >= pattern.vector.into();
-        let wanted = feeding.contains(&load) || asked.is_some() && fills_threads;
+        require(feeding.contains(&load) || asked.is_some(), Refusal::NotAsked)?;
+        require((feeding.contains(&load) || fills_threads) && pattern.shape.count() > 1, Refusal::Small)?;
         let zero_filled = f.constant(data.operands[2]) == Some(0) || f.constant(pattern.mask) == Some(1);
-        let global = f.elem(pattern.pointers) == kernelc_ir::Scalar::PTR;
-        if !wanted || !zero_filled || !global || access.volatile || pattern.shape.count() == 1 {
-            return None;
-        }
+        require(f.elem(pattern.pointers) == kernelc_ir::Scalar::PTR, Refusal::NotGlobal)?;
+        require(!matches!(data.kind, OpKind::Load(access) if access.volatile), Refusal::Volatile)?;
+        require(zero_filled, Refusal::Fill)?;
+        let users = users(f, block, data.results[0]).ok_or(Refusal::Outlives)?;
         let (placement, width) = slab_placement(pattern.shape, pattern.axis, pattern.element_bytes);
         let repeats = around.map(|op| (op, asked.unwrap_or(kernel_stages).clamp(1, stage_limit)));
-        Some(Candidate { load, pattern, placement, width, repeats, users: users(f, block, data.results[0])? })
+        Ok(Candidate { load, pattern, placement, width, repeats, users })
     };
-    f.ops_within(f.body).into_iter().filter_map(candidate).collect()
+    let loads = f.ops_within(f.body).into_iter().filter(|&op| matches!(f[op].kind, OpKind::Load(_)));
+    loads.filter_map(|load| candidate(load).map_err(|why| refusals.ahead.push((load, why))).ok()).collect()
 }
 
 /// Through conversions and other elementwise work in the load's own block, as in dequantisation.
@@ -100,7 +102,11 @@ fn users(f: &Function, block: Block, tile: Value) -> Option<[Op; 2]> {
 }
 
 /// Whether a load through `pointers` may move across everything in `block`.
-pub(super) fn is_undisturbed(Context { f, nesting, .. }: Context, block: Block, pointers: Value) -> bool {
+pub(super) fn is_undisturbed(context: Context, block: Block, pointers: Value) -> bool {
+    undisturbed(context, block, pointers).is_ok()
+}
+
+pub(super) fn undisturbed(Context { f, nesting, .. }: Context, block: Block, pointers: Value) -> Result<(), Refusal> {
     let read = roots(f, nesting, pointers);
     let writes_elsewhere = |op: Op| {
         let may_meet = |root: &Root| match root {
@@ -109,7 +115,7 @@ pub(super) fn is_undisturbed(Context { f, nesting, .. }: Context, block: Block, 
         };
         !roots(f, nesting, f[op].operands[0]).iter().any(may_meet)
     };
-    f.ops_within(block).into_iter().all(|op| match f[op].kind {
+    let is_harmless = |op: Op| match f[op].kind {
         // Programs synchronise through scalar atomics. An ordered atomic on a tile is just the language's default.
         OpKind::Atomic { order, .. } if order != MemoryOrder::Relaxed && f.shape(f[op].operands[0]).count() == 1 => {
             false
@@ -117,5 +123,6 @@ pub(super) fn is_undisturbed(Context { f, nesting, .. }: Context, block: Block, 
         OpKind::Store(_) | OpKind::Atomic { .. } => writes_elsewhere(op),
         OpKind::Assume | OpKind::Assert { .. } | OpKind::Print { .. } | OpKind::While => true,
         ref kind => kind.effect() != Effect::Write,
-    })
+    };
+    f.ops_within(block).into_iter().try_for_each(|op| require(is_harmless(op), Refusal::Disturbed(op)))
 }

@@ -6,8 +6,9 @@
 use kernelc_ir::{Def, Effect, Op, OpKind, Value};
 use rustc_hash::FxHashSet;
 
-use super::candidates::{Candidate, is_undisturbed};
-use super::{Context, Schedule};
+use super::candidates::{Candidate, is_undisturbed, undisturbed};
+use super::refusal::require;
+use super::{Context, Refusal, Schedule};
 
 const LEAST_COPY_BYTES: u32 = 4;
 
@@ -20,16 +21,15 @@ pub(in crate::gpu) struct Pipeline {
 }
 
 pub(super) fn pipeline_loops(context: Context, candidates: &[Candidate], schedule: &mut Schedule) {
-    let Context { f, nesting, thread_bits, .. } = context;
+    let f = context.f;
     for candidate in candidates {
-        let (Some((around, stages @ 2..)), pattern) = (candidate.repeats, &candidate.pattern) else { continue };
-        let (result, body) = (f[candidate.load].results[0], f[around].regions[0]);
-        let direct = matches!(f[around].kind, OpKind::For(_)) && nesting.block_of(candidate.load) == body;
-        let bytes = pattern.vector_in(&pattern.coalesced(thread_bits)) * pattern.element_bytes;
-        if schedule.staged.contains_key(&result) || !direct || bytes < LEAST_COPY_BYTES {
+        let result = f[candidate.load].results[0];
+        if schedule.staged.contains_key(&result) {
             continue;
         }
-        let Some(needed) = addressing(context, candidates, around, candidate.load) else { continue };
+        let refuse = |why| schedule.refusals.async_copy.push((candidate.load, why));
+        let Ok((around, stages, needed)) = place(context, candidates, candidate).map_err(refuse) else { continue };
+        let body = f[around].regions[0];
         let pipeline =
             schedule.pipelines.entry(around).or_insert(Pipeline { stages, loads: vec![], addressing: vec![] });
         pipeline.loads.push(result);
@@ -39,8 +39,24 @@ pub(super) fn pipeline_loops(context: Context, candidates: &[Candidate], schedul
     }
 }
 
+/// The loop in which the load runs ahead, its stages, and the ops that run ahead with it.
+fn place(
+    context: Context,
+    candidates: &[Candidate],
+    candidate: &Candidate,
+) -> Result<(Op, u32, FxHashSet<Op>), Refusal> {
+    let (Context { f, nesting, thread_bits, .. }, pattern) = (context, &candidate.pattern);
+    let (around, stages) = candidate.repeats.ok_or(Refusal::NotInLoop)?;
+    require(stages > 1, Refusal::OneStage)?;
+    let direct = matches!(f[around].kind, OpKind::For(_)) && nesting.block_of(candidate.load) == f[around].regions[0];
+    require(direct, Refusal::Conditional)?;
+    let bytes = pattern.vector_in(&pattern.coalesced(thread_bits)) * pattern.element_bytes;
+    require(bytes >= LEAST_COPY_BYTES, Refusal::Narrow)?;
+    Ok((around, stages, addressing(context, candidates, around, candidate.load)?))
+}
+
 /// The ops of the loop that `load`'s operands need, if all of them can run early.
-fn addressing(context: Context, candidates: &[Candidate], around: Op, load: Op) -> Option<FxHashSet<Op>> {
+fn addressing(context: Context, candidates: &[Candidate], around: Op, load: Op) -> Result<FxHashSet<Op>, Refusal> {
     let (f, body) = (context.f, context.f[around].regions[0]);
     let can_run_early = |op: Op| match f[op].kind {
         OpKind::Load(access) => {
@@ -50,11 +66,17 @@ fn addressing(context: Context, candidates: &[Candidate], around: Op, load: Op) 
         OpKind::Dot { .. } => false,
         ref kind => kind.effect() == Effect::Pure,
     };
-    index_slice(context, around, load, can_run_early).filter(|_| is_undisturbed(context, body, f[load].operands[0]))
+    undisturbed(context, body, f[load].operands[0])?;
+    index_slice(context, around, load, can_run_early)
 }
 
 /// The ops of the loop that `load`'s pointers and mask need, if they need no carried value and all pass `test`.
-pub(super) fn index_slice(context: Context, around: Op, load: Op, test: impl Fn(Op) -> bool) -> Option<FxHashSet<Op>> {
+pub(super) fn index_slice(
+    context: Context,
+    around: Op,
+    load: Op,
+    test: impl Fn(Op) -> bool,
+) -> Result<FxHashSet<Op>, Refusal> {
     let Context { f, nesting, .. } = context;
     let (mut pending, mut needed) = (f[load].operands[..2].to_vec(), FxHashSet::default());
     while let Some(value) = pending.pop() {
@@ -64,8 +86,8 @@ pub(super) fn index_slice(context: Context, around: Op, load: Op, test: impl Fn(
             Def::Result(op, _) if f[op].regions.is_empty() && test(op) => {
                 pending.extend(needed.insert(op).then_some(&f[op].operands).into_iter().flatten());
             }
-            _ => return None,
+            _ => return Err(Refusal::Late(value)),
         }
     }
-    Some(needed)
+    Ok(needed)
 }

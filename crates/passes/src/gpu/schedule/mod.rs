@@ -8,6 +8,7 @@ mod candidates;
 mod copy_ahead;
 mod grid;
 mod prefetch;
+mod refusal;
 mod roles;
 mod tensor_copy;
 
@@ -19,6 +20,7 @@ pub(super) use self::candidates::slab_placement;
 pub(super) use self::copy_ahead::Pipeline;
 pub(super) use self::grid::GridOrder;
 pub(super) use self::prefetch::Prefetch;
+pub(super) use self::refusal::{Refusal, Refusals};
 pub(super) use self::roles::{Ring, Roles};
 pub(super) use self::tensor_copy::{TensorCopy, TileBox};
 use super::dots::DotPlans;
@@ -40,6 +42,7 @@ pub(super) struct Schedule {
     pub ping_pong: bool,
     /// Loads may take a path without masks.
     pub unmask: bool,
+    pub refusals: Refusals,
 }
 
 /// A load whose tile arrives in shared memory.
@@ -67,9 +70,11 @@ impl Schedule {
     /// No loop gets more than `stage_limit` stages.
     pub fn plan(context: Context, target: &GpuTarget, options: &Options, stage_limit: u32) -> Schedule {
         let mut schedule = Schedule::default();
-        let candidates = candidates::find(context, options.stages, stage_limit);
+        let candidates = candidates::find(context, options.stages, stage_limit, &mut schedule.refusals);
         if options.lifts_to_tensor_maps(target) {
             roles::specialize_warps(context, &candidates, &mut schedule);
+        } else {
+            roles::refuse_all(&candidates, Refusal::Unavailable, &mut schedule);
         }
         copy_ahead::pipeline_loops(context, &candidates, &mut schedule);
         if options.allows(Transformation::Prefetch) {

@@ -47,7 +47,7 @@ pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
                 f[op].kind.effect() == Effect::Pure && f[op].results.iter().all(|&value| analysis.recomputable(value))
             };
             let direct = analysis.recomputable(pattern.pointers) && analysis.recomputable(pattern.mask);
-            if let Some(ops) = index_slice(context, around, load, is_cheap).filter(|_| moves && direct) {
+            if let Some(ops) = index_slice(context, around, load, is_cheap).ok().filter(|_| moves && direct) {
                 // Whole vectors are prefetched as they are loaded, which measures faster than by sectors.
                 loads.push((
                     load,

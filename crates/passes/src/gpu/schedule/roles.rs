@@ -6,9 +6,10 @@
 
 use kernelc_ir::{Block, Effect, Op, OpKind, Value};
 
-use super::candidates::{Candidate, is_undisturbed};
+use super::candidates::{Candidate, is_undisturbed, undisturbed};
+use super::refusal::require;
 use super::tensor_copy::{Lifter, TensorCopy};
-use super::{Context, Schedule};
+use super::{Context, Refusal, Schedule};
 use crate::dead_code::Liveness;
 use crate::gpu::dots::Instruction;
 
@@ -36,18 +37,26 @@ impl Roles {
     }
 }
 
+pub(super) fn refuse_all(candidates: &[Candidate], why: Refusal, schedule: &mut Schedule) {
+    schedule.refusals.tensor_copy.extend(candidates.iter().map(|candidate| (candidate.load, why)));
+}
+
 pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], schedule: &mut Schedule) {
     let Context { f, analysis, nesting, dots, thread_bits } = context;
     let worthwhile = dots.values().any(|plan| plan.instruction == Instruction::Wgmma);
     if !worthwhile || thread_bits > MAX_THREAD_BITS {
-        return;
+        return refuse_all(candidates, if worthwhile { Refusal::ManyWarps } else { Refusal::NoWgmma }, schedule);
     }
     let lift = |candidate: &Candidate| {
         let lifter = Lifter { f, analysis, nesting, pattern: candidate.pattern };
-        let copy = (candidate.width >= 16).then(|| lifter.lift(&candidate.placement, candidate.width))??;
-        let needed = producer_part(context, [(candidate, &copy)]);
-        (is_undisturbed(context, f.body, candidate.pattern.pointers) && can_produce(context, &needed)).then_some(copy)
+        require(candidate.width >= 16, Refusal::ShortRows)?;
+        let copy = lifter.lift(&candidate.placement, candidate.width)?;
+        undisturbed(context, f.body, candidate.pattern.pointers)?;
+        require(can_produce(context, &producer_part(context, [(candidate, &copy)])), Refusal::Unproducible)?;
+        Ok(copy)
     };
+    let refused = &mut schedule.refusals.tensor_copy;
+    let mut lift = |candidate: &Candidate| lift(candidate).map_err(|why| refused.push((candidate.load, why))).ok();
     let lifted: Vec<(&Candidate, TensorCopy)> =
         candidates.iter().filter_map(|candidate| Some((candidate, lift(candidate)?))).collect();
     let slots = |candidate: &Candidate| {
@@ -60,7 +69,7 @@ pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], sched
     };
     let slots: Vec<u32> = lifted.iter().map(|(candidate, _)| slots(candidate)).collect();
     if slots.iter().all(|&slots| slots == 1) {
-        return;
+        return refused.extend(lifted.iter().map(|(candidate, _)| (candidate.load, Refusal::NothingRepeats)));
     }
 
     let producer = producer_part(context, lifted.iter().map(|(candidate, copy)| (*candidate, copy)));

@@ -9,6 +9,7 @@ use kernelc_ir::launch::{Formula, TensorMap};
 use kernelc_ir::layout::{Placement, subsets_of};
 use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Scalar, Shape, Value};
 
+use super::refusal::{Refusal, require};
 use crate::analysis::formulas::Formulas;
 use crate::analysis::polynomial::{Atom, AxisMap, Expander, Polynomial, renamed_axes};
 use crate::analysis::{Analysis, divisor_of};
@@ -65,14 +66,15 @@ pub(super) struct Lifter<'a> {
 
 impl Lifter<'_> {
     /// The copy that fills `placement`, whose slabs are `width` bytes wide.
-    pub fn lift(&self, placement: &Placement, width: u32) -> Option<TensorCopy> {
-        [false, true].into_iter().find_map(|thorough| self.attempt(Expander::new(self.f, thorough), placement, width))
+    pub fn lift(&self, placement: &Placement, width: u32) -> Result<TensorCopy, Refusal> {
+        let attempt = |thorough| self.attempt(Expander::new(self.f, thorough), placement, width);
+        attempt(false).or_else(|_| attempt(true))
     }
 
-    fn attempt(&self, mut expander: Expander, placement: &Placement, width: u32) -> Option<TensorCopy> {
+    fn attempt(&self, mut expander: Expander, placement: &Placement, width: u32) -> Result<TensorCopy, Refusal> {
         let AccessPattern { pointers, mask, shape, element_bytes, axis: inner, .. } = self.pattern;
         let own_axes: AxisMap = (0..shape.rank()).map(|axis| (shape[axis] > 1).then_some(axis)).collect();
-        let address = expander.expand(pointers, &own_axes)?;
+        let address = expander.expand(pointers, &own_axes).ok_or(Refusal::NotAffine)?;
         let (mut bounds, mut conditions) = (vec![Bounds::default(); shape.rank()], Vec::new());
         let offsets = std::mem::take(&mut expander.widened);
         self.read_mask(&mut expander, mask, &own_axes, &mut bounds, &mut conditions)?;
@@ -80,28 +82,32 @@ impl Lifter<'_> {
         let mut guards = Vec::new();
         let long_axes = order_from(shape, inner).into_iter().filter(|&axis| shape[axis] > 1);
         let axes: Vec<Axis> =
-            long_axes.map(|axis| self.axis(axis, &address, &bounds[axis], &mut guards)).collect::<Option<_>>()?;
-        let contiguous = axes.first()?.stride.as_constant() == Some(element_bytes.into());
+            long_axes.map(|axis| self.axis(axis, &address, &bounds[axis], &mut guards)).collect::<Result<_, _>>()?;
+        let stride = axes.first().and_then(|axis| axis.stride.as_constant());
+        require(stride == Some(element_bytes.into()), Refusal::NotContiguous)?;
         let (base, remainder) = rest(&address, &axes).partition(|atom| self.is_fixed(atom));
         let aligned =
             self.divisor(&axes[0].origin).saturating_mul(element_bytes).min(self.divisor(&remainder)) >= ALIGNMENT;
-        if !contiguous || !aligned || remainder.scalars().any(|scalar| self.f.elem(scalar).is_ptr()) {
-            return None;
-        }
+        let moving_base = remainder.scalars().find(|&scalar| self.f.elem(scalar).is_ptr());
+        require(moving_base.is_none(), Refusal::Varies(moving_base))?;
+        require(aligned, Refusal::Unaligned)?;
         for offset in &offsets {
-            guards.extend(self.unwrapped_where_active(offset, &axes)?);
+            guards.extend(self.unwrapped_where_active(offset, &axes).ok_or_else(|| self.unbounded(offset))?);
         }
         for compared in &expander.widened {
             guards.extend(self.within(compared, i32::MIN.into(), MAX_COORDINATE)?);
         }
 
-        let exact = |polynomial: &Polynomial| Formulas::exact(self.f, self.nesting).polynomial(polynomial, shape);
-        let (tile, boxes) = split_into_boxes(shape, &axes, placement, width)?;
+        let exact = |polynomial: &Polynomial| {
+            let varies = || Refusal::Varies(polynomial.scalars().find(|&value| !self.is_fixed(Atom::Scalar(value))));
+            Formulas::exact(self.f, self.nesting).polynomial(polynomial, shape).ok_or_else(varies)
+        };
+        let (tile, boxes) = split_into_boxes(shape, &axes, placement, width).ok_or(Refusal::Boxes)?;
         let mut map = TensorMap {
             element_bytes,
             base: exact(&base)?,
-            extents: axes.iter().map(|axis| exact(&axis.extent)).collect::<Option<_>>()?,
-            strides: axes[1..].iter().map(|axis| exact(&axis.stride)).collect::<Option<_>>()?,
+            extents: axes.iter().map(|axis| exact(&axis.extent)).collect::<Result<_, _>>()?,
+            strides: axes[1..].iter().map(|axis| exact(&axis.stride)).collect::<Result<_, _>>()?,
             tile,
             swizzle_bytes: if width > ALIGNMENT { width } else { 0 },
         };
@@ -113,10 +119,17 @@ impl Lifter<'_> {
             map.tile.push(1);
             corner.push((remainder, ALIGNMENT));
         }
-        (corner.len() <= MAX_RANK).then_some(TensorCopy { map, guards, corner, conditions, boxes })
+        require(corner.len() <= MAX_RANK, Refusal::Rank)?;
+        Ok(TensorCopy { map, guards, corner, conditions, boxes })
     }
 
-    fn axis(&self, axis: usize, address: &Polynomial, bounds: &Bounds, guards: &mut Vec<Formula>) -> Option<Axis> {
+    fn axis(
+        &self,
+        axis: usize,
+        address: &Polynomial,
+        bounds: &Bounds,
+        guards: &mut Vec<Formula>,
+    ) -> Result<Axis, Refusal> {
         let (origin, extent) = match (&bounds.lower, &bounds.upper) {
             (None, None) => (Polynomial::default(), Polynomial::constant(self.pattern.shape[axis].into())),
             (Some(lower), None) => (lower.clone(), Polynomial::constant(MAX_COORDINATE)),
@@ -130,7 +143,8 @@ impl Lifter<'_> {
         guards.extend(self.within(&origin, least, MAX_COORDINATE)?);
         guards.extend(self.within(&extent, 1, MAX_COORDINATE)?);
         let stride = address.stride(axis);
-        (!stride.is_zero()).then_some(Axis { of_tile: axis, stride, origin, extent })
+        require(!stride.is_zero(), Refusal::Repeats(axis))?;
+        Ok(Axis { of_tile: axis, stride, origin, extent })
     }
 
     fn read_mask(
@@ -140,25 +154,33 @@ impl Lifter<'_> {
         axes: &AxisMap,
         bounds: &mut [Bounds],
         conditions: &mut Vec<Value>,
-    ) -> Option<()> {
+    ) -> Result<(), Refusal> {
         let f = self.f;
         if let Some(scalar) = f.uniform(mask) {
             conditions.extend((f.constant(scalar) != Some(1)).then_some(scalar));
-            return Some(());
+            return Ok(());
         }
         if let Some((source, axes)) = renamed_axes(f, mask, axes) {
             return self.read_mask(expander, source, &axes, bounds, conditions);
         }
+        if let Some(op) = f.producer(mask).filter(|op| op.kind == OpKind::Binary(BinaryOp::And)) {
+            return op.operands.iter().try_for_each(|&part| self.read_mask(expander, part, axes, bounds, conditions));
+        }
+        self.read_comparison(expander, mask, axes, bounds).ok_or(Refusal::Mask(mask))
+    }
+
+    fn read_comparison(
+        &self,
+        expander: &mut Expander,
+        mask: Value,
+        axes: &AxisMap,
+        bounds: &mut [Bounds],
+    ) -> Option<()> {
         // No guard covers the wrapping of narrower integers.
+        let f = self.f;
         let op =
             f.producer(mask).filter(|op| op.operands.iter().all(|&side| !matches!(f.elem(side).bits(), 8 | 16)))?;
         let (strict, unsigned) = match op.kind {
-            OpKind::Binary(BinaryOp::And) => {
-                return op
-                    .operands
-                    .iter()
-                    .try_for_each(|&part| self.read_mask(expander, part, axes, bounds, conditions));
-            }
             OpKind::Compare(CompareOp::LtS) => (true, false),
             OpKind::Compare(CompareOp::LeS) => (false, false),
             OpKind::Compare(CompareOp::LtU) if self.analysis.range(op.operands[1]).low >= 0 => (true, true),
@@ -214,13 +236,20 @@ impl Lifter<'_> {
         Some(Some(whole.always_within(Scalar::I64, i32::MIN.into(), MAX_COORDINATE)))
     }
 
-    /// The guard for these bounds, if they need one. Nothing, if no guard can tell.
-    fn within(&self, polynomial: &Polynomial, low: i64, high: i64) -> Option<Option<Formula>> {
+    /// The guard for these bounds, if they need one.
+    fn within(&self, polynomial: &Polynomial, low: i64, high: i64) -> Result<Option<Formula>, Refusal> {
         if self.is_always_within(polynomial, low, high) {
-            return Some(None);
+            return Ok(None);
         }
-        let formula = Formulas::bounding(self.f, self.nesting).polynomial(polynomial, self.pattern.shape)?;
-        polynomial.as_constant().is_none().then(|| Some(formula.always_within(Scalar::I64, low, high)))
+        let formula = Formulas::bounding(self.f, self.nesting).polynomial(polynomial, self.pattern.shape);
+        let formula =
+            formula.filter(|_| polynomial.as_constant().is_none()).ok_or_else(|| self.unbounded(polynomial))?;
+        Ok(Some(formula.always_within(Scalar::I64, low, high)))
+    }
+
+    fn unbounded(&self, polynomial: &Polynomial) -> Refusal {
+        let has_no_bounds = |&value: &Value| Formulas::bounding(self.f, self.nesting).value(value).is_none();
+        Refusal::Unbounded(polynomial.scalars().find(has_no_bounds))
     }
 
     fn is_always_within(&self, polynomial: &Polynomial, low: i64, high: i64) -> bool {
