@@ -1,5 +1,5 @@
 """The compiler's exceptions, where Triton keeps them."""
 
-from ..errors import CompilationError, CompileTimeAssertionFailure
+from ..errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
 
-__all__ = ["CompilationError", "CompileTimeAssertionFailure"]
+__all__ = ["CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct"]

@@ -1,9 +1,8 @@
-"""The names of `triton.language.core`."""
+"""The names of `triton.language.core`. Those in `__all__` are in `triton.language` too."""
 
 import builtins
 
-from . import _indexing  # noqa: F401 (it gives tensors their subscripts)
-from ._aggregates import aggregate
+from . import _aggregates, _convert, _external, _indexing, _session, _shapes, _types  # noqa: F401 (`_indexing` adds methods)
 from ._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
 from ._atomics import (
     atomic_add,
@@ -26,7 +25,7 @@ from ._blocks import (
 )
 from ._builtins import tuple
 from ._constexpr import constexpr, constexpr_type, unwrap
-from ._convert import cast, full, to_tensor
+from ._convert import cast, full
 from ._debugging import (
     assume,
     device_assert,
@@ -38,12 +37,11 @@ from ._debugging import (
     static_print,
 )
 from ._dot import dot
-from ._external import extern_elementwise, inline_asm_elementwise, map_elementwise
+from ._external import inline_asm_elementwise, map_elementwise
 from ._loops import condition, range, static_range
 from ._memory import debug_barrier, load, store
 from ._reductions import associative_scan, reduce
 from ._scaled_dot import dot_scaled
-from ._session import builtin, is_builtin
 from ._shapes import (
     arange,
     broadcast,
@@ -51,7 +49,6 @@ from ._shapes import (
     cat,
     expand_dims,
     gather,
-    item,
     join,
     num_programs,
     permute,
@@ -76,7 +73,6 @@ from ._types import (
     float16,
     float32,
     float64,
-    get_int_dtype,
     int1,
     int8,
     int16,
@@ -92,7 +88,6 @@ from ._types import (
 )
 
 __all__ = [
-    "CONSTEXPR_0",
     "TRITON_MAX_TENSOR_NUMEL",
     "PropagateNan",
     "add",
@@ -112,7 +107,6 @@ __all__ = [
     "block_type",
     "broadcast",
     "broadcast_to",
-    "builtin",
     "cast",
     "cat",
     "clamp",
@@ -127,8 +121,6 @@ __all__ = [
     "dot_scaled",
     "dtype",
     "expand_dims",
-    "extern",
-    "extern_elementwise",
     "float8e4b8",
     "float8e4b15",
     "float8e4nv",
@@ -139,7 +131,6 @@ __all__ = [
     "float64",
     "full",
     "gather",
-    "get_int_dtype",
     "histogram",
     "inline_asm_elementwise",
     "int1",
@@ -147,8 +138,6 @@ __all__ = [
     "int16",
     "int32",
     "int64",
-    "is_builtin",
-    "item",
     "join",
     "load",
     "load_tensor_descriptor",
@@ -179,7 +168,6 @@ __all__ = [
     "sub",
     "tensor",
     "tensor_descriptor",
-    "to_tensor",
     "trans",
     "tuple",
     "tuple_type",
@@ -193,10 +181,18 @@ __all__ = [
 ]
 
 TRITON_MAX_TENSOR_NUMEL = MAX_ELEMENTS
-CONSTEXPR_0 = constexpr(0)
 slice = builtins.slice
-extern = builtin
+
+# For libraries that extend the language.
+CONSTEXPR_0 = constexpr(0)
+builtin = extern = _session.builtin
+extern_elementwise = _external.extern_elementwise
+get_int_dtype = _types.get_int_dtype
+is_builtin = _session.is_builtin
+item = _shapes.item
+tensor_descriptor_base = tensor_descriptor
+to_tensor = _convert.to_tensor
 
 # Private in Triton, but libraries import them.
 _unwrap_if_constexpr = _constexpr_to_value = unwrap
-_aggregate = aggregate
+_aggregate = _aggregates.aggregate

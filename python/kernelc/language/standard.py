@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from . import math
-from ._arithmetic import cdiv, minimum
+from ._arithmetic import add, cdiv, maximum, minimum, mul
 from ._convert import as_tensor, zeros, zeros_like
 from ._reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
 from ._session import operation
@@ -64,6 +64,9 @@ def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[te
 
 
 # Private in Triton, but libraries import them.
+_sum_combine, _prod_combine, _elementwise_max, _elementwise_min = add, mul, maximum, minimum
+
+
 @operation
 def _log2(i: int) -> int:
     return (int(i) or 1).bit_length() - 1

@@ -4,6 +4,8 @@ from ..._external import inline_asm_elementwise
 from ..._session import current, operation
 from ...target_info import cuda_capability_geq
 
+__all__ = ["gdc_launch_dependents", "gdc_wait"]
+
 
 def _control(instruction: str) -> None:
     options = current().options

@@ -5,6 +5,8 @@ from ..._session import current, operation
 from ..._tensor import tensor
 from ..._types import int32, int64
 
+__all__ = ["globaltimer", "num_threads", "num_warps", "smid"]
+
 
 @operation
 def globaltimer() -> tensor:
