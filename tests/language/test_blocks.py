@@ -6,6 +6,7 @@ from tiles import Output, assert_close, name_of, offsets, random
 
 import kernelc
 import kernelc.language as tl
+from kernelc.tools import ragged_tma
 from kernelc.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -130,3 +131,21 @@ def test_block_pointers_check_only_the_named_axes(device):
     x, out = random((4, 8)), Output((3, 4), torch.float32, device)
     check_one_axis[(1,)](x.to(device), out.tensor)
     assert_close(out.result(), window(x[:, :2], (1, -1), (3, 4), 0))
+
+
+@kernelc.jit
+def copy_batch(source, out, start, size):
+    tile = ragged_tma.load_ragged(source, start, size, [1, 0, 0], ragged_dim=1)
+    ragged_tma.store_ragged(out, start, size, [0, 0, 0], tile + tl.sum(tile), ragged_dim=1)
+    ragged_tma.atomic_add_ragged(out, start, size, [1, 2, 0], tile.reshape(8, 16), ragged_dim=1)
+
+
+def test_a_ragged_access_stays_in_its_batch(device):
+    source, out = torch.randint(100, (2, 2, 20, 16), dtype=torch.int32)
+    expected, batch = out.clone(), source[1, 3:8]
+    expected[0, 3:8] = batch + batch.sum()
+    expected[1, 5:8] += batch[:3]
+    out = out.to(device)
+    descriptors = [ragged_tma.create_ragged_descriptor(it, [1, 8, 16], 1) for it in (source.to(device), out)]
+    copy_batch[(1,)](*descriptors, 3, 5)
+    assert_close(out, expected)

@@ -376,3 +376,30 @@ def test_random_control_flow_is_pythons(device, seed):
     out = Output((len(ARGUMENTS),), torch.int32, device)
     for_each_pair[(len(ARGUMENTS),)](function, torch.tensor(ARGUMENTS, dtype=torch.int32, device=device), out.tensor)
     assert out.result().tolist() == [reference["branches"](a, b) for a, b in ARGUMENTS], function.src
+
+
+@kernelc.jit
+def by_cases(x, case):
+    if case == 0:
+        return x + 1, case
+    elif case == 1:
+        return x * 2, case + 5
+    for step in range(case):
+        if step == 2:
+            return -x, step
+
+
+@kernelc.jit
+def by_loaded_case(x, case):
+    return by_cases(x, case.item())
+
+
+def test_a_function_may_end_without_its_result(backend, device):
+    x = random(8)
+    for case, tile, number in [(0, x + 1, 0), (1, x * 2, 6), (3, -x, 2), (2, x * 0, 0)]:
+        inputs, expected = [x, torch.tensor([case]).int()], [tile, torch.tensor(number).int()]
+        if case == 2 and backend == "checked":
+            with pytest.raises(kernelc.errors.ExecutionError, match="`by_cases` ended without returning a value"):
+                check(device, by_loaded_case, inputs, expected)
+        else:
+            check(device, by_loaded_case, inputs, expected)

@@ -33,6 +33,7 @@ def doubles_its_work(depth: tl.constexpr):
 def returns_if(condition):
     if condition:
         return 1
+    return None
 
 
 @kernelc.jit
@@ -69,7 +70,7 @@ MISTAKES = {
     "y = @tl.arange(0, n)": "the end of `arange` must be an integer that is known at compile time",
     "y = @tl.zeros((2048, 1024), tl.int8)": "a tile has at most 1048576 elements",
     "y = @tl.arange(0, 2048)[:, None] + tl.arange(0, 1024)": "a tile has at most 1048576 elements",
-    "y = @tl.zeros([1] * 9, tl.int8)": "a tile has at most 8 axes",
+    "y = @tl.zeros([1] * 33, tl.int8)": "a tile has at most 32 axes",
     "y = @x.reshape(5, 7)": "cannot reshape fp32[4, 8], which has 32 elements, to the shape [5, 7]",
     "y = @tl.sum(x, 2)": "invalid axis 2: the tile has 2 axes",
     "y = @x[4]": "the index 4 is out of range for axis 0 of fp32[4, 8]",

@@ -163,3 +163,21 @@ def test_map_elementwise(device):
     steps = torch.tensor([[0, 1, 7, 8], [16, 19, 111, 4]], dtype=torch.int32)
     a0, a1 = x[:, ::2], x[:, 1::2]
     check(device, mapped, [x], [steps, *(torch.stack(pair, 2).flatten(1) for pair in [(a1, a0), (a0 + a1, a0 - a1)])])
+
+
+@kernelc.jit
+def on_many_axes(x, SHAPE: tl.constexpr, ORDER: tl.constexpr):
+    cube = x.reshape(SHAPE)
+    sparse = tl.sum(tl.sum(cube, 1, keep_dims=True), 6, keep_dims=True)
+    for _ in range(2):
+        cube += sparse
+    results = tl.cumsum(cube, 3), cube.permute(ORDER), cube.flip(2), tl.join(*cube.split()[::-1]), tl.argmax(cube, 3)
+    return [result.ravel() for result in results]
+
+
+def test_more_axes_than_the_ir_has(device):
+    shape, order = (2, 2, 2, 4, 1, 2, 2, 2, 2, 2), (9, 0, 3, 2, 1, 4, 8, 6, 7, 5)
+    x = random(1024, torch.int16).int()
+    cube = x.view(shape) + 2 * x.view(shape).sum((1, 6), keepdim=True)
+    results = cube.cumsum(3), cube.permute(order), cube.flip(2), cube.flip(-1), cube.argmax(3)
+    check(device, on_many_axes, [x], [result.flatten().int() for result in results], shape, order)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _native
 from . import _builtins, _inspection, _loops, _structure
-from ._arithmetic import where
+from ._arithmetic import PropagateNan, where
 from ._constexpr import constexpr, tuple_like, unwrap
 from ._convert import as_tensor, convert, is_number, reshaped
 from ._debugging import device_assert
@@ -124,6 +124,9 @@ class Dialect:
     def assertion(self, test: Any, message: Any) -> None:
         device_assert(test if isinstance(test, tensor) else bool(test), message or "")
 
+    def missing_result(self) -> None:
+        device_assert(as_tensor(False), f"`{self.stack[-1].__name__}` ended without returning a value")
+
     def pause(self, variables: dict[str, Any]) -> None:
         if self.options.check:
             _inspection.pause(variables)
@@ -171,7 +174,7 @@ def _outer_name(captured: dict[str, Any], module: dict[str, Any], name: str) -> 
     if isinstance(value, types.FunctionType) and not is_library(value) and not is_builtin(value):
         raise TypeError(f"`{name}` is a plain Python function; decorate it with `@jit` or `@constexpr_function`")
     # A variable could change after the kernel is compiled, and the kernel would not notice.
-    fixed = isinstance(value, types.ModuleType | constexpr | dtype | JITCallable) or callable(value)
+    fixed = isinstance(value, types.ModuleType | constexpr | dtype | PropagateNan | JITCallable) or callable(value)
     if not fixed and os.environ.get("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS") != "1":
         raise NameError(f"a kernel cannot read the outer variable `{name}`; define it as `{name} = tl.constexpr(...)`")
     return unwrap(value)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ._constexpr import unwrap
 from ._convert import as_tensor, elementwise, expand, expand_all, reshaped
+from ._many_axes import held_shape
 from ._promotion import promote
 from ._reductions import reduced
 from ._session import current, operation
@@ -24,7 +25,7 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
     shape = operands[0].shape if operands else ()
     fields = {"text": asm, "constraints": constraints, "pack": static_int(pack, "`pack`"), "pure": bool(is_pure)}
     handles = [operand.handle for operand in operands]
-    handles = current().builder.emit({"inline_asm": fields}, handles, [(ty._ir, shape) for ty in types])
+    handles = current().builder.emit({"inline_asm": fields}, handles, [(ty._ir, held_shape(shape)) for ty in types])
     results = tuple(tensor(handle, ty, shape) for handle, ty in zip(handles, types, strict=True))
     return results if isinstance(dtype, tuple) else results[0]
 

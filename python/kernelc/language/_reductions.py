@@ -8,6 +8,7 @@ from typing import Any
 
 from ._arithmetic import maximum, minimum, where, widen_bfloat16
 from ._convert import as_tensor, convert, expand, expand_all, reshaped
+from ._many_axes import IR_RANK, around
 from ._session import current, operation
 from ._shapes import coordinates
 from ._tensor import Shape, method, replaced, static_axis, static_dtype, tensor
@@ -18,6 +19,11 @@ Combine = Callable[..., Any]
 
 def _combined(kind: Any, tiles: Sequence[tensor], combine: Combine, shape: Shape) -> list[tensor]:
     """A `Reduce` or `Scan`, whose region is built by calling `combine` on scalars."""
+    if len(tiles[0].shape) > IR_RANK:
+        ((name, fields),) = kind.items()
+        view = around(tiles[0].shape, fields["axis"])
+        views, view = [reshaped(tile, view) for tile in tiles], view if name == "scan" else replaced(view, 1)
+        return [reshaped(tile, shape) for tile in _combined({name: fields | {"axis": 1}}, views, combine, view)]
     builder, types = current().builder, [tile.dtype for tile in tiles]
     params = builder.open_region([(ty._ir, ()) for ty in types * 2], False)
     result = combine(*map(tensor, params, types * 2))

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _types
+from ._many_axes import IR_RANK, emit_on_views
 from ._session import Function, active
 from ._types import block_type, dtype
 
 Shape = tuple[int, ...]
 
 MAX_ELEMENTS = 1 << 20
-MAX_RANK = 8
+MAX_RANK = 32
 
 
 class tensor:
@@ -92,6 +93,8 @@ def method(function: Function) -> Function:
 
 def emit(kind: Any, operands: Sequence[tensor], ty: dtype, shape: Shape) -> tensor:
     """Adds an op with one result."""
+    if len(shape) > IR_RANK:
+        return tensor(emit_on_views(active.get().builder, kind, operands, ty._ir, shape), ty, shape)
     return tensor(active.get().builder.op(kind, [operand.handle for operand in operands], ty._ir, shape), ty, shape)
 
 

@@ -26,6 +26,13 @@ pub(super) struct Rest<'py> {
     exited_if_true: bool,
 }
 
+impl<'py> Rest<'py> {
+    /// What the arm that exited returns.
+    pub(super) fn result(&self) -> Option<&Object<'py>> {
+        self.exited.state.result.as_ref()
+    }
+}
+
 /// The distinct pairs of values that a branch's arms yield.
 #[derive(Default)]
 struct Yields(Vec<(Value, Value)>);

@@ -1,9 +1,10 @@
 //! Statements that run straight through, and the ways of leaving a scope.
 
-use pyo3::exceptions::{PySyntaxError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PySyntaxError, PyValueError};
 use pyo3::prelude::*;
 
-use super::{Binding, Object, Walker};
+use super::branches::Rest;
+use super::{Binding, Flat, Object, Walker};
 use crate::frontend::syntax::{Expression, ExpressionKind, Statement, StatementKind};
 
 impl<'py> Walker<'_, 'py> {
@@ -12,14 +13,29 @@ impl<'py> Walker<'_, 'py> {
         self.statements(&self.syntax.body)?;
         let none = self.py().None().into_bound(self.py());
         if self.decided(self.state.returned) != Some(true) {
-            if self.state.result.as_ref().is_some_and(|result| !result.is_none()) {
-                self.locate(self.syntax.place);
-                return Err(PyTypeError::new_err("this function returns a value on some paths and none on others"));
-            }
-            self.leave_function(none.clone());
+            let mut results = self.state.result.iter().chain(self.rests.iter().filter_map(Rest::result));
+            let result = match results.find(|result| !result.is_none()).cloned() {
+                Some(model) => self.missing_result(&model)?,
+                None => none.clone(),
+            };
+            self.leave_function(result);
         }
         self.close_rests(0)?;
         Ok(self.state.result.take().unwrap_or(none))
+    }
+
+    /// Zeros like `model`, for the paths that reach the function's end. Branches often cover every case that can occur
+    /// without an `else`, so this is an assertion and not an error.
+    fn missing_result(&mut self, model: &Object<'py>) -> PyResult<Object<'py>> {
+        self.locate(self.syntax.place);
+        self.guard()?;
+        self.dialect.call_method0("missing_result")?;
+        let Flat { layout, mut values } = self.flatten(model)?;
+        for value in &mut values {
+            let ir = &mut self.build().ir;
+            *value = ir.bits(ir.ty(*value), 0);
+        }
+        self.rebuild(&layout, &values)
     }
 
     pub(super) fn statements(&mut self, statements: &[Statement]) -> PyResult<()> {
