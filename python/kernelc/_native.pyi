@@ -51,10 +51,12 @@ class Kernel:
 @final
 class Program:
     compiled: dict[int, Any]
+    wrap: Any
     def __new__(
         cls, kernel: Kernel, folded: Sequence[int], watched: Sequence[Any], wrap: Callable[[Variant], Any]
     ) -> Program: ...
     def compile(self, arguments: Sequence[int]) -> Any: ...
+    def is_ready(self, arguments: Sequence[int]) -> bool: ...
 
 @final
 class Binder:

@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from . import _native
 
-__all__ = ["autotuning", "cache", "compilation", "language", "nvidia", "refresh_knobs", "runtime"]
+__all__ = ["HookChain", "autotuning", "cache", "compilation", "language", "nvidia", "refresh_knobs", "runtime"]
 
 _T = TypeVar("_T")
 
@@ -76,7 +76,44 @@ def _any(value: Any) -> Any:
     return value
 
 
+def _absent(value: Any) -> Any:
+    if value:
+        raise ValueError("this setting is for Triton's own compiler, and kernelc has nothing like it")
+    return value
+
+
+def _triton_architecture(value: Any) -> str:
+    if not (str(value).startswith("sm") and str(value)[2:].isdecimal()):
+        raise ValueError(f"expected a name such as sm80, not {value!r}")
+    return value
+
+
 _architecture = _one_of("sm_80", "sm_89", "sm_90")
+
+
+class HookChain:
+    """Functions that are called in turn, or with `reversed` from last to first."""
+
+    def __init__(self, reversed: bool = False) -> None:
+        self.calls: list[Callable[..., Any]] = []
+        self.reversed = reversed
+
+    def add(self, func: Callable[..., Any]) -> None:
+        if func not in self.calls:
+            self.calls.append(func)
+            refresh_knobs()
+
+    def remove(self, func: Callable[..., Any]) -> None:
+        if func in self.calls:
+            self.calls.remove(func)
+            refresh_knobs()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        for hook in self.calls[:: -1 if self.reversed else 1]:
+            hook(*args, **kwargs)
+
+    def __bool__(self) -> bool:
+        return bool(self.calls)
 
 
 class _Group:
@@ -104,9 +141,12 @@ class _Runtime(_Group):
     check = _Knob(_switch, False, "KERNELC_CHECK", "TRITON_INTERPRET")
     mlir = _Knob(_switch, False, "KERNELC_MLIR")
     debug = _Knob(_switch, False, "KERNELC_DEBUG", "TRITON_DEBUG")
-    launch_enter_hook: _Knob[Any] = _Knob(_any, None)
-    launch_exit_hook: _Knob[Any] = _Knob(_any, None)
+    override_arch = _Knob(_triton_architecture, None, "TRITON_OVERRIDE_ARCH")
+    launch_enter_hook: _Knob[Any] = _Knob(_any, HookChain())
+    launch_exit_hook: _Knob[Any] = _Knob(_any, HookChain(reversed=True))
+    jit_cache_hook: _Knob[Any] = _Knob(_any, None)
     jit_post_compile_hook: _Knob[Any] = _Knob(_any, None)
+    add_stages_inspection_hook: _Knob[Any] = _Knob(_absent, None)
 
 
 class _Language(_Group):
@@ -117,6 +157,8 @@ class _Language(_Group):
 
 class _Compilation(_Group):
     disable_line_info = _Knob(_switch, False, "KERNELC_DISABLE_LINE_INFO", "TRITON_DISABLE_LINE_INFO")
+    always_compile = _Knob(_switch, False, "KERNELC_ALWAYS_COMPILE", "TRITON_ALWAYS_COMPILE")
+    instrumentation_mode = _Knob(_absent, "")
     log = _Knob(_switch, False, "KERNELC_LOG_COMPILES")
 
 
@@ -175,11 +217,13 @@ class _Mode(NamedTuple):
 _mode: _Mode
 _mode_numbers: dict[_Mode, int] = {}
 _has_launch_hooks = False
+_has_cache_hook = False
 
 
 def refresh_knobs() -> None:
     """Reads the environment again."""
-    global _mode, _has_launch_hooks
+    global _mode, _has_launch_hooks, _has_cache_hook
+    _has_cache_hook = bool(runtime.jit_cache_hook)
     _has_launch_hooks = bool(runtime.launch_enter_hook or runtime.launch_exit_hook)
     _mode = _Mode(
         runtime.simulate,
@@ -191,7 +235,7 @@ def refresh_knobs() -> None:
         language.fp32_default,
         language.default_fp_fusion,
         not compilation.disable_line_info,
-        nvidia.lowering,
+        nvidia.lowering or (runtime.override_arch and f"sm_{runtime.override_arch[2:]}"),
         tuple(nvidia.disable.replace(",", " ").split()),
     )
     _native.set_mode(_mode_numbers.setdefault(_mode, len(_mode_numbers)), _mode.check)

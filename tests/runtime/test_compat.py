@@ -41,7 +41,7 @@ def test_install_aliases_every_module(tmp_path):
         assert triton.runtime.driver is library.driver and triton.runtime.cache is kernelc.runtime.cache
         assert triton.__version__ == importlib.metadata.version("triton") == "3.6.0" != kernelc.__version__
         assert importlib.util.find_spec("triton")
-        assert not any(map(importlib.util.find_spec, ["triton.flagtune", "triton._C", "triton.compat"]))
+        assert not any(map(importlib.util.find_spec, ["triton.flagtune", "triton.compat"]))
         kernelc.compat.install(triton_version="3.7.1")
         assert triton.__version__ == importlib.metadata.version("triton") == "3.7.1"
     """
@@ -119,3 +119,21 @@ def test_gluon_imports_but_does_not_run(tmp_path):
     """
     done = python("-m", "kernelc", "run", write(tmp_path / "script.py", script), status=1)
     assert done.stdout == "defined\n" and "kernel is Gluon, which kernelc does not compile" in done.stderr
+
+
+def test_code_with_profiler_annotations_and_a_cublas_reference_runs(tmp_path):
+    script = """
+        import torch
+        import triton.profiler as proton
+        from triton._C.libtriton import nvidia
+
+        cublas = nvidia.cublas.CublasLt(torch.empty(64, dtype=torch.uint8))
+        a, b, c, d = torch.randn(4, 8), torch.randn(6, 8), torch.empty(4, 6), torch.empty(4, 6)
+        with proton.scope("reference", {"flops": 384}):
+            cublas.matmul(a, b, c)
+            cublas.gemm(a, b, c, d, 2.0, 3.0)
+        torch.testing.assert_close((c, d), (a @ b.T, 5 * a @ b.T))
+        proton.start("name")
+    """
+    done = python("-m", "kernelc", "run", write(tmp_path / "script.py", script), status=1)
+    assert done.stderr.endswith("kernelc does not have Triton's profiler, Proton; use torch.profiler or Nsight\n")

@@ -97,7 +97,8 @@ def _kernel(
     ir: Any, native: list[str], specialize: list[str], options: Options, name: str | None = None
 ) -> "_native.Kernel":
     _find_nvidia_packages()
-    return _native.Kernel(ir, native, specialize, options, knobs.cache._open(), knobs.cache.only, name)
+    cache = None if knobs.compilation.always_compile else knobs.cache._open()
+    return _native.Kernel(ir, native, specialize, options, cache, knobs.cache.only, name)
 
 
 def example_argument(divisor: int, is_one: bool = False, at_most: int | None = None) -> int:

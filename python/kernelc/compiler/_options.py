@@ -92,6 +92,10 @@ class Options:
     def target(self) -> GPUTarget:
         return self.machine.target
 
+    def public(self) -> dict[str, Any]:
+        """Those that a launch can name."""
+        return {name: value for name, value in vars(self).items() if name in OPTION_NAMES}
+
 
 _COUNTS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _SWITCHES = (

@@ -152,7 +152,7 @@ class CompiledKernel:
         """The launch options, with `name`, `hash`, `target`, `shared` (bytes) and the `num_stages` that fitted."""
         options, variant = self._code.options, self._code.variant
         found = {"name": self.name, "hash": self.hash, "target": options.target, "shared": variant.scratch_bytes}
-        return SimpleNamespace(**vars(options) | found | {"num_stages": variant.stages})
+        return SimpleNamespace(**options.public() | found | {"num_stages": variant.stages})
 
     @property
     def n_regs(self) -> int:

@@ -20,6 +20,9 @@ class FutureKernel:
     def result(self) -> CompiledKernel:
         return self.future.result()
 
+    def __getitem__(self, grid: Any) -> Any:
+        return self.result()[grid]
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.result(), name)
 

@@ -3,21 +3,20 @@
 import functools
 import inspect
 import re
-import sys
 from collections.abc import Callable, Collection, Mapping
-from types import MethodType, SimpleNamespace
+from types import MethodType
 from typing import Any, Generic, TypeVar, overload
 
 from .. import _native, knobs
-from ..compiler._build import ArgumentType, Code, Descriptor, Group, build_kernel, spell
+from ..compiler._build import ArgumentType, Descriptor, Group, build_kernel
 from ..compiler._options import OPTION_NAMES, SHARED_NAMES, Options, machine_of, parse_options
 from ..compiler._watch import watched
-from ..compiler.compiler import CompiledKernel
 from ..errors import CompilationError
 from ..language import constexpr, pointer_type
 from ..language._source import ConstexprFunction, JITCallable, constexpr_function
 from ..tools.tensor_descriptor import TensorDescriptor
 from ._async_compile import active_mode
+from ._builds import Build
 from ._tensors import MockTensor, TensorWrapper, reinterpret, type_name
 
 __all__ = [
@@ -112,16 +111,19 @@ class JITFunction(JITCallable, KernelInterface[T]):
         self.pre_run_hooks: list[Callable[..., Any]] = []
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if self.pre_run_hooks or knobs._has_launch_hooks or type(self).run is not _plain_run:
+        if self.pre_run_hooks or knobs._has_launch_hooks or knobs._has_cache_hook or type(self).run is not _plain_run:
             return super().__getitem__(grid)
         return MethodType(self._launch, grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        if not warmup and not knobs._has_launch_hooks:
+        if not (warmup or knobs._has_launch_hooks or knobs._has_cache_hook):
             return self._binder.launch(self, grid, args, kwargs)
         program, arguments = self._binder.prepare(self, args, kwargs)
+        is_asked = knobs._has_cache_hook and not program.is_ready(arguments)
+        if is_asked and program.wrap.report(knobs.runtime.jit_cache_hook, arguments, warmup):
+            return None
         if warmup:
             mode = active_mode.get()
             return mode._submit(program, arguments) if mode else program.compile(arguments)
@@ -130,6 +132,22 @@ class JITFunction(JITCallable, KernelInterface[T]):
         values = {param.name: given.get(param.name, param.default) for param in self.params}
         kernel[grid(values) if callable(grid) else grid](*values.values())
         return kernel
+
+    def preload(self, specialization_data: str) -> Any:
+        """Compiles for the call that a compile hook described, in this process or an earlier one."""
+        from ._preloading import stored_call
+
+        return self.run(grid=None, warmup=True, **stored_call(self, specialization_data))
+
+    @property
+    def device_caches(self) -> Any:
+        """`device_caches[device][0]` holds the compiled kernels of a device. Both can be cleared."""
+        from ._device_caches import DeviceCaches
+
+        return DeviceCaches(self)
+
+    def is_gluon(self) -> bool:
+        return False
 
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         """Has `hook(*args, **kwargs)` called before every launch."""
@@ -175,6 +193,7 @@ class JITFunction(JITCallable, KernelInterface[T]):
         given = {name: value for name, value in values.items() if name not in self.arg_names or name in shared}
         options = parse_options({"debug": self.debug} | given, machine_of(device))
         types, ones = self._types_of(values, leaves, fold_ones=False)
+        passed_types = types
         try:
             kernel = build_kernel(self, types, options)
         except CompilationError:
@@ -186,25 +205,8 @@ class JITFunction(JITCallable, KernelInterface[T]):
         for _, read_only, position in filter(None, leaves):
             if read_only and written[index := position - sum(one < position for one in ones)]:
                 raise ValueError(f"argument '{kernel.param_names[index]}' is read-only, but the kernel writes to it")
-
-        def wrap(variant: "_native.Variant") -> CompiledKernel:
-            if knobs.compilation.log:
-                _log(self, types, options, kernel, variant)
-            compiled = CompiledKernel(self, types, Code(kernel, variant, options))
-            if hook := knobs.runtime.jit_post_compile_hook:
-                about = SimpleNamespace(module=self.module, name=self.__qualname__, jit_function=self)
-                facts = {"key": compiled.hash, "signature": compiled.src.signature, **vars(options)}
-                hook(
-                    key=compiled.hash,
-                    repr=self.__name__,
-                    fn=about,
-                    compile=facts,
-                    is_manual_warmup=False,
-                    already_compiled=variant.was_cached,
-                )
-            return compiled
-
-        return _native.Program(kernel, ones, watched([self, *types.values()]), wrap)
+        build = Build(self, types, ones, passed_types, given, options, device, kernel)
+        return _native.Program(kernel, ones, watched([self, *types.values()]), build)
 
     def _types_of(
         self, values: Mapping[str, Any], leaves: list[_Leaf], fold_ones: bool
@@ -238,27 +240,17 @@ def _build_if_possible(function: JITFunction, types: Mapping[str, ArgumentType],
         return None
 
 
-def _log(function: JITFunction, types: Mapping[str, ArgumentType], options: Options, kernel: Any, variant: Any) -> None:
-    """Says what sets a new variant apart from the function's previous one."""
-    facts = {name: repr(type.value) if isinstance(type, constexpr) else spell(type) for name, type in types.items()}
-    for name, (divisor, is_one, at_most) in zip(kernel.param_names, variant.assumptions, strict=True):
-        known = [
-            facts.get(name),
-            is_one and "= 1",
-            divisor > 1 and f"divisible by {divisor}",
-            at_most and f"<= {at_most}",
-        ]
-        facts[name] = " ".join(map(str, filter(None, known)))
-    facts |= vars(options) | {"source": function.cache_key[:8]}
-    previous, vars(function)["_logged"] = vars(function).get("_logged"), facts
-    changes = [
-        f"{name}: {previous.get(name)} -> {fact}"
-        for name, fact in facts.items()
-        if previous and previous.get(name) != fact
-    ]
-    action = "loaded from the disk cache" if variant.was_cached else "compiled"
-    reason = "first use" if previous is None else "; ".join(changes) or "a variable that it reads was rebound"
-    print(f"kernelc: {function.__name__} {action} ({reason})", file=sys.stderr)
+def __getattr__(name: str) -> Any:
+    """Two of Triton's internals that inference servers reach for, and that most programs need not import."""
+    if name == "compute_cache_key":
+        from ._device_caches import compute_cache_key
+
+        return compute_cache_key
+    if name == "serialize_specialization_data":
+        from ._preloading import serialize_specialization_data
+
+        return serialize_specialization_data
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 _plain_run = JITFunction.run
@@ -267,11 +259,34 @@ _plain_run = JITFunction.run
 @overload
 def jit(fn: Callable[..., T]) -> JITFunction[T]: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., T]], JITFunction[T]]: ...
-def jit(fn: Callable[..., T] | None = None, **options: Any) -> Any:
-    """Makes a function a kernel. The options are those of `JITFunction`."""
-    if fn is None:
-        return functools.partial(jit, **options)
-    if not callable(fn):
-        raise TypeError(f"jit takes a function, not {fn!r}")
-    return JITFunction(fn, **options)
+def jit(
+    *,
+    version: Any = None,
+    repr: Callable[[Any], str] | None = None,
+    launch_metadata: Callable[..., Any] | None = None,
+    do_not_specialize: Collection[int | str] | None = None,
+    do_not_specialize_on_alignment: Collection[int | str] | None = None,
+    debug: bool | None = None,
+    noinline: bool | None = None,
+) -> Callable[[Callable[..., T]], JITFunction[T]]: ...
+def jit(
+    fn: Callable[..., T] | None = None,
+    *,
+    version: Any = None,
+    repr: Callable[[Any], str] | None = None,
+    launch_metadata: Callable[..., Any] | None = None,
+    do_not_specialize: Collection[int | str] | None = None,
+    do_not_specialize_on_alignment: Collection[int | str] | None = None,
+    debug: bool | None = None,
+    noinline: bool | None = None,
+) -> Any:
+    """Makes a function a kernel."""
+
+    def decorate(fn: Callable[..., T]) -> JITFunction[T]:
+        if not callable(fn):
+            raise TypeError(f"jit takes a function, not {fn!r}")
+        return JITFunction(
+            fn, version, do_not_specialize, do_not_specialize_on_alignment, debug, noinline, repr, launch_metadata
+        )
+
+    return decorate if fn is None else decorate(fn)

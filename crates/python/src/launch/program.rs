@@ -198,6 +198,7 @@ pub struct Program {
     pub folded: Vec<usize>,
     watched: Vec<Watch>,
     /// Makes a `CompiledKernel` of a [`Variant`].
+    #[pyo3(get)]
     wrap: Py<PyAny>,
     /// The `CompiledKernel` of each variant, by the variant's address.
     #[pyo3(get)]
@@ -214,6 +215,11 @@ impl Program {
     /// The `CompiledKernel` for these arguments. Other threads run while it is being compiled.
     fn compile<'py>(&self, py: Python<'py>, arguments: Vec<u64>) -> PyResult<Bound<'py, PyAny>> {
         self.wrapped(py, &self.variant(py, &arguments)?)
+    }
+
+    /// Whether these arguments need no compiling or loading.
+    fn is_ready(&self, arguments: Vec<u64>) -> bool {
+        self.kernel.get().kernel.ready_variant(&arguments).is_some()
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

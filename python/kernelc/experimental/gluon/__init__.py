@@ -25,6 +25,9 @@ def _refuse(what: str) -> NoReturn:
 
 
 class GluonJITFunction(JITFunction):
+    def is_gluon(self) -> bool:
+        return True
+
     def _build(self, *_: Any) -> NoReturn:
         _refuse(self.__name__)
 

@@ -1,0 +1,1 @@
+"""Where Triton keeps its native module."""
