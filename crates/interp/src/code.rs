@@ -32,7 +32,7 @@ impl Slot {
 
     #[inline]
     pub fn fill(self, registers: &Registers, bits: u64) {
-        self.of(registers).iter().for_each(|register| register.set(bits));
+        fill(self.of(registers), bits);
     }
 
     /// The lanes in which this scalar bool is true.
@@ -48,7 +48,13 @@ impl Slot {
 
 #[inline]
 pub fn copy(to: &Registers, from: &Registers) {
-    to.iter().zip(from).for_each(|(to, from)| to.set(from.get()));
+    // SAFETY: both hold this many registers, and cells may be written through a shared reference.
+    unsafe { std::ptr::copy(from.as_ptr(), to.as_ptr().cast_mut(), to.len().min(from.len())) }
+}
+
+#[inline]
+pub fn fill(to: &Registers, bits: u64) {
+    to.iter().for_each(|register| register.set(bits));
 }
 
 /// The numbers of the lanes in a mask.

@@ -1,24 +1,15 @@
 //! Elementwise ops as loops over registers. The meaning comes from `kernelc_ir::eval`; the common cases get a loop of
 //! their own, in which it is inlined.
 
-use kernelc_ir::float::{self, Format, Specials};
+use kernelc_ir::float::{Format, Specials};
 use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, UnaryOp, eval};
 
 use crate::code::{Compute, Operand, Slot};
 use crate::libdevice;
+use crate::vectors::{decode_all, encode_all, specialize, vectorized};
 
-/// Returns `$body` from the function, with the constant `$name` equal to `$value`, if that is one of the cases.
-macro_rules! specialize {
-    ($value:expr, $name:ident: $ty:ident = $($case:ident)|+ => $body:expr) => {
-        match $value {
-            $($ty::$case => {
-                const $name: $ty = $ty::$case;
-                $body
-            })+
-            _ => {}
-        }
-    };
-}
+/// How many floats are widened to f64 at a time.
+const BATCH: usize = 64;
 
 pub fn compile(kind: &OpKind, operands: &[Operand], result: Operand) -> Result<Compute, String> {
     let (to, slot) = (result.slot, |index: usize| operands[index].slot);
@@ -42,42 +33,73 @@ pub fn compile(kind: &OpKind, operands: &[Operand], result: Operand) -> Result<C
     })
 }
 
-pub fn map1(to: Slot, a: Slot, f: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Compute {
-    Box::new(move |registers| to.of(registers).iter().zip(a.of(registers)).for_each(|(to, a)| to.set(f(a.get()))))
-}
+/// What a loop computes from the bits of its operands. It is copied, so that the loop need not fetch what it captures.
+pub trait Pure: Copy + Send + Sync + 'static {}
 
-pub fn map2(to: Slot, a: Slot, b: Slot, f: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
+impl<F: Copy + Send + Sync + 'static> Pure for F {}
+
+pub fn map1(to: Slot, a: Slot, f: impl Fn(u64) -> u64 + Pure) -> Compute {
     Box::new(move |registers| {
-        for ((to, a), b) in to.of(registers).iter().zip(a.of(registers)).zip(b.of(registers)) {
-            to.set(f(a.get(), b.get()));
-        }
+        let (to, a) = (to.of(registers), a.of(registers));
+        vectorized!({
+            for (to, a) in to.iter().zip(a) {
+                to.set(f(a.get()));
+            }
+        })
     })
 }
 
-fn map3(to: Slot, a: Slot, b: Slot, c: Slot, f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Compute {
+pub fn map2(to: Slot, a: Slot, b: Slot, f: impl Fn(u64, u64) -> u64 + Pure) -> Compute {
     Box::new(move |registers| {
-        for (((to, a), b), c) in to.of(registers).iter().zip(a.of(registers)).zip(b.of(registers)).zip(c.of(registers))
-        {
-            to.set(f(a.get(), b.get(), c.get()));
+        let (to, a, b) = (to.of(registers), a.of(registers), b.of(registers));
+        vectorized!({
+            for ((to, a), b) in to.iter().zip(a).zip(b) {
+                to.set(f(a.get(), b.get()));
+            }
+        })
+    })
+}
+
+fn map3(to: Slot, a: Slot, b: Slot, c: Slot, f: impl Fn(u64, u64, u64) -> u64 + Pure) -> Compute {
+    Box::new(move |registers| {
+        let (to, a, b, c) = (to.of(registers), a.of(registers), b.of(registers), c.of(registers));
+        vectorized!({
+            for (((to, a), b), c) in to.iter().zip(a).zip(b).zip(c) {
+                to.set(f(a.get(), b.get(), c.get()));
+            }
+        })
+    })
+}
+
+/// Widens floats of type `from` to f64, lets `f` change the first operand's, and rounds those to `ty`.
+fn through_f64<const N: usize>(
+    (to, ty): (Slot, Scalar),
+    (operands, from): ([Slot; N], Scalar),
+    f: impl Fn(&mut [[f64; BATCH]; N], usize) + Pure,
+) -> Compute {
+    Box::new(move |registers| {
+        let mut values = [[0.0; BATCH]; N];
+        for (to, start) in to.of(registers).chunks(BATCH).zip((0..).step_by(BATCH)) {
+            for (values, operand) in values.iter_mut().zip(operands) {
+                decode_all(from, operand.part(start, to.len()).of(registers), values);
+            }
+            f(&mut values, to.len());
+            encode_all(ty, &values[0], to);
         }
     })
 }
 
 fn binary(op: BinaryOp, ty: Scalar, to: Slot, a: Slot, b: Slot) -> Compute {
-    match op {
-        BinaryOp::And => return map2(to, a, b, |a, b| a & b),
-        BinaryOp::Or => return map2(to, a, b, |a, b| a | b),
-        BinaryOp::Xor => return map2(to, a, b, |a, b| a ^ b),
-        _ => {}
-    }
-    specialize!(ty, TY: Scalar = I32 | I64 => {
-        specialize!(op, OP: BinaryOp = Add | Sub | Mul | Shl | ShrS | ShrU | MinS | MaxS => {
-            return map2(to, a, b, |a, b| eval::binary(OP, TY, a, b))
-        })
+    specialize!(op, OP: BinaryOp = Add | Sub | Mul | And | Or | Xor | Shl | ShrS | ShrU | MinS | MaxS => {
+        return map2(to, a, b, move |a, b| eval::binary(OP, ty, a, b))
     });
-    specialize!(ty, TY: Scalar = F32 => {
-        specialize!(op, OP: BinaryOp = FAdd | FSub | FMul | FDiv | FDivApprox | FMin | FMax => {
-            return map2(to, a, b, |a, b| eval::binary(OP, TY, a, b))
+    specialize!(op, OP: BinaryOp = FAdd | FSub | FMul | FDiv | FDivApprox | FMin | FMax => {
+        if ty == Scalar::F32 {
+            return map2(to, a, b, |a, b| eval::binary(OP, Scalar::F32, a, b));
+        }
+        return through_f64((to, ty), ([a, b], ty), |[a, b], _| {
+            let apply = |a: f64, b: f64| f64::from_bits(eval::binary(OP, Scalar::F64, a.to_bits(), b.to_bits()));
+            a.iter_mut().zip(b).for_each(|(a, b)| *a = apply(*a, *b))
         })
     });
     map2(to, a, b, move |a, b| eval::binary(op, ty, a, b))
@@ -91,15 +113,11 @@ fn compare(op: CompareOp, ty: Scalar, to: Slot, a: Slot, b: Slot) -> Compute {
 }
 
 fn cast(op: CastOp, from: Scalar, ty: Scalar, to: Slot, a: Slot) -> Compute {
-    use Scalar::{BF16, F16, F32};
     specialize!(op, OP: CastOp = Trunc | Zext | Sext | Bitcast | PtrToInt => {
         return map1(to, a, move |a| eval::cast(OP, from, ty, a))
     });
-    match (op, from, ty) {
-        (CastOp::Float, F16, F32) => map1(to, a, |a| eval::cast(CastOp::Float, F16, F32, a)),
-        (CastOp::Float, BF16, F32) => map1(to, a, |a| eval::cast(CastOp::Float, BF16, F32, a)),
-        (CastOp::Float, F32, F16) => map1(to, a, |a| eval::cast(CastOp::Float, F32, F16, a)),
-        (CastOp::Float, F32, BF16) => map1(to, a, |a| eval::cast(CastOp::Float, F32, BF16, a)),
+    match op {
+        CastOp::Float => through_f64((to, ty), ([a], from), |_, _| {}),
         _ => map1(to, a, move |a| eval::cast(op, from, ty, a)),
     }
 }
@@ -109,8 +127,7 @@ fn fma(ty: Scalar, to: Slot, a: Slot, b: Slot, c: Slot) -> Compute {
         let single = |bits: u64| f32::from_bits(bits as u32);
         return map3(to, a, b, c, move |a, b, c| single(a).mul_add(single(b), single(c)).to_bits().into());
     }
-    let value = move |bits| float::decode(ty, bits);
-    map3(to, a, b, c, move |a, b, c| float::encode(ty, value(a).mul_add(value(b), value(c))))
+    through_f64((to, ty), ([a, b, c], ty), |[a, b, c], len| (0..len).for_each(|at| a[at] = a[at].mul_add(b[at], c[at])))
 }
 
 /// The inexact functions are computed in f64, so they are at least as accurate as on any target.
@@ -142,5 +159,5 @@ fn unary(op: UnaryOp, ty: Scalar, to: Slot, a: Slot) -> Compute {
         (UnaryOp::Tanh, _) => f64::tanh,
         (UnaryOp::Erf, _) => libm::erf,
     };
-    map1(to, a, move |a| float::encode(ty, function(float::decode(ty, a))))
+    through_f64((to, ty), ([a], ty), move |[a], len| a[..len].iter_mut().for_each(|a| *a = function(*a)))
 }

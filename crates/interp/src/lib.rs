@@ -13,6 +13,7 @@ mod report;
 mod sequential;
 mod shapes;
 mod simulator;
+mod vectors;
 
 use std::ops::Range;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernelc_ir::{AtomicOp, BinaryOp, Function, OpKind, Scalar, eval};
+use kernelc_ir::{AtomicOp, Function, OpKind, Scalar, eval};
 
 use crate::Options;
 
@@ -41,6 +41,13 @@ impl<'a> Global<'a> {
         self.check(address, len)?;
         // SAFETY: as above, and the borrow of `self` keeps the slice unique.
         Ok(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, len) })
+    }
+
+    /// All of `span`, if it is within one tensor.
+    pub fn tensor_bytes(&mut self, span: Range<u64>) -> Option<&mut [u8]> {
+        let len = (span.end - span.start) as usize;
+        self.tensors.iter().find(|&tensor| *tensor != MAPPABLE && holds(tensor, span.start, len))?;
+        self.write(span.start, len).ok()
     }
 
     #[inline]
@@ -133,17 +140,5 @@ pub fn update(kind: &OpKind, ty: Scalar, bytes: &mut [u8], operand: impl Fn(usiz
 }
 
 pub fn combine(op: AtomicOp, ty: Scalar, old: u64, value: u64) -> u64 {
-    let op = match op {
-        AtomicOp::Add => BinaryOp::Add,
-        AtomicOp::FAdd => BinaryOp::FAdd,
-        AtomicOp::And => BinaryOp::And,
-        AtomicOp::Or => BinaryOp::Or,
-        AtomicOp::Xor => BinaryOp::Xor,
-        AtomicOp::MinS => BinaryOp::MinS,
-        AtomicOp::MaxS => BinaryOp::MaxS,
-        AtomicOp::MinU => BinaryOp::MinU,
-        AtomicOp::MaxU => BinaryOp::MaxU,
-        AtomicOp::Exchange => return value,
-    };
-    eval::binary(op, ty, old, value)
+    op.combiner().map_or(value, |op| eval::binary(op, ty, old, value))
 }

@@ -167,7 +167,16 @@ impl<'a> Machine<'_, 'a> {
             check_alignment(pointers[0].get(), align as usize)?;
         }
         let shadows = self.begin_access(call, registers);
-        for position in (0..value.slot.len).filter(|&position| mask.get(position).unwrap_or(&mask[0]).get() != 0) {
+        let count = value.slot.len;
+        if pointers.len() == count && mask.len() == count {
+            let elements = pointers.iter().zip(mask).map(|(pointer, mask)| (mask.get() != 0).then(|| pointer.get()));
+            let shared = shadows.first().map_or(0, Cell::get);
+            let agree = shadows.iter().fold(0, |differences, shadow| differences | shadow.get() ^ shared) == 0;
+            if agree && self.visit_at_once(call, elements, shared, len, &mut visit).is_some() {
+                return Ok(());
+            }
+        }
+        for position in (0..count).filter(|&position| mask.get(position).unwrap_or(&mask[0]).get() != 0) {
             let consecutive = || pointers[0].get().wrapping_add((position * len) as u64);
             let address = pointers.get(position).map_or_else(consecutive, |pointer| pointer.get());
             let pointer = Pointer { address, shadow: shadows.get(position).map_or(0, Cell::get) };
@@ -175,6 +184,38 @@ impl<'a> Machine<'_, 'a> {
             outcome.map_err(|message| at_element(message, value.ty.shape, position))?;
         }
         Ok(())
+    }
+
+    /// Visits the elements that have an address if one check covers them all, and otherwise visits none.
+    #[inline]
+    fn visit_at_once(
+        &mut self,
+        call: &Call,
+        addresses: impl Iterator<Item = Option<u64>> + Clone,
+        shadow: u64,
+        len: usize,
+        visit: &mut impl FnMut(usize, &mut [u8]),
+    ) -> Option<()> {
+        let include =
+            |(low, high, bits): (u64, u64, u64), address: u64| (low.min(address), high.max(address), bits | address);
+        let (low, high, bits) = addresses.clone().flatten().fold((u64::MAX, 0, 0), include);
+        let is_plain = low <= high && bits % len as u64 == 0 && call.operands[0].ty.elem == Scalar::PTR;
+        let span = is_plain.then_some(low..high.checked_add(len as u64)?)?;
+        let bytes = match (&mut self.mode, &call.kind) {
+            (Mode::Plain(global), _) => global.tensor_bytes(span)?,
+            (Mode::Checked(checker), OpKind::Load(_) | OpKind::BlockLoad { .. }) => {
+                checker.constant_bytes(span, shadow)?
+            }
+            (Mode::Checked(_), _) => return None,
+        };
+        let offsets =
+            addresses.enumerate().filter_map(|(position, address)| Some((position, (address? - low) as usize)));
+        match len {
+            2 => offsets.for_each(|(position, offset)| visit(position, &mut bytes[offset..offset + 2])),
+            4 => offsets.for_each(|(position, offset)| visit(position, &mut bytes[offset..offset + 4])),
+            _ => offsets.for_each(|(position, offset)| visit(position, &mut bytes[offset..offset + len])),
+        }
+        Some(())
     }
 
     fn load(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
@@ -226,16 +267,20 @@ impl<'a> Machine<'_, 'a> {
             };
             addresses = addresses.iter().flat_map(|&start| (0..count).map(move |index| step(start, index))).collect();
         }
-        for (position, (address, register)) in addresses.into_iter().zip(tile.slot.of(registers)).enumerate() {
+        let values = tile.slot.of(registers);
+        let mut visit = |position: usize, bytes: &mut [u8]| match call.kind {
+            OpKind::BlockStore { combine: Some(op), .. } => {
+                to_bytes(bytes, memory::combine(op, elem, from_bytes(bytes), values[position].get()));
+            }
+            OpKind::BlockStore { .. } => to_bytes(bytes, values[position].get()),
+            _ => values[position].set(from_bytes(bytes)),
+        };
+        if self.visit_at_once(call, addresses.iter().copied(), shadow, len, &mut visit).is_some() {
+            return Ok(());
+        }
+        for (position, address) in addresses.into_iter().enumerate() {
             let Some(address) = address else { continue };
-            let visit = |bytes: &mut [u8]| match call.kind {
-                OpKind::BlockStore { combine: Some(op), .. } => {
-                    to_bytes(bytes, memory::combine(op, elem, from_bytes(bytes), register.get()));
-                }
-                OpKind::BlockStore { .. } => to_bytes(bytes, register.get()),
-                _ => register.set(from_bytes(bytes)),
-            };
-            self.element(call, Pointer { address, shadow }, len, visit)
+            self.element(call, Pointer { address, shadow }, len, |bytes| visit(position, bytes))
                 .map_err(|message| at_element(message, shape, position))?;
         }
         Ok(())

@@ -1,8 +1,9 @@
 //! The pure ops that are not elementwise: constants, rearrangements and `Dot`.
 
-use kernelc_ir::{OpKind, Shape, float};
+use kernelc_ir::{OpKind, Shape};
 
-use crate::code::{Compute, Operand, Registers, Slot, copy};
+use crate::code::{self, Compute, Operand, Registers, Slot, copy};
+use crate::vectors::{decode_all, encode_all, multiply_add};
 
 /// `None` if the op needs a machine.
 pub fn compile(kind: &OpKind, operands: &[Operand], result: Operand, lanes: usize) -> Option<Compute> {
@@ -77,7 +78,8 @@ fn concatenate(to: Slot, pieces: Vec<Slot>) -> Compute {
 fn strided(to: Slot, shape: Shape, from: Slot, steps: Vec<usize>) -> Compute {
     fn fill(to: &Registers, from: &Registers, axes: &[(usize, usize)]) {
         match *axes {
-            [] => copy(to, from),
+            [] | [(_, 1)] => copy(to, from),
+            [(_, 0)] => code::fill(to, from[0].get()),
             [(_, step)] => to.iter().enumerate().for_each(|(index, to)| to.set(from[index * step].get())),
             [(extent, step), ref inner @ ..] => {
                 to.chunks(to.len() / extent).enumerate().for_each(|(index, to)| fill(to, &from[index * step..], inner));
@@ -128,12 +130,13 @@ fn dot(result: Operand, a: Operand, b: Operand, accumulator: Slot) -> Compute {
         let to = result.slot.of(registers);
         if elem.is_float() {
             let [a, b, mut sums] = [a, b, sum].map(|tile| -> Vec<f64> {
-                tile.slot.of(registers).iter().map(|bits| float::decode(tile.ty.elem, bits.get())).collect()
+                let mut values = vec![0.0; tile.slot.len];
+                decode_all(tile.ty.elem, tile.slot.of(registers), &mut values);
+                values
             });
             let batches = sums.chunks_mut(rows * columns).zip(a.chunks(rows * depth)).zip(b.chunks(depth * columns));
             batches.for_each(|((sums, a), b)| multiply_add(sums, a, b, columns));
-            to.iter().zip(sums).for_each(|(to, sum)| to.set(float::encode(elem, sum)));
-            return;
+            return encode_all(elem, &sums, to);
         }
         let [a, b, mut sums] = [a, b, sum].map(|tile| -> Vec<i64> {
             tile.slot.of(registers).iter().map(|bits| tile.ty.elem.signed(bits.get())).collect()
@@ -145,25 +148,4 @@ fn dot(result: Operand, a: Operand, b: Operand, accumulator: Slot) -> Compute {
         }
         to.iter().zip(sums).for_each(|(to, sum)| to.set(sum as u64 & elem.mask()));
     })
-}
-
-/// Adds the product of the row-major matrices `a` and `b` to `sums`.
-pub fn multiply_add(sums: &mut [f64], a: &[f64], b: &[f64], columns: usize) {
-    /// This many sums stay in registers along the whole depth.
-    const STRIP: usize = 8;
-    for (sums, a) in sums.chunks_mut(columns).zip(a.chunks(b.len() / columns)) {
-        let (strips, rest) = sums.as_chunks_mut::<STRIP>();
-        for (index, strip) in strips.iter_mut().enumerate() {
-            let mut kept = *strip;
-            for (&a, b) in a.iter().zip(b.chunks_exact(columns)) {
-                kept.iter_mut().zip(&b[index * STRIP..][..STRIP]).for_each(|(sum, &b)| *sum += a * b);
-            }
-            *strip = kept;
-        }
-        if !rest.is_empty() {
-            for (&a, b) in a.iter().zip(b.chunks_exact(columns)) {
-                rest.iter_mut().zip(&b[strips.len() * STRIP..]).for_each(|(sum, &b)| *sum += a * b);
-            }
-        }
-    }
 }

@@ -4,12 +4,12 @@
 use crate::float::{self, Format};
 use crate::{BinaryOp, CastOp, CompareOp, Scalar};
 
-#[inline]
+#[inline(always)]
 pub fn binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
     if op.is_float() { float_binary(op, ty, lhs, rhs) } else { int_binary(op, ty, lhs, rhs) & ty.mask() }
 }
 
-#[inline]
+#[inline(always)]
 fn int_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
     use BinaryOp::*;
     let (width, left, right) = (u64::from(ty.bits()), ty.signed(lhs), ty.signed(rhs));
@@ -43,7 +43,7 @@ fn int_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
 }
 
 /// Computing in f64 and rounding again is exact for these ops, because f64 has over twice the digits of the others.
-#[inline]
+#[inline(always)]
 fn float_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
     use BinaryOp::*;
     let (left, right) = (float::decode(ty, lhs), float::decode(ty, rhs));
@@ -71,7 +71,7 @@ fn float_binary(op: BinaryOp, ty: Scalar, lhs: u64, rhs: u64) -> u64 {
 }
 
 /// `ty` is the operands' type.
-#[inline]
+#[inline(always)]
 pub fn compare(op: CompareOp, ty: Scalar, lhs: u64, rhs: u64) -> bool {
     let float = |bits| float::decode(ty, bits);
     match op {
@@ -88,7 +88,7 @@ pub fn compare(op: CompareOp, ty: Scalar, lhs: u64, rhs: u64) -> bool {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn cast(op: CastOp, from: Scalar, to: Scalar, bits: u64) -> u64 {
     let converted = match op {
         CastOp::Trunc | CastOp::Zext | CastOp::Bitcast | CastOp::PtrToInt | CastOp::IntToPtr => bits,

@@ -65,7 +65,7 @@ impl Format {
 }
 
 /// The value of these bits.
-#[inline]
+#[inline(always)]
 pub fn decode(ty: Scalar, bits: u64) -> f64 {
     let format = match ty {
         Scalar::F64 => return f64::from_bits(bits),
@@ -80,41 +80,40 @@ pub fn decode(ty: Scalar, bits: u64) -> f64 {
     if magnitude > format.largest() || (format.specials == Specials::NegativeZeroNan && bits == format.nan()) {
         return f64::NAN;
     }
-    let biased = (magnitude >> format.mantissa_bits).max(1);
-    let significand = magnitude - ((biased - 1) << format.mantissa_bits);
-    sign * significand as f64 * power_of_two(biased as i32 - format.bias - format.mantissa_bits as i32)
+    let normal = f64::from_bits((magnitude << (52 - format.mantissa_bits)) + power_of_two(-format.bias).to_bits());
+    // A subnormal has the next exponent, and no leading one.
+    sign * if magnitude >> format.mantissa_bits == 0 { 2.0 * normal - power_of_two(1 - format.bias) } else { normal }
 }
 
 /// The bits of the nearest value, ties to even. The 8-bit types saturate.
-#[inline]
+#[inline(always)]
 pub fn encode(ty: Scalar, value: f64) -> u64 {
     match ty {
         Scalar::F64 => value.to_bits(),
         Scalar::F32 => (value as f32).to_bits().into(),
-        _ => round(ty, value, f64::round_ties_even, ty.is_fp8()),
+        _ => round(ty, value, true, ty.is_fp8()),
     }
 }
 
 /// The bits of the nearest value that is no larger in magnitude.
 #[inline]
 pub fn encode_toward_zero(ty: Scalar, value: f64) -> u64 {
-    if ty == Scalar::F64 { value.to_bits() } else { round(ty, value, f64::trunc, ty.is_fp8() || value.is_finite()) }
+    if ty == Scalar::F64 { value.to_bits() } else { round(ty, value, false, ty.is_fp8() || value.is_finite()) }
 }
 
-#[inline]
-fn round(ty: Scalar, value: f64, to_integer: fn(f64) -> f64, saturate: bool) -> u64 {
+#[inline(always)]
+fn round(ty: Scalar, value: f64, to_nearest: bool, saturate: bool) -> u64 {
     let format = Format::of(ty);
-    if value.is_nan() {
-        return format.nan();
-    }
     let limit = format.largest() + u64::from(!saturate);
-    let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).clamp(1 - format.bias, 256);
-    let significand = to_integer(value.abs() * power_of_two(format.mantissa_bits as i32 - exponent)) as u64;
+    // Exponents here have the bias of f64.
+    let (own, least) = (value.abs().to_bits() >> 52, (1024 - format.bias) as u64);
+    let (digits, exponent) = (value.to_bits() & ((1 << 52) - 1) | 1 << 52, own.max(least));
+    let dropped = (u64::from(52 - format.mantissa_bits) + exponent - own).min(63);
+    let nudge = if to_nearest { (1 << (dropped - 1)) - 1 + (digits >> dropped & 1) } else { 0 };
     // A significand that rounds up to the next power of two carries into the exponent by itself.
-    let magnitude =
-        significand.saturating_add(((exponent + format.bias - 1) as u64) << format.mantissa_bits).min(limit);
+    let magnitude = (((digits + nudge) >> dropped) + ((exponent - least) << format.mantissa_bits)).min(limit);
     let has_sign = value.is_sign_negative() && (magnitude != 0 || format.specials != Specials::NegativeZeroNan);
-    magnitude | if has_sign { format.sign_bit() } else { 0 }
+    if value.is_nan() { format.nan() } else { magnitude | if has_sign { format.sign_bit() } else { 0 } }
 }
 
 #[inline]
@@ -144,6 +143,19 @@ mod tests {
         assert_eq!(decode(F16, encode(F16, 65519.9)), 65504.0);
         assert_eq!(decode(F16, encode(F16, 65520.0)), f64::INFINITY);
         assert_eq!(decode(BF16, encode(BF16, 1e300)), f64::INFINITY);
+    }
+
+    #[test]
+    fn the_general_rounding_agrees_with_the_processor() {
+        for step in 0..200_000u64 {
+            // Few low bits are set, so that many are ties.
+            let bits = step.wrapping_mul(0x9e37_79b9_7f4a_7c15) & !((1 << (step % 32)) - 1);
+            let value = f64::from_bits(bits & !(0x7ff << 52) | (860 + step % 300) << 52);
+            assert_eq!(round(F32, value, true, false), u64::from((value as f32).to_bits()), "{value:e}");
+        }
+        for bits in (0..=0xffff).filter(|&bits| !decode(BF16, bits).is_nan()) {
+            assert_eq!(decode(BF16, bits).to_bits(), decode(F32, bits << 16).to_bits());
+        }
     }
 
     #[test]

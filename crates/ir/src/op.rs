@@ -452,6 +452,24 @@ impl OpKind {
     }
 }
 
+impl AtomicOp {
+    /// What combines the old value with the operand. An exchange has nothing.
+    pub fn combiner(self) -> Option<BinaryOp> {
+        Some(match self {
+            AtomicOp::Add => BinaryOp::Add,
+            AtomicOp::FAdd => BinaryOp::FAdd,
+            AtomicOp::And => BinaryOp::And,
+            AtomicOp::Or => BinaryOp::Or,
+            AtomicOp::Xor => BinaryOp::Xor,
+            AtomicOp::MinS => BinaryOp::MinS,
+            AtomicOp::MaxS => BinaryOp::MaxS,
+            AtomicOp::MinU => BinaryOp::MinU,
+            AtomicOp::MaxU => BinaryOp::MaxU,
+            AtomicOp::Exchange => return None,
+        })
+    }
+}
+
 impl BinaryOp {
     #[inline]
     pub fn is_float(self) -> bool {

@@ -25,6 +25,7 @@ pub struct Region {
 /// What checked mode needs from whoever launches the kernel. An error stops the kernel with that message.
 pub trait Host {
     /// The memory at a global address, which may be on another device. `listed` says that a region holds it.
+    /// More than one element may be refused for any reason.
     fn bytes(&mut self, address: u64, len: usize, writing: bool, listed: bool) -> Result<&mut [u8], String>;
     /// The live allocations that are known. It is asked once, and only if a pointer comes from memory or an integer.
     fn allocations(&mut self) -> Result<Vec<Range<u64>>, String>;
@@ -135,6 +136,13 @@ impl Checker<'_> {
         let base = self.launch.arguments.get(origin as usize - 1).copied().unwrap_or(region.addresses.start);
         let owner = param.map_or_else(|| format!("the allocation at {base:#x}"), |param| format!("`{}`", param.name));
         format!("element {} of {owner}", (address.wrapping_sub(base) as i64).div_euclid(len as i64))
+    }
+
+    /// All of `span`, if pointers with this shadow may read anything in it and cannot race.
+    pub fn constant_bytes(&mut self, span: Range<u64>, shadow: u64) -> Option<&mut [u8]> {
+        let Region { addresses, written } = self.region(u32::try_from(shadow).ok()?)?;
+        let is_safe = !written && addresses.start <= span.start && span.end <= addresses.end;
+        is_safe.then(|| self.host.bytes(span.start, (span.end - span.start) as usize, false, true).ok())?
     }
 
     /// Visits the bytes of one global element.

@@ -7,7 +7,9 @@
 use kernelc_ir::{BinaryOp, CastOp, OpKind, Scalar, Type, eval};
 
 use crate::code::{Call, Compute, Operand, Slot};
-use crate::{elementwise, shapes};
+use crate::elementwise::{self, Pure};
+use crate::shapes;
+use crate::vectors::vectorized;
 
 pub fn is_shadowed(ty: Type) -> bool {
     matches!(ty.elem, Scalar::I32 | Scalar::I64 | Scalar::Ptr(_))
@@ -71,16 +73,17 @@ pub fn compile(call: &Call) -> Option<Compute> {
     })
 }
 
-fn arithmetic(to: Slot, lhs: Operand, rhs: Operand, op: impl Fn(i64, i64) -> i64 + Send + Sync + 'static) -> Compute {
+fn arithmetic(to: Slot, lhs: Operand, rhs: Operand, op: impl Fn(i64, i64) -> i64 + Pure) -> Compute {
     let ty = lhs.ty.elem;
     Box::new(move |registers| {
-        let [left, right] = [lhs, rhs].map(|side| {
-            let pairs = side.slot.of(registers).iter().zip(side.shadow().of(registers));
-            pairs.map(|(bits, excess)| (ty.signed(bits.get()), excess.get() as i64))
-        });
-        for (to, ((a, a_excess), (b, b_excess))) in to.of(registers).iter().zip(left.zip(right)) {
-            let exact = op(a.wrapping_add(a_excess), b.wrapping_add(b_excess));
-            to.set(exact.wrapping_sub(ty.signed(op(a, b) as u64)) as u64);
-        }
+        let [to, a, a_excess, b, b_excess] =
+            [to, lhs.slot, lhs.shadow(), rhs.slot, rhs.shadow()].map(|slot| slot.of(registers));
+        vectorized!({
+            for ((((to, a), a_excess), b), b_excess) in to.iter().zip(a).zip(a_excess).zip(b).zip(b_excess) {
+                let (a, b) = (ty.signed(a.get()), ty.signed(b.get()));
+                let exact = op(a.wrapping_add(a_excess.get() as i64), b.wrapping_add(b_excess.get() as i64));
+                to.set(exact.wrapping_sub(ty.signed(op(a, b) as u64)) as u64);
+            }
+        })
     })
 }

@@ -10,7 +10,7 @@ use super::races::{ANY_LANE, Kind};
 use super::{Issue, Simulator};
 use crate::compile::WARP;
 use crate::memory::check_alignment;
-use crate::shapes::multiply_add;
+use crate::vectors::multiply_add;
 
 /// The bytes of K that one instruction covers.
 pub const DEPTH_BYTES: usize = 32;

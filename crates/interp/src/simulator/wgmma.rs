@@ -8,7 +8,7 @@ use super::races::{ANY_LANE, Event, Kind, Path};
 use super::shared::{in_block, swizzle};
 use super::{Issue, Simulator, State};
 use crate::in_flight::GROUP_SHIFT;
-use crate::shapes::multiply_add;
+use crate::vectors::multiply_add;
 
 pub const WARPGROUP: usize = 4;
 const ROWS: usize = 64;

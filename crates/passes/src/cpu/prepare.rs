@@ -1,7 +1,7 @@
 //! Small rewrites before and after the lowering.
 
 use kernelc_ir::{
-    Access, AtomicOp, BinaryOp, Builder, CastOp, Function, HintKind, OpData, OpKind, Scalar, Value, Values, rewrite_ops,
+    Access, BinaryOp, Builder, CastOp, Function, HintKind, OpData, OpKind, Scalar, Value, Values, rewrite_ops,
 };
 
 use super::term::is_view;
@@ -76,18 +76,7 @@ pub(super) fn drop_needless_locks(source: &Function) -> Function {
         if b.elem(pointer) != Scalar::SHARED_PTR {
             return None;
         }
-        let combine = match op {
-            AtomicOp::Add => BinaryOp::Add,
-            AtomicOp::FAdd => BinaryOp::FAdd,
-            AtomicOp::And => BinaryOp::And,
-            AtomicOp::Or => BinaryOp::Or,
-            AtomicOp::Xor => BinaryOp::Xor,
-            AtomicOp::MinS => BinaryOp::MinS,
-            AtomicOp::MaxS => BinaryOp::MaxS,
-            AtomicOp::MinU => BinaryOp::MinU,
-            AtomicOp::MaxU => BinaryOp::MaxU,
-            AtomicOp::Exchange => return None,
-        };
+        let combine = op.combiner()?;
         let zero = b.bits(b.ty(value), 0);
         let old = b.op(OpKind::Load(Access::default()), &[pointer, mask, zero], b.ty(value));
         let new = b.binary(combine, old, value);
