@@ -7,6 +7,7 @@ mod lines;
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::rc::Rc;
 use std::sync::Once;
 
 use inkwell::OptimizationLevel;
@@ -67,7 +68,20 @@ pub(crate) fn target_machine(
     cpu: &str,
     features: &str,
     level: OptimizationLevel,
-) -> Result<TargetMachine, String> {
+) -> Result<Rc<TargetMachine>, String> {
+    thread_local! {
+        /// A machine builds its tables when it is first used, which takes a tenth of a small CPU kernel's compile.
+        static LAST: RefCell<Option<(String, Rc<TargetMachine>)>> = const { RefCell::new(None) };
+    }
+    let name = format!("{triple} {cpu} {features} {level:?}");
+    let known = LAST.take().filter(|(known, _)| *known == name).map(|(_, machine)| Ok(machine));
+    let machine = known.unwrap_or_else(|| new_machine(triple, cpu, features, level).map(Rc::new))?;
+    // NVPTX's keeps the names of everything that it has compiled.
+    LAST.set((!triple.starts_with("nvptx")).then(|| (name, machine.clone())));
+    Ok(machine)
+}
+
+fn new_machine(triple: &str, cpu: &str, features: &str, level: OptimizationLevel) -> Result<TargetMachine, String> {
     initialize();
     let unknown = || format!("there is no code generator for {triple}");
     if [triple, cpu, features].iter().any(|name| name.contains('\0')) {
@@ -82,13 +96,13 @@ pub(crate) fn target_machine(
 pub(crate) struct Llvm {
     pub module: Module<'static>,
     builder: Builder<'static>,
-    machine: TargetMachine,
+    machine: Rc<TargetMachine>,
     /// Last, so that it is dropped after what it owns.
     pub context: Context,
 }
 
 impl Llvm {
-    pub fn new(machine: TargetMachine) -> Llvm {
+    pub fn new(machine: Rc<TargetMachine>) -> Llvm {
         ERRORS.take();
         let context = Context::create();
         // SAFETY: the handler uses no state but its thread's, and the context outlives the module and the builder.
