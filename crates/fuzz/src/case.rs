@@ -15,11 +15,14 @@ pub struct Case {
     pub arguments: Vec<Argument>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub grid: [u32; 3],
     pub warps: u32,
     pub stages: u32,
+    /// The names of the GPU transformations to leave out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disabled: Vec<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -51,15 +54,36 @@ pub enum Contents {
     Ordinary,
     /// Many are extremes, subnormals, zeros, infinities or NaN.
     Awkward,
+    /// Indices in runs of this length, which each go up by `step` from a different multiple of `pitch`.
+    Runs {
+        length: u32,
+        step: u32,
+        pitch: u32,
+    },
 }
 
 impl Tensor {
     pub fn bytes(&self) -> Vec<u8> {
-        let mut rng = Rng::with_seed(self.seed);
-        let size = self.elem.bytes() as usize;
-        (0..self.len)
-            .flat_map(|_| self.contents.draw(self.elem, &mut rng).to_le_bytes().into_iter().take(size))
-            .collect()
+        let (mut rng, size) = (Rng::with_seed(self.seed), self.elem.bytes() as usize);
+        if let Contents::Runs { length, step, pitch } = self.contents {
+            let mut starts: Vec<u32> = (0..self.len.div_ceil(length as usize) as u32).map(|run| run * pitch).collect();
+            rng.shuffle(&mut starts);
+            let indices = starts.into_iter().flat_map(|start| (0..length).map(move |place| start + place * step));
+            return indices
+                .take(self.len)
+                .flat_map(|index| u64::from(index).to_le_bytes().into_iter().take(size))
+                .collect();
+        }
+        // Picking from a palette is far quicker than drawing each element.
+        let palette: Vec<u64> = (0..self.len.min(256)).map(|_| self.contents.draw(self.elem, &mut rng)).collect();
+        let mut picks: Vec<u8> = (0..self.len).map(|index| index as u8).collect();
+        rng.fill(&mut picks[palette.len()..]);
+        let mut bytes = vec![0; self.len * size + 8];
+        for (index, &pick) in picks.iter().enumerate() {
+            bytes[index * size..][..8].copy_from_slice(&palette[usize::from(pick)].to_le_bytes());
+        }
+        bytes.truncate(self.len * size);
+        bytes
     }
 }
 
@@ -72,6 +96,7 @@ impl Contents {
                 if elem.is_float() { float::encode(elem, value as f64) } else { value as u64 }
             }
             Contents::Only(bits) => bits,
+            Contents::Runs { .. } => 0,
             Contents::Awkward if rng.bool() => {
                 let sign = 1 << (elem.bits() - 1);
                 let largest = if elem.is_float() { Format::of(elem).largest() } else { sign - 1 };

@@ -1,14 +1,15 @@
 //! Runs a case on one back end and compares its memory with the interpreter's.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::CudaContext;
-use kernelc::{Error, Kernel, Options, Queue, Target, cuda};
+use kernelc::{Error, Kernel, Listing, Options, Queue, Target, cuda};
 use kernelc_ir::{GpuTarget, Scalar, float};
+use kernelc_passes::gpu::Transformation;
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Argument, Case, Tensor};
-use crate::memory::{Buffer, DeviceBuffer};
+use crate::memory::{Buffer, DeviceMemory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,25 +54,63 @@ pub enum Failure {
     Crash,
 }
 
-/// The memory of each tensor, after the interpreter has run the case as it is.
-pub fn expected(case: &Case) -> Result<Vec<Buffer>, String> {
-    let buffers = allocate(case);
-    interpret(case, &case.function, &buffers).map(|()| buffers)
+/// A case that the interpreter has run as it is.
+pub struct Trial {
+    case: Case,
+    /// The memory of each tensor, before and after.
+    initial: Vec<Vec<u8>>,
+    expected: Vec<Buffer>,
 }
 
-pub fn check(case: &Case, backend: Backend, expected: &mut [Buffer]) -> Verdict {
-    let mut buffers = allocate(case);
-    if let Err(verdict) = run(case, backend, &mut buffers) {
-        return verdict;
+impl Trial {
+    pub fn new(case: Case) -> Result<Trial, String> {
+        let initial = tensors(&case).map(|(_, tensor)| tensor.bytes()).collect();
+        let mut trial = Trial { case, initial, expected: Vec::new() };
+        trial.expected = trial.allocate();
+        interpret(&trial.case, &trial.case.function, &trial.expected).map(|()| trial)
     }
-    if matches!(backend, Backend::Ptx80 | Backend::Ptx90) {
-        return Verdict::Agrees;
+
+    fn allocate(&self) -> Vec<Buffer> {
+        tensors(&self.case).zip(&self.initial).map(|((_, tensor), contents)| Buffer::new(tensor, contents)).collect()
     }
-    let mut pairs = tensors(case).zip(expected.iter_mut().zip(&mut buffers));
-    let difference = pairs.find_map(|((index, tensor), (expected, found))| {
-        compare(tensor, expected, found).map(|difference| format!("%{index}: {difference}"))
-    });
-    difference.map_or(Verdict::Agrees, |difference| Verdict::Fails(Failure::Mismatch, difference))
+
+    pub fn check(&mut self, backend: Backend) -> Verdict {
+        let mut buffers = self.allocate();
+        if let Err(verdict) = run(&self.case, backend, &mut buffers) {
+            return verdict;
+        }
+        if matches!(backend, Backend::Ptx80 | Backend::Ptx90) {
+            return Verdict::Agrees;
+        }
+        let mut pairs = tensors(&self.case).zip(self.expected.iter_mut().zip(&mut buffers));
+        let difference = pairs.find_map(|((index, tensor), (expected, found))| {
+            compare(tensor, expected, found).map(|difference| format!("%{index}: {difference}"))
+        });
+        difference.map_or(Verdict::Agrees, |difference| Verdict::Fails(Failure::Mismatch, difference))
+    }
+
+    /// The thread IR for Hopper if these transformations are left out too: the first choice, or the one that `runs`.
+    pub fn hopper_code(&self, disabled: &[Transformation], runs: bool) -> Result<String, Error> {
+        let mut options = options(&self.case)?;
+        options.disabled.extend(disabled);
+        let kernel = Kernel::new(self.case.function.clone(), Target::Simulator(GpuTarget::SM_90), options)?;
+        let buffers = self.allocate();
+        let (arguments, _) = bind_on_host(&self.case, &buffers);
+        let variant = kernel.variant(&arguments)?;
+        // SAFETY: the interpreter has shown that the kernel keeps to its tensors.
+        let variant =
+            if runs { unsafe { variant.launch(self.case.launch.grid, &arguments, Queue::Host) }? } else { &variant };
+        variant.listing(Listing::Lowered)
+    }
+}
+
+fn options(case: &Case) -> Result<Options, Error> {
+    let mut options = Options::default();
+    (options.warps, options.stages) = (case.launch.warps, case.launch.stages);
+    (options.fuse_multiply_add, options.cache) = (false, None);
+    let disabled = case.launch.disabled.iter().map(|name| name.parse().map_err(Error::Usage));
+    options.disabled = disabled.collect::<Result<_, _>>()?;
+    Ok(options)
 }
 
 fn tensors(case: &Case) -> impl Iterator<Item = (usize, &Tensor)> {
@@ -79,10 +118,6 @@ fn tensors(case: &Case) -> impl Iterator<Item = (usize, &Tensor)> {
         Argument::Tensor(tensor) => Some((index, tensor)),
         Argument::Scalar(_) => None,
     })
-}
-
-fn allocate(case: &Case) -> Vec<Buffer> {
-    tensors(case).map(|(_, tensor)| Buffer::new(tensor)).collect()
 }
 
 /// The kernel's arguments and their tensors' ranges, if the buffers start at `addresses`.
@@ -131,16 +166,13 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
             assembled(GpuTarget { shared_bytes: device.shared_bytes, ..GpuTarget::SM_80 }, device.capability)
         }
     };
-    let mut options = Options::default();
-    (options.warps, options.stages) = (case.launch.warps, case.launch.stages);
-    (options.fuse_multiply_add, options.cache) = (false, None);
     // Assertions cannot run through MLIR, and those of a case all hold.
     let is_assertion = |op: kernelc_ir::Op| matches!(case.function[op].kind, kernelc_ir::OpKind::Assert { .. });
     let function = match backend {
         Backend::Mlir => kernelc_ir::rewrite_ops(&case.function, |_, op, _| is_assertion(op).then(Default::default)),
         _ => case.function.clone(),
     };
-    let kernel = Kernel::new(function, target, options)?;
+    let kernel = Kernel::new(function, target, options(case)?)?;
     let (arguments, tensors) = bind_on_host(case, buffers);
     let variant = kernel.variant(&arguments)?;
     match backend {
@@ -158,14 +190,17 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
 }
 
 fn run_on_device(case: &Case, kernel: &Kernel, buffers: &mut [Buffer]) -> Result<(), Error> {
-    static CONTEXT: OnceLock<Arc<CudaContext>> = OnceLock::new();
-    CONTEXT.get_or_init(|| CudaContext::new(0).expect("the device has been found")).bind_to_thread().map_err(driver)?;
-    let copies: Vec<_> = buffers.iter_mut().map(DeviceBuffer::upload).collect::<Result<_, _>>().map_err(driver)?;
-    let (arguments, _) = bind(case, buffers, &copies.iter().map(|copy| copy.address).collect::<Vec<_>>());
+    static GPU: OnceLock<(Arc<CudaContext>, Mutex<DeviceMemory>)> = OnceLock::new();
+    let (context, memory) =
+        GPU.get_or_init(|| (CudaContext::new(0).expect("the device has been found"), Mutex::default()));
+    context.bind_to_thread().map_err(driver)?;
+    let mut memory = memory.lock().expect("a panic ends the worker");
+    let addresses = memory.upload(buffers).map_err(driver)?;
+    let (arguments, _) = bind(case, buffers, &addresses);
     // SAFETY: as on the host.
     unsafe { kernel.launch(case.launch.grid, &arguments, Queue::Cuda { device: 0, stream: cuda::Stream(0) }) }?;
     cuda::device(0)?.synchronize()?;
-    copies.iter().zip(buffers).try_for_each(|(copy, buffer)| copy.download(buffer)).map_err(driver)
+    memory.download(buffers, &addresses).map_err(driver)
 }
 
 fn driver(error: cudarc::driver::DriverError) -> Error {

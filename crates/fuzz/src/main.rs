@@ -2,9 +2,11 @@
 //! interpreter. A case that does not is shrunk and saved.
 
 mod case;
+mod census;
 mod check;
 mod generate;
 mod memory;
+mod rota;
 mod shrink;
 mod worker;
 
@@ -17,7 +19,9 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use check::{Backend, Failure, Verdict};
+use generate::Mix;
 use lexopt::prelude::*;
+use rota::Rota;
 use worker::Worker;
 
 const USAGE: &str = "\
@@ -31,10 +35,13 @@ Runs the saved cases, or else random ones.
   --failures N      stop after this many different failures (default 5)
   --jobs N          how many cases to run at once (default 1)
   --backends LIST   of optimized, checked, cpu, sm_80, sm_90, ptx_80, ptx_90, mlir, cuda, cuda_sm_80
-                    (default: the first five, and the last two where there is a GPU)
+                    A/B runs each case on one of the two, and A:N runs one case in N
+                    (default: cpu,sm_80/sm_90,checked:8, and cuda/cuda_sm_80 where there is a GPU)
   --out DIRECTORY   where failing cases go (default: here)
   --packages DIRECTORY   a site-packages with NVIDIA's wheels, for ptxas
+  --large           no preference for small kernels
   --matmuls         only kernels that are mostly loops over dots
+  --census          only count the cases that have each feature, and those that each GPU transformation changes
   --print           only print the cases";
 
 /// A run that takes this long is worth a look, though it is no failure.
@@ -47,26 +54,27 @@ struct Settings {
     time: Duration,
     failures: usize,
     jobs: usize,
-    matmuls: bool,
-    backends: Vec<Backend>,
+    mix: Mix,
+    backends: Rota,
     out: PathBuf,
     saved: Vec<PathBuf>,
 }
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let (time, out) = (Duration::MAX, ".".into());
+    let backends = "cpu,sm_80/sm_90,checked:8";
     let mut settings = Settings {
         seed: 0,
         count: 1000,
         time,
         failures: 5,
         jobs: 1,
-        matmuls: false,
-        backends: vec![],
+        mix: Mix::Quick,
+        backends: backends.parse()?,
         out,
         saved: vec![],
     };
-    let (mut serves, mut prints) = (false, false);
+    let (mut serves, mut prints, mut counts, mut chosen) = (false, false, false, false);
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
@@ -75,11 +83,13 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             Long("seconds") => settings.time = Duration::from_secs(parser.value()?.parse()?),
             Long("failures") => settings.failures = parser.value()?.parse()?,
             Long("jobs") => settings.jobs = parser.value()?.parse()?,
-            Long("backends") => settings.backends = ron::from_str(&format!("[{}]", parser.value()?.string()?))?,
+            Long("backends") => (settings.backends, chosen) = (parser.value()?.parse()?, true),
             Long("out") => settings.out = parser.value()?.into(),
             Long("packages") => kernelc::add_package_directories([std::path::absolute(parser.value()?)?]),
-            Long("matmuls") => settings.matmuls = true,
+            Long("large") => settings.mix = Mix::Large,
+            Long("matmuls") => settings.mix = Mix::Matmuls,
             Long("print") => prints = true,
+            Long("census") => counts = true,
             Long("worker") => serves = true,
             Value(path) => settings.saved.push(path.into()),
             _ => {
@@ -91,15 +101,17 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     if serves {
         return Ok(worker::serve().map(|()| ExitCode::SUCCESS)?);
     }
+    let cases = (settings.seed..).take(settings.count as usize).map(|seed| generate::generate(seed, settings.mix));
     if prints {
-        (settings.seed..)
-            .take(settings.count as usize)
-            .for_each(|seed| println!("{}", generate::generate(seed, settings.matmuls)));
+        cases.for_each(|case| println!("{case}"));
         return Ok(ExitCode::SUCCESS);
     }
-    if settings.backends.is_empty() {
-        settings.backends = vec![Backend::Optimized, Backend::Checked, Backend::Cpu, Backend::Sm80, Backend::Sm90];
-        settings.backends.extend(kernelc::cuda::device(0).iter().flat_map(|_| [Backend::Cuda, Backend::CudaSm80]));
+    if counts {
+        census::count(cases)?.into_iter().for_each(|(feature, count)| println!("{count:6} {feature}"));
+        return Ok(ExitCode::SUCCESS);
+    }
+    if !chosen && kernelc::cuda::device(0).is_ok() {
+        settings.backends = format!("{backends},cuda/cuda_sm_80").parse()?;
     }
     let passed = if settings.saved.is_empty() { fuzz(&settings)? } else { replay(&settings)? };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -109,7 +121,7 @@ fn replay(settings: &Settings) -> io::Result<bool> {
     let (mut worker, mut passed) = (Worker::default(), true);
     for path in &settings.saved {
         let text = fs::read_to_string(path)?;
-        for &backend in &settings.backends {
+        for backend in settings.backends.all() {
             let verdict = worker.check(&text, backend)?;
             if !matches!(verdict, Verdict::Agrees | Verdict::DoesNotFit) {
                 println!("{} on {backend:?}: {verdict:?}", path.display());
@@ -140,10 +152,7 @@ fn fuzz(settings: &Settings) -> io::Result<bool> {
     })?;
     let (failures, seconds) = (campaign.failures().len(), campaign.start.elapsed().as_secs());
     let (finished, unfit) = (campaign.finished.into_inner(), campaign.unfit.into_inner());
-    println!(
-        "{finished} cases on {:?} in {seconds} s: {failures} failures; {unfit} runs did not fit",
-        settings.backends
-    );
+    println!("{finished} cases on {} in {seconds} s: {failures} failures; {unfit} runs did not fit", settings.backends);
     Ok(failures == 0)
 }
 
@@ -160,9 +169,9 @@ impl Campaign<'_> {
                 break;
             }
             let seed = settings.seed + number;
-            let case = generate::generate(seed, settings.matmuls);
+            let case = generate::generate(seed, settings.mix);
             let text = case.to_string();
-            for &backend in &settings.backends {
+            for backend in settings.backends.of(seed) {
                 let start = Instant::now();
                 let verdict = worker.check(&text, backend)?;
                 if start.elapsed() > SLOW {

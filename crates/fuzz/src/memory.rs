@@ -23,8 +23,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(tensor: &Tensor) -> Buffer {
-        let contents = tensor.bytes();
+    pub fn new(tensor: &Tensor, contents: &[u8]) -> Buffer {
         let start = MARGIN + tensor.misalignment * tensor.elem.bytes() as usize % 16;
         let elements = start..start + contents.len();
         let len = elements.end.next_multiple_of(16);
@@ -38,7 +37,7 @@ impl Buffer {
         };
         let mut buffer = Buffer { mapping, mapped: end + GUARD, used: end - len..end, elements: elements.clone() };
         buffer.bytes().fill(CANARY);
-        buffer.bytes()[elements].copy_from_slice(&contents);
+        buffer.bytes()[elements].copy_from_slice(contents);
         buffer
     }
 
@@ -59,33 +58,47 @@ impl Drop for Buffer {
     }
 }
 
-/// A copy of a buffer on the current GPU, with the same alignment.
-pub struct DeviceBuffer {
+/// Memory on the current GPU that every case uses in turn, since allocating waits for the whole device.
+#[derive(Default)]
+pub struct DeviceMemory {
     allocation: u64,
-    pub address: u64,
+    capacity: usize,
 }
 
-impl DeviceBuffer {
-    pub fn upload(buffer: &mut Buffer) -> Result<DeviceBuffer, DriverError> {
-        let skipped = buffer.address() % 256;
-        // SAFETY: the allocation has room for the bytes after those skipped.
-        unsafe {
-            let allocation = result::malloc_sync(skipped as usize + buffer.used.len())?;
-            let copy = DeviceBuffer { allocation, address: allocation + skipped };
-            result::memcpy_htod_sync(copy.address, buffer.bytes())?;
-            Ok(copy)
+impl DeviceMemory {
+    /// Copies the buffers, each with the alignment that it has here, and gives their addresses.
+    pub fn upload(&mut self, buffers: &mut [Buffer]) -> Result<Vec<u64>, DriverError> {
+        let (mut image, mut offsets) = (Vec::new(), Vec::new());
+        for buffer in buffers {
+            image.resize(image.len().next_multiple_of(256) + buffer.address() as usize % 256, CANARY);
+            offsets.push(image.len() as u64);
+            image.extend_from_slice(buffer.bytes());
         }
+        // SAFETY: the allocation is ours, no kernel is running, and it has room for the image.
+        unsafe {
+            if image.len() > self.capacity {
+                if self.capacity > 0 {
+                    result::free_sync(self.allocation)?;
+                }
+                self.capacity = image.len().next_power_of_two().max(1 << 24);
+                self.allocation = result::malloc_sync(self.capacity)?;
+            }
+            result::memcpy_htod_sync(self.allocation, &image)?;
+        }
+        Ok(offsets.into_iter().map(|offset| self.allocation + offset).collect())
     }
 
-    pub fn download(&self, buffer: &mut Buffer) -> Result<(), DriverError> {
-        // SAFETY: this was uploaded from a buffer of the same size.
-        unsafe { result::memcpy_dtoh_sync(buffer.bytes(), self.address) }
-    }
-}
-
-impl Drop for DeviceBuffer {
-    fn drop(&mut self) {
-        // SAFETY: the allocation is this buffer's alone. After a fault the context is gone, and so is the memory.
-        _ = unsafe { result::free_sync(self.allocation) };
+    /// Copies back the buffers that `upload` put at these addresses.
+    pub fn download(&self, buffers: &mut [Buffer], addresses: &[u64]) -> Result<(), DriverError> {
+        let place = |(buffer, address): (&Buffer, &u64)| {
+            let start = (address - self.allocation) as usize;
+            start..start + buffer.used.len()
+        };
+        let places: Vec<Range<usize>> = buffers.iter().zip(addresses).map(place).collect();
+        let mut image = vec![0u8; places.last().map_or(0, |last| last.end)];
+        // SAFETY: this much was uploaded.
+        unsafe { result::memcpy_dtoh_sync(&mut image, self.allocation) }?;
+        buffers.iter_mut().zip(places).for_each(|(buffer, place)| buffer.bytes().copy_from_slice(&image[place]));
+        Ok(())
     }
 }

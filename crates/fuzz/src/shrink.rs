@@ -1,10 +1,12 @@
 //! Makes a failing case smaller, by edits that keep it well defined.
 
-use kernelc_ir::{Access, Block, Builder, CastOp, CompareOp, Function, Op, OpKind, Scalar, Type, Value, Values};
+use kernelc_ir::{
+    Access, BinaryOp, Block, Builder, CastOp, CompareOp, Function, Op, OpKind, Scalar, Type, Value, Values,
+};
 use rustc_hash::FxHashMap;
 
 use crate::case::{Case, Launch};
-use crate::generate::Role;
+use crate::generate::{NOISE_ELEMENTS, Role};
 
 #[derive(Clone, Copy)]
 enum Edit {
@@ -83,7 +85,7 @@ fn apply(case: &Case, edit: Edit) -> Case {
     let uses = edited.use_counts();
     let kept = |index: usize| index == 0 || uses[edited.param_values()[index]] > 0;
     let arguments = case.arguments.iter().enumerate().filter(|&(index, _)| kept(index)).map(|(_, &argument)| argument);
-    Case { function: copy(&edited, Edit::Nothing, kept), launch: case.launch, arguments: arguments.collect() }
+    Case { function: copy(&edited, Edit::Nothing, kept), launch: case.launch.clone(), arguments: arguments.collect() }
 }
 
 fn copy(source: &Function, edit: Edit, keeps_param: impl Fn(usize) -> bool) -> Function {
@@ -156,6 +158,7 @@ impl Copier<'_> {
             return base;
         }
         let positions = b.iota(ty.shape.count() as u32);
+        let positions = b.binary_imm(BinaryOp::RemU, positions, NOISE_ELEMENTS.into());
         let positions = b.reshape(positions, ty.shape);
         let (pointers, mask) = (b.ptr_add(base, positions, 1), b.int(ty.with_elem(Scalar::Bool), 1));
         let zeros = b.int(ty.with_elem(Scalar::I8), 0);

@@ -1,28 +1,28 @@
 //! Cases run in a child process, so that a crash or a hang is one more verdict.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 
-use crate::case::Case;
-use crate::check::{self, Backend, Failure, Verdict};
+use crate::check::{Backend, Failure, Trial, Verdict};
 
 /// The seconds of processor time that one back end may take on one case.
 const PATIENCE: i64 = 120;
 /// Starts a worker's line of reply, which sets it apart from anything else that gets printed.
 const REPLY: &str = "verdict ";
 
-/// The child's side: a line with a back end and a case comes in, and a line with a verdict goes out.
+/// The child's side. A line comes in with a back end and the length of the case that follows it, which is 0 for the
+/// same case again. A line with a verdict goes out.
 pub fn serve() -> io::Result<()> {
-    let mut last = None;
-    for line in io::stdin().lines() {
-        let (backend, text): (Backend, String) = ron::from_str(&line?).map_err(io::Error::other)?;
+    let (mut input, mut line) = (io::stdin().lock(), String::new());
+    let mut trial = Err("no case has been sent".to_owned());
+    while input.read_line(&mut line)? > 0 {
+        let (backend, length): (Backend, u64) = ron::from_str(&std::mem::take(&mut line)).map_err(io::Error::other)?;
         set_timer();
-        if last.as_ref().is_none_or(|(known, _)| *known != text) {
-            let prepared = text.parse().and_then(|case: Case| Ok((check::expected(&case)?, case)));
-            last = Some((text, prepared));
+        if length > 0 {
+            trial = io::read_to_string(input.by_ref().take(length))?.parse().and_then(Trial::new);
         }
-        let verdict = match &mut last.as_mut().expect("just set").1 {
-            Ok((expected, case)) => check::check(case, backend, expected),
+        let verdict = match &mut trial {
+            Ok(trial) => trial.check(backend),
             Err(message) => Verdict::IllDefined(message.clone()),
         };
         println!("{REPLY}{}", ron::to_string(&verdict).map_err(io::Error::other)?);
@@ -40,11 +40,15 @@ fn set_timer() {
 
 /// The parent's side. The child is started when it is needed, and again after a crash.
 #[derive(Default)]
-pub struct Worker(Option<Child>);
+pub struct Worker {
+    child: Option<Child>,
+    /// The case that it has.
+    sent: String,
+}
 
 impl Worker {
     pub fn check(&mut self, case: &str, backend: Backend) -> io::Result<Verdict> {
-        let child = match &mut self.0 {
+        let child = match &mut self.child {
             Some(child) => child,
             // The program's own options come along, for those that say where NVIDIA's files are.
             absent => absent.insert(
@@ -56,8 +60,10 @@ impl Worker {
                     .spawn()?,
             ),
         };
-        let request = ron::to_string(&(backend, case)).map_err(io::Error::other)?;
-        writeln!(child.stdin.as_mut().expect("it is piped"), "{request}")?;
+        let unsent = if self.sent == case { "" } else { case };
+        let header = ron::to_string(&(backend, unsent.len())).map_err(io::Error::other)?;
+        child.stdin.as_mut().expect("it is piped").write_all(format!("{header}\n{unsent}").as_bytes())?;
+        case.clone_into(&mut self.sent);
         let lines = BufReader::new(child.stdout.as_mut().expect("it is piped")).lines().map_while(Result::ok);
         let reply = lines.filter_map(|line| ron::from_str(line.strip_prefix(REPLY)?).ok()).next();
         let verdict = match reply {
@@ -75,6 +81,6 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // Waiting closes the child's input, which ends it.
-        _ = self.0.take().map(|mut child| child.wait());
+        _ = self.child.take().map(|mut child| child.wait());
     }
 }

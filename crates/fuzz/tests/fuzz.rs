@@ -11,12 +11,12 @@ fn fuzz(arguments: &[&str]) {
 
 #[test]
 fn random_kernels_agree_with_the_interpreter() {
-    fuzz(&["--count", "60"]);
+    fuzz(&["--count", "200", "--backends", "optimized:4,checked:2,cpu,sm_80/sm_90"]);
 }
 
 #[test]
 fn random_matmuls_agree_with_the_interpreter() {
-    fuzz(&["--matmuls", "--seed", "1000", "--count", "20"]);
+    fuzz(&["--matmuls", "--seed", "1000", "--count", "20", "--backends", "cpu,sm_80,sm_90"]);
 }
 
 #[test]

@@ -204,8 +204,7 @@ impl Generator {
         };
         let ty = ty.with_shape(self.b.shape(positions));
         let pointers = self.ptr_add(base, positions, ty.elem);
-        let (all, zeros) = (self.number(ty.with_elem(Scalar::Bool), 1), self.number(ty, 0));
-        let value = self.op(OpKind::Load(Access::default()), &[pointers, all, zeros], ty);
+        let value = self.fetch(pointers, ty.elem);
         self.keep(tile.with(value));
     }
 

@@ -17,6 +17,18 @@ impl Generator {
         }
     }
 
+    /// Combines each element with what was reduced from its line.
+    pub(super) fn normalize(&mut self) {
+        let tile = self.any_tile();
+        let (tile, shape) = (self.arithmetic(tile), self.b.shape(tile.value));
+        let (axis, elem) = (self.rng.usize(..shape.rank()), self.b.elem(tile.value));
+        let reduced = self.combine(tile, OpKind::Reduce { axis: axis as u8 })[0];
+        let reduced = self.convert(reduced, elem).value;
+        let line = if shape.rank() > 1 { self.reshape(reduced, shape.with(axis, 1)) } else { reduced };
+        let value = self.binary(if elem.is_float() { BinaryOp::FSub } else { BinaryOp::Xor }, tile.value, line);
+        self.keep(Datum::opaque(value));
+    }
+
     pub(super) fn scan(&mut self) {
         let tile = self.any_tile();
         let axis = self.rng.usize(..self.b.shape(tile.value).rank());

@@ -14,15 +14,19 @@ impl Generator {
 
     /// An i32 count of at most `trips`.
     fn trip_count(&mut self, trips: u32) -> Value {
-        let varying = match self.rng.u8(..10) {
-            0 | 1 => Some(self.counter().value),
-            2 => self.find(|ty| ty.is_scalar()).map(|datum| self.convert(datum, Scalar::I32).value),
+        let varying = match self.rng.u8(..14) {
+            0..3 => Some(self.counter().value),
+            3 => self.find(|ty| ty.is_scalar()).map(|datum| self.convert(datum, Scalar::I32).value),
             _ => None,
         };
         let most = self.given(Scalar::I32, trips.into());
         varying.map_or(most, |varying| {
-            let fewer = self.binary_imm(BinaryOp::RemU, varying, i64::from(trips) + 1);
-            self.binary(BinaryOp::Sub, most, fewer)
+            let fewer = match self.rng.bool() {
+                true => self.binary_imm(BinaryOp::RemU, varying, i64::from(trips) + 1),
+                // It grows with a program id, as the keys of causal attention do.
+                false => self.binary(BinaryOp::MinU, varying, most),
+            };
+            if self.chance(40) { fewer } else { self.binary(BinaryOp::Sub, most, fewer) }
         })
     }
 

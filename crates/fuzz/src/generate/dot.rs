@@ -142,10 +142,12 @@ impl Generator {
         }
         let (product, trips, attends) =
             (self.product(None), self.trips(), self.chance(if self.textbook { 50 } else { 30 }));
-        let product = match attends && self.textbook && self.rng.bool() {
-            // The tiles for which two warpgroups overlap their dots.
+        let overlaps = attends && self.matmuls && self.textbook && self.rng.bool();
+        let trips = if overlaps && self.rng.bool() { trips.max(4) } else { trips };
+        self.overlaps |= overlaps;
+        let product = match overlaps {
             true => {
-                let (depth, columns) = (self.pick(&[32, 64, 128]), self.pick(&[64, 128]));
+                let (depth, columns) = (self.pick(&[32, 64, 64, 128]), self.pick(&[64, 64, 128]));
                 Product { elems: [Scalar::F16; 2], accumulator: Scalar::F32, batch: None, rows: 128, depth, columns }
             }
             false => product,
@@ -190,12 +192,12 @@ impl Generator {
                     signs,
                 );
             }
-            let next = match g.rng.u8(..20) {
+            let next = match g.rng.u8(..if overlaps { 60 } else { 20 }) {
                 0..3 => g.add_product(a, b, accumulator),
                 3 | 4 => g.dot_in_branch(a, b, accumulator),
                 _ => g.dot(a, b, accumulator),
             };
-            if g.chance(30) {
+            if g.chance(if overlaps { 10 } else { 30 }) {
                 let shared = g.pick(&[a, b, bound.with(carried[0]), bound.with(next)]);
                 g.pool.push(shared);
                 let length = g.rng.usize(..3);

@@ -28,13 +28,23 @@ impl Generator {
     /// An integer scalar that is a constant, an argument, or now and then in memory.
     pub(super) fn given(&mut self, elem: Scalar, value: i64) -> Value {
         let bits = value as u64 & elem.mask();
-        if self.oddity(3) {
+        let given = if self.oddity(if self.promises { 10 } else { 3 }) {
             let tensor = self.tensor(elem, 1, Contents::Only(bits));
             let pointer = self.argument(Argument::Tensor(tensor), Scalar::PTR);
-            let (mask, other) = (self.number(Scalar::Bool, 1), self.number(elem, 0));
-            return self.op(OpKind::Load(Access::default()), &[pointer, mask, other], elem);
-        }
-        if self.chance(40) { self.number(elem, value) } else { self.argument(Argument::Scalar(bits), elem) }
+            self.fetch(pointer, elem)
+        } else if self.chance(40) {
+            return self.number(elem, value);
+        } else {
+            self.argument(Argument::Scalar(bits), elem)
+        };
+        self.describe_scalar(given, elem.signed(bits))
+    }
+
+    /// A load without a mask.
+    pub(super) fn fetch(&mut self, pointers: Value, elem: Scalar) -> Value {
+        let ty = self.b.ty(pointers).with_elem(elem);
+        let (mask, other) = (self.number(ty.with_elem(Scalar::Bool), 1), self.number(ty, 0));
+        self.op(OpKind::Load(Access::default()), &[pointers, mask, other], ty)
     }
 
     /// Splats a scalar, or broadcasts a tile of the same rank.

@@ -13,6 +13,7 @@ mod control;
 mod dot;
 mod elementwise;
 mod emit;
+mod hints;
 mod pool;
 mod rearrange;
 mod view;
@@ -26,10 +27,16 @@ use pool::Datum;
 use view::Dimension;
 
 const MAX_ELEMENTS: u64 = 1 << 14;
+/// The length of the first argument, from which the shrinker loads.
+pub const NOISE_ELEMENTS: u32 = 1021;
 const MAX_RANK: usize = 4;
 const MAX_DEPTH: usize = 2;
+const RANKS: [usize; 12] = [0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4];
+const DRAFTS: usize = 10;
 /// The share of cases that are little but loops over dots, where the GPU's schedules are most intricate.
-const MATMUL_PERCENT: u8 = 10;
+const MATMUL_PERCENT: u8 = 3;
+/// The share that work on one long row each, as a softmax or a norm does.
+const ROW_PERCENT: u8 = 2;
 
 /// What the shrinker may do to an op. It is kept as the column of the op's location, whose line is the statement.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,19 +65,20 @@ struct Counter {
 type Statement = fn(&mut Generator);
 
 /// With their weights.
-const STATEMENTS: [(Statement, usize); 15] = [
+const STATEMENTS: [(Statement, usize); 16] = [
     (Generator::load_statement, 2),
     (Generator::store_statement, 1),
-    (Generator::elementwise, 8),
+    (Generator::elementwise, 7),
     (Generator::rearrange, 4),
     (Generator::reduce, 3),
-    (Generator::scan, 2),
+    (Generator::normalize, 1),
+    (Generator::scan, 3),
     (Generator::dot_statement, 2),
-    (Generator::dot_loop, 2),
+    (Generator::dot_loop, 1),
     (Generator::counted_loop, 2),
     (Generator::while_loop, 1),
     (Generator::branch, 2),
-    (Generator::atomic, 1),
+    (Generator::atomic, 2),
     (Generator::update_in_place, 1),
     (Generator::store_and_reload, 1),
     (Generator::assertion, 1),
@@ -90,6 +98,13 @@ struct Generator {
     /// Whether sizes, strides and addresses are aligned as in a benchmark, which is what fast paths look for.
     tidy: bool,
     matmuls: bool,
+    /// Whether a loop has the tiles for which two warpgroups overlap their dots.
+    overlaps: bool,
+    rows: bool,
+    /// The rank of most new tiles.
+    rank: usize,
+    /// Whether the kernel makes many promises about its values.
+    promises: bool,
     /// Whether accesses are nearly always spelled in the usual ways.
     textbook: bool,
     /// The type of most indices.
@@ -102,12 +117,54 @@ struct Generator {
     used: FxHashSet<Value>,
 }
 
-pub fn generate(seed: u64, only_matmuls: bool) -> Case {
-    let mut g = Generator::new(Rng::with_seed(seed));
-    if g.chance(MATMUL_PERCENT) || only_matmuls {
-        g.focus_on_matmuls();
+/// Which cases to write.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    /// Mostly small kernels, since compiling is what takes the time.
+    Quick,
+    Large,
+    /// Kernels that are mostly loops over dots.
+    Matmuls,
+}
+
+/// The seed decides a case's types, extents, style and last statement. Several drafts then fill in the rest, until one
+/// is small enough, so that asking for a small case does not change what it is about.
+pub fn generate(seed: u64, mix: Mix) -> Case {
+    let mut drafts = Rng::with_seed(seed).fork();
+    let budget = match drafts.u8(..100) {
+        _ if mix != Mix::Quick => usize::MAX,
+        0..75 => 70,
+        75..94 => 150,
+        _ => usize::MAX,
+    };
+    let mut smallest: Option<(usize, Case)> = None;
+    for _ in 0..DRAFTS {
+        let mut g = Generator::new(Rng::with_seed(seed));
+        if g.chance(MATMUL_PERCENT) || mix == Mix::Matmuls {
+            g.focus_on_matmuls();
+        } else if g.chance(ROW_PERCENT) {
+            g.focus_on_rows();
+        }
+        let last = g.statement();
+        g.rng = drafts.fork();
+        // The schedules that matter need large tiles and several dots.
+        let (is_exempt, case) = (g.matmuls, draft(g, last));
+        let size = size(&case.function);
+        if size <= budget || is_exempt {
+            return case;
+        }
+        smallest = smallest.filter(|(least, _)| *least <= size).or(Some((size, case)));
     }
-    let noise = g.tensor(Scalar::I8, MAX_ELEMENTS as usize, Contents::Within(1));
+    smallest.expect("there has been a draft").1
+}
+
+/// In ops, of which a dot takes as long to compile as many.
+fn size(f: &Function) -> usize {
+    f.ops_within(f.body).into_iter().map(|op| if let OpKind::Dot { .. } = f[op].kind { 100 } else { 1 }).sum()
+}
+
+fn draft(mut g: Generator, last: Statement) -> Case {
+    let noise = g.tensor(Scalar::I8, NOISE_ELEMENTS as usize, Contents::Within(1));
     g.argument(Argument::Tensor(Tensor { misalignment: 0, ..noise }), Scalar::PTR);
     let grid: [u32; 3] = g.pick(&[
         [1, 1, 1],
@@ -134,17 +191,33 @@ pub fn generate(seed: u64, only_matmuls: bool) -> Case {
             g.programs.push(Counter { value, count });
         }
     }
-    let length = if g.matmuls { g.pick(&[1, 1, 1, 2, 2, 3]) } else { g.pick(&[1, 2, 3, 4, 6, 8, 12]) };
-    g.statements(length);
+    let length = match (g.matmuls, g.rows) {
+        (true, _) => g.pick(&[1, 1, 1, 1, 1, 1, 2, 3]),
+        (_, true) => g.pick(&[1, 2, 3]),
+        _ => g.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 6, 10]),
+    };
+    g.statements(length - 1);
+    g.write(last);
     g.store_unused(0);
 
     let largest = g.b.ops_within(g.b.body).iter().flat_map(|&op| &g.b[op].results).map(|&v| g.b.shape(v).count()).max();
     let enough = (largest.unwrap_or(1) as u32).div_ceil(32 * 128).next_power_of_two();
-    let warps = g.pick(if g.matmuls { &[2, 4, 4, 4, 4, 8, 8, 16] } else { &[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32] });
-    let (warps, stages) = (warps.max(enough), g.rng.u32(1..=5));
+    let tuned = g.matmuls && g.textbook;
+    let warps = g.pick(match (tuned, g.matmuls) {
+        (true, _) if g.overlaps => &[4, 8, 8],
+        (true, _) => &[4, 4, 4, 4, 8, 8, 16],
+        (_, true) => &[2, 4, 4, 4, 4, 8, 8, 16],
+        _ => &[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32],
+    });
+    let (warps, stages) = (warps.max(enough), g.rng.u32(1 + u32::from(tuned)..=5));
+    let disabled = g.chance(10).then(|| g.pick(kernelc_passes::gpu::transformations()).0.to_owned());
     let mut function = g.b.finish();
     g.roles.into_iter().for_each(|(op, loc)| function[op].loc = loc);
-    Case { function, launch: Launch { grid, warps, stages }, arguments: g.arguments }
+    Case {
+        function,
+        launch: Launch { grid, warps, stages, disabled: disabled.into_iter().collect() },
+        arguments: g.arguments,
+    }
 }
 
 impl Generator {
@@ -176,6 +249,10 @@ impl Generator {
             max_elements: [64, 256, 256, 1024, 1024, 2048, 4096, 4096, 8192][rng.usize(..9)],
             tidy,
             matmuls: false,
+            overlaps: false,
+            rows: false,
+            rank: RANKS[rng.usize(..RANKS.len())],
+            promises: rng.u8(..4) == 0,
             textbook: tidy && rng.u8(..3) == 0,
             index: if rng.u8(..8) == 0 { I64 } else { I32 },
             dimensions: Vec::new(),
@@ -201,14 +278,31 @@ impl Generator {
         ]);
     }
 
+    fn focus_on_rows(&mut self) {
+        self.extents = vec![self.pick(&[512, 1024, 1024, 2048, 4096, 4096, 5000, 8192, 16384, 32768])];
+        self.rank = 1;
+        (self.rows, self.max_elements, self.textbook) = (true, self.extents[0].into(), self.chance(70));
+        self.statements = vec![Generator::normalize; 3];
+        self.statements.extend([Generator::elementwise as Statement; 2]);
+        self.statements.extend([Generator::reduce, Generator::counted_loop, Generator::update_in_place]);
+    }
+
     fn statements(&mut self, count: usize) {
         for _ in 0..count {
-            self.line += 1;
-            let loc = self.location(Role::Support);
-            self.b.set_loc(loc);
-            let index = self.rng.usize(..self.statements.len());
-            self.statements[index](self);
+            let statement = self.statement();
+            self.write(statement);
         }
+    }
+
+    fn statement(&mut self) -> Statement {
+        self.statements[self.rng.usize(..self.statements.len())]
+    }
+
+    fn write(&mut self, statement: Statement) {
+        self.line += 1;
+        let loc = self.location(Role::Support);
+        self.b.set_loc(loc);
+        statement(self);
     }
 
     fn location(&mut self, role: Role) -> Loc {
@@ -254,7 +348,7 @@ impl Generator {
 
     fn shape(&mut self) -> Shape {
         let mut extents: Vec<u32> = Vec::new();
-        for _ in 0..self.pick(&[0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4]) {
+        for _ in 0..if self.rows || self.chance(80) { self.rank } else { self.pick(&RANKS) } {
             let extent = self.extent(Shape::new(&extents).count());
             extents.insert(self.rng.usize(..=extents.len()), extent);
         }

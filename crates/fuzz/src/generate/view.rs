@@ -2,7 +2,7 @@
 //!
 //! The generator knows the value of every argument, so it can make a tensor exactly as large as the access needs.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, HintKind, OpKind, Scalar, Shape, Type, Value};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, HintKind, Scalar, Shape, Type, Value};
 
 use super::{Counter, Generator};
 use crate::case::{Argument, Contents, Tensor};
@@ -47,6 +47,8 @@ pub struct Axis {
     pub stride: Value,
     /// The index is taken apart into rows of this many, which are this far apart, before it meets the stride.
     rows: Option<(Value, Value)>,
+    /// Aligned runs of this many elements are neighbours in memory.
+    run: u32,
 }
 
 /// What keeps an index inside the extent.
@@ -105,7 +107,7 @@ impl Generator {
         for counter in counters {
             let (start, size) = (self.resize(counter.value, index), i64::from(counter.count));
             planned.push((
-                Axis { start, steps: None, guard: Guard::Nothing, extent: start, stride: start, rows: None },
+                Axis { start, steps: None, guard: Guard::Nothing, extent: start, stride: start, rows: None, run: 1 },
                 size,
             ));
         }
@@ -124,10 +126,13 @@ impl Generator {
                 _ => 1,
             };
             axis.stride = self.given(index, stride * direction);
+            axis.run = if stride * direction == 1 { axis.run } else { 1 };
             len += (*size - 1) * stride * direction.abs();
             origin += (*size - 1) * stride * i64::from(direction < 0);
             stride *= *size;
             stride = match self.rng.u8(..4) {
+                // Rows that start on a vector, but not on a cache line.
+                0 if self.tidy => (stride + 15) / 16 * 16 + 16,
                 _ if self.tidy => (stride + 15) / 16 * 16,
                 0 => stride + self.rng.i64(1..9),
                 1 => (stride + 7) / 8 * 8,
@@ -139,6 +144,7 @@ impl Generator {
         let tensor = self.tensor(request.ty.elem, len as usize, request.contents);
         let tensor = Tensor { origin: origin - bias.unwrap_or(0), any_zero: request.any_zero, ..tensor };
         let base = self.argument(Argument::Tensor(tensor), Scalar::PTR);
+        let base = if tensor.origin == 0 { self.describe_base(base, tensor, request.distinct) } else { base };
         View { request, base, axes: planned.into_iter().map(|(axis, _)| axis).collect(), bias }
     }
 
@@ -169,20 +175,27 @@ impl Generator {
         index: Scalar,
     ) -> Dimension {
         let count = request.ty.shape[axis];
-        let linear = request.block || trips.is_some() || !self.oddity(if self.tidy { 15 } else { 30 });
-        let (steps, span) =
-            if linear { (self.iota(count), count.into()) } else { self.scattered(count, request.distinct) };
+        let may_scatter = !request.block && trips.is_none();
+        let (linear, (steps, span)) = if may_scatter && self.promises && self.chance(30) {
+            (false, self.promised_steps(count, request.distinct))
+        } else if may_scatter && self.oddity(if self.tidy { 15 } else { 30 }) {
+            (false, self.scattered(count, request.distinct))
+        } else {
+            (true, (self.iota(count), count.into()))
+        };
         let least = match self.oddity(if self.tidy { 20 } else { 45 }) {
             true => self.pick(&[1, 2, 3, 4, 8, 12, 16, 16, -1, -4, -16]),
             false => 0,
         };
         let mut start = self.number(index, 0);
         if let Some(counter) = counter {
-            let wide = self.resize(counter.value, index);
+            // A table may say which tile is whose, as in paged attention or a mixture of experts.
+            let table = Contents::Runs { length: 1, step: 0, pitch: 1 };
+            let place = if self.chance(8) { self.look_up(table, counter.count, counter.value) } else { counter.value };
+            let wide = self.resize(place, index);
             start = self.binary_imm(BinaryOp::Mul, wide, span);
             if self.chance(15) {
-                let values = Shape::new(&[1 << span.trailing_zeros()]);
-                start = self.op(OpKind::Hint { kind: HintKind::MultipleOf, values }, &[start], index);
+                start = self.hint(HintKind::MultipleOf, start, &[span as u32]);
             }
         }
         if least != 0 {
@@ -223,7 +236,14 @@ impl Generator {
             size = (size - 1) / width * (width + padding) + width;
             rows = Some([width, width + padding].map(|number| self.given(self.b.elem(start), number)).into());
         }
-        (Axis { start, steps: Some(steps), guard, extent, stride: start, rows }, size)
+        let count = self.b.shape(steps)[0];
+        let run = match guard {
+            _ if !dimension.linear => 1,
+            Guard::Clamp => 1,
+            Guard::Wrap(_) => 1 << (i64::from(count) | least | size).trailing_zeros(),
+            _ => 1 << count.trailing_zeros(),
+        };
+        (Axis { start, steps: Some(steps), guard, extent, stride: start, rows, run }, size)
     }
 
     /// Steps other than 0, 1, 2, …, and a bound on them.
@@ -277,6 +297,9 @@ impl Generator {
             }
             _ => indices,
         };
+        if axis.run > 1 && self.promises && self.chance(40) {
+            indices = self.hint(HintKind::Contiguous, indices, &[axis.run]);
+        }
         if let Some((width, pitch)) = axis.rows {
             let (row, column) = (self.binary(DivS, indices, width), self.binary(RemS, indices, width));
             let skipped = self.binary(Mul, row, pitch);
@@ -315,7 +338,15 @@ impl Generator {
             total = Some(self.cast(CastOp::Zext, biased, Scalar::I64));
         }
         let total = total.map(|total| if self.chance(10) { self.resize(total, Scalar::I64) } else { total });
-        total.map_or(base, |total| self.ptr_add(base, total, elem))
+        let runs: Vec<u32> = view.axes[..shape.rank()].iter().map(|axis| axis.run).collect();
+        let promises = self.promises && view.bias.is_none() && !stepwise && !runs.is_empty();
+        let describe = |g: &mut Generator, value| match promises && g.chance(15) {
+            true => g.hint(HintKind::Contiguous, value, &runs),
+            false => value,
+        };
+        let total = total.map(|total| describe(self, total));
+        let pointers = total.map_or(base, |total| self.ptr_add(base, total, elem));
+        describe(self, pointers)
     }
 
     pub(super) fn mask(&mut self, view: &View) -> Value {

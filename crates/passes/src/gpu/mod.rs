@@ -25,7 +25,7 @@ use self::assign::Layouts;
 use self::budget::RegisterBudget;
 use self::emit::{Emitter, Move};
 use self::schedule::{Context, GridOrder, Schedule};
-pub use self::switches::Transformation;
+pub use self::switches::{Transformation, transformations};
 use crate::analysis::Analysis;
 use crate::flow::Nesting;
 use crate::{LowerError, eliminate_dead_code, expand_blocks, numerics};

@@ -36,6 +36,11 @@ impl Transformation {
     ];
 }
 
+/// Every transformation, with its name.
+pub fn transformations() -> &'static [(&'static str, Transformation)] {
+    &Transformation::NAMES
+}
+
 impl FromStr for Transformation {
     type Err = String;
 
