@@ -220,3 +220,16 @@ def test_autotuning_leaves_the_arguments_alone():
     with set_autotune_inputs(x):
         increment.compile()(x)
     assert x.tolist() == [2] * 20
+
+
+def test_a_size_that_only_an_absent_tensor_has_is_zero(device):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(optional: T.Tensor((n,)), out: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            out[0] = n
+
+    out = torch.ones(1, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(None, out)
+    assert out.item() == 0

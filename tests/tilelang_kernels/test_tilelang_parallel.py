@@ -281,3 +281,49 @@ def test_checked_mode_reports_an_index_outside_shared_memory(device):
 
     with pytest.raises(ExecutionError, match=r"tile\[i \+ 1\]"):
         tilelang.compile(kernel)(torch.zeros(16))
+
+
+def test_iterations_that_update_one_element_of_a_fragment_take_turns(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 12)), out: T.Tensor((3, 8))):
+        with T.Kernel(1):
+            decayed, best, where = (T.alloc_fragment((8,), "float32") for _ in range(3))
+            T.fill(decayed, 1)
+            T.fill(best, -9)
+            T.clear(where)
+            for i, j in T.Parallel(8, 12):
+                decayed[i] = decayed[i] * 0.5 - x[i, j]
+            for i, j in T.Parallel(8, 12):
+                if x[i, j] > best[i]:
+                    best[i], where[i] = x[i, j], j
+            for at, part in enumerate([decayed, best, where]):
+                T.copy(part, out[at, :])
+
+    x = torch.randn(8, 12, device=device)
+    decayed = 0.5**12 - (x * 0.5 ** torch.arange(11, -1, -1, device=device)).sum(1)
+    torch.testing.assert_close(tilelang.compile(kernel, out_idx=1)(x), torch.stack([decayed, x.amax(1), x.argmax(1)]))
+
+
+def test_updates_whose_indices_collide_are_all_counted(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 4), "int32"), out: T.Tensor((4, 12), "int32")):
+        with T.Kernel(1, threads=16):
+            groups, diagonals = T.alloc_fragment((12,), "int32"), T.alloc_shared((12,), "int32")
+            histogram, rows = T.alloc_reducer((12,), "int32"), T.alloc_reducer((12,), "int32")
+            own = T.alloc_var("int32", T.get_thread_binding() // 99 + 1 - T.get_thread_binding() // 77)
+            for part in (groups, diagonals, histogram, rows):
+                T.clear(part)
+            for i, j in T.Parallel(8, 4):
+                groups[i // 2] += x[i, j]
+                diagonals[i + j] += x[i, j]
+                histogram[x[i, j]] += 1
+            for i, j in T.Parallel(8, 4):
+                rows[i] += x[i, j] * own
+            for at, part in enumerate([groups, diagonals, histogram, rows]):
+                T.copy(part, out[at, :])
+
+    x = torch.randint(0, 12, (8, 4))
+    i, j = torch.meshgrid(torch.arange(8), torch.arange(4), indexing="ij")
+    updates = (i // 2, x), (i + j, x), (x, torch.ones_like(x)), (i, x)
+    expected = [torch.zeros(12).long().index_add(0, at.flatten(), value.flatten()).tolist() for at, value in updates]
+    assert tilelang.compile(kernel, out_idx=1)(x.int().to(device)).tolist() == expected

@@ -186,3 +186,154 @@ def test_an_atomic_on_a_whole_buffer_happens_once(device):
     total = torch.zeros(3, device=device)
     tilelang.compile(kernel)(total)
     assert total.tolist() == [11] * 3
+
+
+@pytest.mark.parametrize("width", [8, 32])
+def test_shuffles_by_constant_distances(device, width):
+    @T.prim_func
+    def kernel(x: T.Tensor((64,), "float16"), out: T.Tensor((4, 4, 64), "float16")):
+        with T.Kernel(1, threads=64):
+            me = T.get_thread_binding()
+            for step in T.serial(4):
+                out[0, step, me] = T.shfl_down(x[me], step + 1, width)
+                out[1, step, me] = T.shfl_up(x[me], step + 1, width)
+                out[2, step, me] = T.shfl_sync(x[me], (me ^ step * 3) % width, width)
+                out[3, step, me] = T.shfl_sync(x[me], step * 5, width)
+
+    x = torch.randn(64, device=device).half()
+    me, step = torch.arange(64), torch.arange(4)[:, None]
+    lane = me % width
+    down, up = torch.where(lane + step + 1 < width, me + step + 1, me), torch.where(lane > step, me - step - 1, me)
+    sources = torch.stack([down, up, me - lane + (me ^ step * 3) % width, me - lane + step * 5 % width])
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x), x[sources])
+
+
+@pytest.mark.backends("sm_90")
+def test_a_reduction_by_shuffles_needs_no_shared_memory(backend):
+    @T.prim_func
+    def kernel(x: T.Tensor((128,)), out: T.Tensor((128,))):
+        with T.Kernel(1):
+            me = T.get_thread_binding()
+            total = T.alloc_var("float32", x[me])
+            for step in T.serial(5):
+                total += T.shfl_xor(total, 1 << step)
+            out[me] = total
+
+    source = tilelang.compile(kernel).get_kernel_source()
+    assert source.count("shfl.sync") == 5 and ".shared" not in source
+
+
+def test_threads_return(device):
+    @T.prim_func
+    def kernel(limits: T.Tensor((3, 8), "int32"), out: T.Tensor((3, 8, 5), "int32")):
+        with T.Kernel(3, threads=8) as block:
+            me = T.get_thread_binding()
+            if block == 1:
+                T.thread_return()
+            for i, j in T.grid(2, 2):
+                if 2 * i + j == limits[block, me]:
+                    T.thread_return()
+                out[block, me, 2 * i + j] = 1
+            out[block, me, 4] = 1
+
+    limits = torch.arange(24, dtype=torch.int32).view(3, 8) % 6
+    out = torch.zeros(3, 8, 5, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(limits.to(device), out)
+    reached = (torch.arange(5) < limits[..., None]) | (limits[..., None] > 3)
+    reached[1] = False
+    assert torch.equal(out.cpu(), reached.int())
+
+
+def test_each_thread_has_its_own_copy_of_a_fragment_that_it_indexes(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((32, 3)), out: T.Tensor((32, 2))):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            total, is_odd = T.alloc_fragment((1,), "float32"), T.alloc_fragment((2,), "float32")
+            T.clear(total)
+            T.clear(is_odd)
+            for k in T.serial(3):
+                total[0] += x[me, k]
+            if me % 2:
+                is_odd[1] = 1
+            out[me, 0], out[me, 1] = total[0], is_odd[1]
+
+    x = torch.randn(32, 3, device=device)
+    expected = torch.stack([x.sum(1), torch.arange(32, device=device) % 2], 1)
+    torch.testing.assert_close(tilelang.compile(kernel, out_idx=1)(x), expected)
+
+
+def test_some_threads_share_a_loop_that_uses_their_own_values(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((50,), "int32"), out: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            total = T.alloc_var("int32", 0)
+            if me >= 22:
+                for i in T.Parallel(50):
+                    total += x[i]
+            out[me] = total
+
+    x = torch.randint(0, 99, (50,), device=device, dtype=torch.int32)
+    assert tilelang.compile(kernel, out_idx=1)(x).tolist() == [0] * 22 + x.view(5, 10).sum(0).tolist()
+
+
+def test_local_buffers_are_viewed_with_other_widths(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 4), "int16"), out: T.Tensor((4, 2), "int32"), picked: T.Tensor((4,), "int8")):
+        with T.Kernel(1, threads=4):
+            me = T.get_thread_binding()
+            halves = T.alloc_local((4,), "int16")
+            words, small = T.view(halves, (2,), "int32"), T.view(halves, (8,), "int8")
+            T.copy(x[me, :], halves)
+            words[0] += 0x1FFFF
+            for k in T.vectorized(3):
+                small[3 + k] = -k
+            T.copy(words, out[me, :])
+            picked[me] = small[2 * me + 1]
+
+    x = torch.randint(-9999, 9999, (4, 4), dtype=torch.int16)
+    out, picked = tilelang.compile(kernel, out_idx=[1, 2])(x.to(device))
+    words = x.clone().view(torch.int32)
+    words[:, 0] += 0x1FFFF
+    words.view(torch.int8)[:, 3:6] = -torch.arange(3)
+    assert torch.equal(out.cpu(), words) and torch.equal(picked.cpu(), words.view(torch.int8)[:, 1::2].diagonal())
+
+
+def test_a_row_of_a_local_buffer_is_chosen_at_run_time(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 4, 16)), out: T.Tensor((8, 16))):
+        with T.Kernel(1, threads=8):
+            me = T.get_thread_binding()
+            own = T.alloc_local((4, 16), "float32")
+            T.async_copy(x[me, :, :], own)
+            T.ptx_wait_group(0)
+            T.copy(own[me * 3 % 4, :], out[me, :])
+
+    x, me = torch.randn(8, 4, 16, device=device), torch.arange(8)
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x), x[me, me * 3 % 4])
+
+
+def test_what_is_on_chip_survives_a_grid_barrier(device):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((n, 8)), sums: T.Tensor((n,)), out: T.Tensor((n, 8))):
+        with T.Kernel(n, threads=8) as row:
+            me = T.get_thread_binding()
+            tile, total = T.alloc_shared((8,), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(x[row, :], tile)
+            T.reduce_sum(tile, total)
+            own, first = x[row, me], x[row, 0]
+            twice, count = own * 2, T.alloc_var("int32", me)
+            sums[row] = total[0]
+            T.sync_grid()
+            other = sums[n - 1 - row]
+            count += 1
+            T.sync_grid()
+            out[row, me] = other + tile[7 - me] + total[0] + twice + first + count
+
+    x = torch.randn(5, 8, device=device)
+    sums, out = tilelang.compile(kernel, out_idx=[1, 2])(x)
+    expected = (sums + sums.flip(0) + x[:, 0])[:, None] + x.flip(1) + 2 * x + torch.arange(1, 9, device=device)
+    torch.testing.assert_close((sums, out), (x.sum(1), expected))

@@ -220,7 +220,7 @@ def uses_vectors(out):
         (uses_mbarriers, UnsupportedLanguageConstruct, "T.alloc_barrier is not supported"),
         (calls_c, UnsupportedLanguageConstruct, "T.call_extern is not supported: kernelc has no external C"),
         (waits_for_another_role, UnsupportedLanguageConstruct, "manual warp roles"),
-        (uses_vectors, UnsupportedLanguageConstruct, "int32x4"),
+        (uses_vectors, CompilationError, "int32x4 is a vector"),
     ],
 )
 def test_a_mistake_names_its_line(body, kind, message):
@@ -268,3 +268,39 @@ def test_an_unchanged_program_runs_and_a_real_tvm_is_not_hidden(tmp_path, has_tv
         (tmp_path / "tvm.py").write_text("")
     command = [sys.executable, "-m", "kernelc", "run", str(tmp_path / "program.py")]
     assert subprocess.check_output(command, text=True) == f"{not has_tvm} [0 1 2] True False\n"
+
+
+def test_a_bound_that_was_read_before_its_variable_changed(device):
+    @T.prim_func
+    def kernel(lengths: T.Tensor((3,), "int32"), out: T.Tensor((2, 8), "int32")):
+        with T.Kernel(1, threads=1):
+            end = T.alloc_var("int32", 0)
+            for part in T.serial(3):
+                start = end
+                end += lengths[part]
+                stop = end
+                for at in T.serial(start, end):
+                    out[0, at] = part
+                T.fill(out[1, start:stop], part)
+
+    lengths = torch.tensor([1, 4, 3], device=device, dtype=torch.int32)
+    out = torch.full((2, 8), -1, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(lengths, out)
+    assert out.tolist() == [[0, 1, 1, 1, 1, 2, 2, 2]] * 2
+
+
+def test_plain_python_may_use_a_value_many_times(device):
+    def mixed(value):
+        for _ in range(40):
+            value = (value ^ value >> 3) * 5 % 61
+        return value
+
+    @T.prim_func
+    def kernel(x: T.Tensor((4,), "int32"), out: T.Tensor((4, 64), "int32")):
+        with T.Kernel(4) as row:
+            start = mixed(x[row])
+            T.fill(out[row, start : start + 2], 1)
+
+    out = torch.zeros(4, 64, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(torch.arange(4, device=device, dtype=torch.int32), out)
+    assert out.nonzero().tolist() == [[row, mixed(row) + at] for row in range(4) for at in range(2)]

@@ -10,6 +10,7 @@ from typing import Any
 from .. import _native
 from ..compiler._options import HOST, device_properties, machine_of
 from ..runtime._arguments import default_device
+from . import utils  # noqa: F401 (two of its modules are made below)
 from ._kernel import KernelParam
 from .language import GemmWarpPolicy
 from .layout import make_swizzled_layout
@@ -25,6 +26,16 @@ def get_num_sms(device_id: int = 0) -> int:
 def get_target_compute_version(target: Any = None) -> str:
     """The default device's compute capability, such as `9.0`. A CPU's is `0.0`."""
     return "{}.{}".format(*divmod(machine_of(default_device()).arch, 10))
+
+
+def determine_target(target: Any = "auto", return_object: bool = False) -> Any:
+    """A kernel runs where its tensors are, so a target is only a name."""
+    return ("llvm" if default_device() == HOST else "cuda") if target == "auto" else target
+
+
+def get_current_device() -> int | str:
+    """The default device, as PyTorch names it."""
+    return "cpu" if (index := default_device()) == HOST else index
 
 
 def parse_compute_version(compute_version: str) -> tuple[int, int]:
@@ -46,6 +57,7 @@ def _lacking(family: str, *names: str) -> dict[str, Callable[..., Any]]:
 
 _ROLLER = "generator of tuning hints"
 _MEMBERS: dict[str, dict[str, Any]] = {
+    "backend.target": {"determine_target": determine_target},
     "carver.arch": _lacking(_ROLLER, "CUDA", "CDNA"),
     "carver.arch.driver": {"get_num_sms": get_num_sms},
     "carver.roller.rasterization": _lacking(_ROLLER, "NoRasterization"),
@@ -55,11 +67,14 @@ _MEMBERS: dict[str, dict[str, Any]] = {
         "parse_compute_version": parse_compute_version,
     },
     "cuda.intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
+    "cuda.intrinsics.layout.mma_layout": {"make_mma_swizzle_layout": make_swizzled_layout},
     "engine.callback": _lacking("CUDA source to edit", "register_cuda_postproc_callback"),
     "engine.param": {"KernelParam": KernelParam},
     "intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
     "primitives.gemm.base": {"GemmWarpPolicy": GemmWarpPolicy},
     "tileop.base": {"GemmWarpPolicy": GemmWarpPolicy},
+    "utils.device": {"get_current_device": get_current_device},
+    "utils.target": {"determine_target": determine_target},
 }
 
 

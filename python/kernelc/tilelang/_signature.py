@@ -96,6 +96,10 @@ def bind(params: Mapping[str, Parameter], arguments: Mapping[str, Any]) -> dict[
         if what and (expected := value_of(declared, sizes)) != actual:
             meaning = "" if isinstance(declared, int) else f" ({declared})"
             raise ValueError(f"argument '{name}': {what} must be {expected}{meaning}, not {actual}")
+    # A size that only absent tensors have is zero.
+    for absent in (params[name] for name, value in arguments.items() if value is None):
+        if isinstance(absent, Buffer):
+            sizes = {size.name: 0 for size in sizes_in(*absent.shape, *absent.strides)} | sizes
     return sizes
 
 

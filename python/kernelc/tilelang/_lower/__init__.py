@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ... import _native, knobs
 from .._trace.buffers import Buffer, Extent
 from .._trace.dtypes import INT32
-from .._trace.expressions import FOLDS, Load, Op, PrimExpr, Size, Var, is_launch_constant, walk
+from .._trace.expressions import FOLDS, Op, PrimExpr, Size, Var, is_launch_constant, walk
 from .._trace.functions import PrimFunc, located
-from .._trace.statements import Block, Effect, Launch, Let
-from .analysis import Analysis
+from .._trace.statements import Effect, Launch
+from .analysis import analyzed
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
 from .structure import normalized
@@ -54,9 +53,8 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
             if isinstance(statement, Launch):
                 promises = (inner for inner in statement.body if isinstance(inner, Effect) and inner.name == "assume")
                 program.checks.extend(promise for promise in promises if _is_about_sizes(promise.args[0]))
-                for part in _phases(statement):
-                    name = function.__name__ + (f"_{len(program.kernels)}" if program.kernels else "")
-                    program.kernels.append(_kernel(name, params, part, fast_math))
+                name = function.__name__ + (f"_{len(program.kernels)}" if program.kernels else "")
+                program.kernels.append(_kernel(name, params, statement, fast_math))
             elif isinstance(statement, Effect) and statement.name in ("assert", "assume"):
                 program.checks.append(statement)
             else:
@@ -70,36 +68,9 @@ def _is_about_sizes(condition: PrimExpr) -> bool:
     return is_launch_constant(condition) and all(node.name in FOLDS for node in walk(condition) if isinstance(node, Op))
 
 
-def _phases(launch: Launch) -> Iterator[Launch]:
-    """Splits a kernel where its whole grid synchronises, so that the programs need not all run at once."""
-    phases: list[Block] = [[]]
-    for statement in launch.body:
-        if isinstance(statement, Effect) and statement.name == "sync_grid":
-            phases.append([s for s in phases[-1] if isinstance(s, Let) and _is_recomputable(s.value)])
-        else:
-            phases[-1].append(statement)
-    written: set[Buffer] = set()
-    for body in phases:
-        if len(phases) > 1:
-            usage = Analysis(body, launch.thread, 1).total
-            if kept := [buffer for buffer in usage.reads if buffer.space != "global" and buffer in written]:
-                raise NotImplementedError(f"`{kept[0].name}` is on chip, so it cannot be used across T.sync_grid")
-            written |= {*usage.writes, *usage.atomics}
-        yield replace(launch, body=body)
-
-
-def _is_recomputable(value: PrimExpr) -> bool:
-    return all(
-        not isinstance(node, Load)
-        and getattr(node, "name", "") != "atomic"
-        and (not isinstance(node, Var) or node.definition is None or _is_recomputable(node.definition))
-        for node in walk(value)
-    )
-
-
 def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math: bool) -> Kernel:
-    body = normalized(launch.body, launch.thread_count)
-    analysis, choices = Analysis(body, launch.thread, launch.thread_count), Choices()
+    body = normalized(launch)
+    analysis, choices = analyzed(body, launch.thread, launch.thread_count), Choices()
     touched = {buffer for buffer, _ in analysis.total.accesses()}
     if knobs._mode.check:
         # In memory, checked mode sees every read of an element that nothing has written.

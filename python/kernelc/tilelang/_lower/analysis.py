@@ -77,6 +77,13 @@ def _dependents(var: Var, body: Block) -> set[int]:
     return found
 
 
+def shuffles_by(var: Var, body: Block) -> bool:
+    """Whether a shuffle in `body` chooses its lanes by `var`."""
+    nodes = _nodes(value for statement in descendants(body) for value in statement.operands())
+    operands = [node.args[1] for node in nodes if isinstance(node, Op) and node.name == "shuffle"]
+    return bool(operands) and not _dependents(var, body).isdisjoint(map(id, walk(*operands)))
+
+
 def indexed_by(var: Var, body: Block, stores_only: bool = False) -> list[Buffer]:
     """The buffers that `body` accesses at positions that depend on `var`."""
     dependents = _dependents(var, body)
@@ -124,12 +131,14 @@ class Analysis:
         return total
 
     def _fills_local(self, loop: Parallel) -> bool:
-        usage = self.usage[loop]
-        if not any(buffer.space == "local" and buffer.size > 1 for buffer in usage.writes):
+        written = [buffer for buffer in self.usage[loop].writes if buffer.space == "local"]
+        if not written:
             return False
         declared = {statement.buffer for statement in descendants(loop.body) if isinstance(statement, Declare)}
+        if any(buffer.scope() == "local.fragment" and buffer not in declared for buffer in written):
+            return True
         filled = (buffer for var in loop.vars for buffer in indexed_by(var, loop.body, stores_only=True))
-        return any(buffer.space == "local" and buffer not in declared for buffer in filled)
+        return any(buffer.space == "local" and buffer.size > 1 and buffer not in declared for buffer in filled)
 
     def _live_before(self, block: Block, live: frozenset[Buffer]) -> frozenset[Buffer]:
         """The local buffers that may be read before they are overwritten. A parallel loop that leaves one of them to
@@ -180,10 +189,41 @@ class Analysis:
             for inner in statement.blocks():
                 self._propagate(inner, inner_divergent, inner_parallel)
 
+    def thread_stores(self, block: Block, branch: Block | None = None) -> Iterator[tuple[Buffer, bool]]:
+        """The fragments in which threads may leave different values outside T.Parallel, and whether their indices
+        differ too. `branch` is the innermost block that only some of the threads run."""
+        for statement in block:
+            varies = self._mentions_varying(self._own[statement]) or _is_per_thread(statement)
+            if isinstance(statement, Store) and (buffer := statement.target.buffer.root).space == "fragment":
+                if varies or (branch is not None and not self._is_confined(buffer, branch)):
+                    yield buffer, self._mentions_varying(usage_of(Effect("evaluate", statement.target.indices)))
+            elif not isinstance(statement, Parallel) or statement.per_thread:
+                for inner in statement.blocks():
+                    yield from self.thread_stores(inner, inner if varies else branch)
+
+    def _is_confined(self, buffer: Buffer, block: Block) -> bool:
+        return {statement for statement, own in self._own.items() if buffer in own.reads} <= set(descendants(block))
+
+
+def analyzed(body: Block, thread: Var, threads: int) -> Analysis:
+    """Each thread has its own copy of a fragment that is indexed outside T.Parallel. Where the copies may differ, the
+    fragment becomes a local buffer."""
+    while True:
+        analysis = Analysis(body, thread, threads)
+        stores = list(analysis.thread_stores(body)) if threads > 1 else []
+        spread = {buffer for buffer, by_thread in stores if by_thread} | analysis.multiplied
+        copied = [buffer for buffer, _ in stores if buffer not in spread and buffer.reducer is None]
+        if not copied:
+            return analysis
+        for buffer in copied:
+            buffer.space = "local"
+
 
 def _is_per_thread(statement: Statement) -> bool:
     """Whether it has an operation whose result differs between threads even when its operands do not."""
-    return any(isinstance(node, Op) and node.name in ("atomic", "vote") for node in _nodes(statement.operands()))
+    return any(
+        isinstance(node, Op) and node.name in ("atomic", "vote", "match") for node in _nodes(statement.operands())
+    )
 
 
 def accumulation(statement: Store) -> tuple[str, PrimExpr] | None:

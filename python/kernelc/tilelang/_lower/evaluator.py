@@ -8,9 +8,9 @@ from typing import Any
 
 from .._trace.buffers import Buffer, row_major
 from .._trace.dtypes import BOOL, FLOAT32, INT32, INT64
-from .._trace.expressions import Const, Load, Op, PrimExpr, Size, Var, cast, expression
+from .._trace.expressions import Const, Load, Op, PrimExpr, Size, Var, Vector, cast, expression
 from .._trace.statements import Launch, Statement
-from . import warps
+from . import views, warps
 from .analysis import Analysis
 from .arithmetic import Arithmetic
 from .memory import Memory, Site
@@ -26,12 +26,21 @@ class Choices:
         self.in_memory: dict[Buffer, None] = {}
         #: The per-thread loops that cannot be an axis.
         self.serial: set[Statement] = set()
+        #: The ids of the variables of shared loops whose iterations must run in order.
+        self.ordered: set[int] = set()
         #: The pieces in which a loop or branch leaves a local buffer, and so should carry it.
         self.partitions: dict[tuple[Statement, Buffer], Sequence[Box]] = {}
 
 
 class Retry(Exception):
     """The translation has added to its `Choices`, and must start again."""
+
+
+def _is_alike(view: Buffer) -> bool:
+    """Whether a view has the elements of its root, in the same order."""
+    root = view.root
+    is_whole = view is root or (view.dtype.bits == root.dtype.bits and view.size == root.size)
+    return is_whole and view.strides == row_major(view.shape)
 
 
 class Evaluator:
@@ -50,6 +59,8 @@ class Evaluator:
         self.serial_loops: list[Statement] = []
         #: The current statement runs where all of these hold.
         self.conditions: list[Value] = []
+        #: While an expression is evaluated, the values of its nodes by id: plain Python may use one node many times.
+        self._evaluated: dict[int, Value] | None = None
 
     @property
     def lanes(self) -> Axes:
@@ -63,21 +74,38 @@ class Evaluator:
 
     @contextmanager
     def where(self, conditions: Sequence[Value]) -> Iterator[None]:
-        outer = self.conditions
+        outer, evaluated = self.conditions, self._evaluated
         self.conditions = [*outer, *(test for test in conditions if self.emit.constant(test) != 1)]
+        self._evaluated = None if evaluated is None else dict(evaluated)
         yield
-        self.conditions = outer
+        self.conditions, self._evaluated = outer, evaluated
 
     def evaluate(self, node: Any) -> Value:
-        if isinstance(node, Op):
-            return self._operation(node)
+        if isinstance(node, Vector):
+            raise TypeError(f"this takes a scalar, not a vector of {node.dtype}")
         if isinstance(node, Var):
             return self._variable(node)
-        if isinstance(node, Load):
-            return self.read(node.buffer, [self.evaluate(index) for index in node.indices])
-        constant = expression(node)
-        assert isinstance(constant, Const)
-        return self.emit.literal(constant.value, constant.dtype)
+        if not isinstance(node, Op | Load):
+            constant = expression(node)
+            assert isinstance(constant, Const)
+            return self.emit.literal(constant.value, constant.dtype)
+        outer = self._evaluated
+        self._evaluated = evaluated = {} if outer is None else outer
+        if (value := evaluated.get(id(node))) is None:
+            if isinstance(node, Op):
+                value = self._operation(node)
+            else:
+                value = self.read(node.buffer, [self.evaluate(index) for index in node.indices])
+            evaluated[id(node)] = value
+        self._evaluated = outer
+        return value
+
+    def _evaluate_afresh(self, node: Any) -> Value:
+        """For a node that is no part of the current expression."""
+        outer, self._evaluated = self._evaluated, None
+        value = self.evaluate(node)
+        self._evaluated = outer
+        return value
 
     def _variable(self, var: Var) -> Value:
         found = self.values.get(var.name if isinstance(var, Size) else id(var))
@@ -108,6 +136,8 @@ class Evaluator:
             return emit.reinterpret(args[0], node.dtype)
         if name == "libdevice":
             return emit.libdevice(node.detail, args)
+        if name == "rounded":
+            return emit.apply({"libdevice": {"name": node.detail}}, node.dtype, *args)
         if name == "fma":
             wide = node.dtype if node.dtype.bits > 8 else FLOAT32
             return emit.cast(emit.apply("fma", wide, *(emit.cast(arg, wide) for arg in args)), node.dtype)
@@ -136,15 +166,11 @@ class Evaluator:
             raise NotImplementedError(f"kernelc has no memory of scope {root.space!r}")
         if not all(isinstance(size, int) and size > 0 for size in buffer.shape):
             raise ValueError(f"the shape of `{buffer.name}` must be positive constants, not {list(buffer.shape)}")
-        is_alike = buffer.dtype.bits == root.dtype.bits and buffer.size == root.size
-        is_alike = is_alike and buffer.strides == row_major(buffer.shape)
-        if not is_alike or (root.space != "local" and any(self.thread in index.axes for index in indices)):
+        if root.space != "local" and (not _is_alike(buffer) or any(self.thread in index.axes for index in indices)):
             self._needs_memory(root)
         return True
 
     def _needs_memory(self, root: Buffer) -> None:
-        if root.space == "local":
-            raise NotImplementedError(f"a view of the local buffer `{root.name}` must keep its size and element width")
         self.choices.in_memory[root] = None
         raise Retry
 
@@ -155,7 +181,7 @@ class Evaluator:
     def _site(self, buffer: Buffer, indices: Sequence[Value]) -> Site:
         emit, root = self.emit, buffer.root
         if root.address is not None:
-            address = emit.tile(self.evaluate(cast(root.address, INT64)))
+            address = emit.tile(self._evaluate_afresh(cast(root.address, INT64)))
             if address.axes:
                 raise NotImplementedError("the address of a tensor must be the same for all threads")
             base = emit.op({"cast": "int_to_ptr"}, [address.handle], "ptr", [])
@@ -169,7 +195,7 @@ class Evaluator:
         strides: Sequence[Any] = buffer.strides
         if (layout := self.launch.layouts.get(buffer)) is not None:
             self.values.update(zip(map(id, layout.inputs), indices, strict=True))
-            indices, shape = [self.evaluate(index) for index in layout.outputs], layout.output_shape
+            indices, shape = [self._evaluate_afresh(index) for index in layout.outputs], layout.output_shape
             strides = row_major(shape)
         if strides == row_major(shape):
             # In 64 bits if they are not constants, since a product of sizes may not fit 32.
@@ -177,7 +203,7 @@ class Evaluator:
         return Site(buffer, base, [*map(self._size, shape)], [*map(self._size, strides)], indices)
 
     def _size(self, size: Any) -> Value:
-        value = self.evaluate(size)
+        value = self._evaluate_afresh(size)
         if value.axes:
             raise NotImplementedError("the shape of a tensor must be the same for all threads")
         return value if value.dtype in (INT32, INT64) else self.emit.cast(value, INT64)
@@ -188,6 +214,8 @@ class Evaluator:
             fill = self.launch.fills.get(buffer)
             other = None if fill is None else self.evaluate(fill)
             return self.memory.load(self._site(buffer, indices), self.conditions, other)
+        if not _is_alike(buffer):
+            return views.read(self, buffer, self.memory.offset(self._site(buffer, indices), INT32))
         try:
             value: Value = self.registers.read(buffer, indices)
         except Irregular:
@@ -208,6 +236,8 @@ class Evaluator:
                 self._needs_order(loop)
         if not self._in_registers(buffer, indices):
             return self.memory.store(self._site(buffer, indices), value, self.conditions)
+        if not _is_alike(buffer):
+            return views.write(self, buffer, self.memory.offset(self._site(buffer, indices), INT32), value)
         value = value if buffer.dtype is root.dtype else emit.reinterpret(value, root.dtype)
         lanes = self.lanes if root.space == "local" else ()
         try:
@@ -225,12 +255,18 @@ class Evaluator:
     def atomic(self, node: Op, used: bool) -> Value:
         name, order, buffer = node.detail
         value, *indices = (self.evaluate(arg) for arg in node.args)
+        return self.update(name, order, buffer, indices, value, self.space, used)
+
+    def update(
+        self, name: str, order: str, buffer: Buffer, indices: Sequence[Value], value: Value, axes: Axes, used: bool
+    ) -> Value:
+        """An atomic for each point of `axes`."""
         if buffer.space == "local":
             raise ValueError(f"an atomic needs global or shared memory, and `{buffer.name}` is local")
         if self._in_registers(buffer, indices):
             self._needs_memory(buffer.root)
         site = self._site(buffer, indices)
-        return self.memory.atomic(name, order, site, value, self.conditions, self.space, used)
+        return self.memory.atomic(name, order, site, value, self.conditions, axes, used)
 
     def truth(self, value: Value) -> Tile:
         """Whether `value` holds wherever the current statement runs."""

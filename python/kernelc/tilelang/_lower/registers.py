@@ -75,6 +75,11 @@ def _replace(box: Box, axis: int, span: range) -> Box:
     return (*box[:axis], span, *box[axis + 1 :])
 
 
+def _are_few_and_inside(picks: Sequence[tuple[Axis, Value]]) -> bool:
+    is_inside = all(at.bounds[0] >= 0 and at.bounds[1] < axis.extent for axis, at in picks)
+    return is_inside and math.prod(axis.extent for axis, _ in picks) <= _SELECTED_ELEMENTS
+
+
 def full(shape: Sequence[int]) -> Box:
     return tuple(map(range, shape))
 
@@ -87,7 +92,8 @@ class Registers:
     def read(self, buffer: Buffer, indices: Sequence[Value]) -> Tile:
         pattern = self._pattern(buffer, indices)
         picks = [(axis, at) for axis, value in pattern.picks if (at := self.emit.constant(value)) is not None]
-        if len(picks) < len(pattern.picks):
+        choices = [(axis, value) for axis, value in pattern.picks if self.emit.constant(value) is None]
+        if choices and not (buffer.space == "local" and _are_few_and_inside(choices)):
             raise Irregular
         piece = self._fetch(buffer, pattern.box)
         if any(digit.axis in piece.lanes for digit in pattern.digits):
@@ -95,6 +101,11 @@ class Registers:
         tile = self._tile(buffer.root.dtype, piece, pattern.digits)
         for axis, at in picks:
             tile = self.emit.take(tile, axis, at)
+        for axis, value in choices:
+            table, tile = tile, self.emit.take(tile, axis, 0)
+            for at in range(1, axis.extent):
+                chosen = self.emit.binary("eq", value, at)
+                tile = self.emit.tile(self.emit.select(chosen, self.emit.take(table, axis, at), tile))
         return tile
 
     def gather(self, buffer: Buffer, offset: Value) -> Value:

@@ -1,12 +1,13 @@
 """Rewrites a kernel's statements into fewer forms.
 
-Afterwards there is no `break` or `continue`, the condition of a `While` is a variable, and each parallel loop has
+Afterwards there is no jump, the condition of a `While` is a variable, and each parallel loop has
 constant extents.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,27 +15,43 @@ from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL, dtype
 from .._trace.expressions import Const, Load, Op, PrimExpr, Var, binary, cast, ceildiv, expression, walk
 from .._trace.recorder import Variable
-from .._trace.statements import Block, Effect, For, If, Let, Parallel, Statement, Store, Trace, While, descendants
+from .._trace.statements import (
+    Block,
+    Effect,
+    For,
+    If,
+    Launch,
+    Let,
+    Parallel,
+    Statement,
+    Store,
+    Trace,
+    While,
+    descendants,
+)
 
 #: For each thread: the most elements of a parallel loop over global memory, and those of one chunk of a longer loop.
 _MOST_ELEMENTS, _CHUNK_ELEMENTS = 256, 16
 
 
-def normalized(block: Block, threads: int) -> Block:
-    return [new for statement in block for new in _normalized(statement, threads)]
+def normalized(launch: Launch) -> Block:
+    return _without_jumps(_block(launch.body, launch.thread_count), None, launch.trace)
 
 
-def _normalized(statement: Statement, threads: int) -> Block:
+def _block(block: Block, threads: int) -> Block:
+    return [new for statement in block for new in _statement(statement, threads)]
+
+
+def _statement(statement: Statement, threads: int) -> Block:
+    trace, blocks = statement.trace, [_block(inner, threads) for inner in statement.blocks()]
     if isinstance(statement, If):
-        then, otherwise = (normalized(arm, threads) for arm in statement.blocks())
-        return [replace(statement, then=then, otherwise=otherwise)]
+        return [replace(statement, then=blocks[0], otherwise=blocks[1])]
     if isinstance(statement, For):
-        return _counted(replace(statement, body=normalized(statement.body, threads)))
+        return _returning(blocks[0], lambda body: _counted(replace(statement, body=body)), trace)
     if isinstance(statement, While):
-        head, body = (normalized(part, threads) for part in statement.blocks())
-        return _repeated(head, statement.condition, body, [], statement.trace)
+        return _returning(blocks[1], lambda body: _repeated(blocks[0], statement.condition, body, [], trace), trace)
     if isinstance(statement, Parallel):
-        return _parallel(replace(statement, body=normalized(statement.body, threads)), threads)
+        return _parallel(replace(statement, body=blocks[0]), threads)
     return [statement]
 
 
@@ -46,9 +63,16 @@ def _set(variable: Load, value: Any, trace: Trace) -> Statement:
     return Store(variable, cast(value, variable.dtype), trace=trace)
 
 
+_JUMPS = ("break", "continue", "return")
+
+
+def _is_jump(statement: Statement) -> bool:
+    return isinstance(statement, Effect) and statement.name in _JUMPS
+
+
 def _jumps(block: Block) -> set[str]:
-    """The kinds of jump that leave this loop body. Inner loops have none left."""
-    return {s.name for s in descendants(block) if isinstance(s, Effect) and s.name in ("break", "continue")}
+    """The kinds of jump that leave this body. Inner loops have none left."""
+    return {s.name for s in descendants(block) if isinstance(s, Effect) and _is_jump(s)}
 
 
 def _without_jumps(body: Block, again: Load | None, trace: Trace) -> Block:
@@ -59,16 +83,55 @@ def _without_jumps(body: Block, again: Load | None, trace: Trace) -> Block:
 
     def guarded(block: Block) -> Block:
         for at, statement in enumerate(block):
-            if isinstance(statement, Effect) and statement.name in ("break", "continue"):
+            if isinstance(statement, Effect) and _is_jump(statement):
                 flags = [running, again] if statement.name == "break" and again is not None else [running]
                 return [*block[:at], *(_set(flag, False, statement.trace) for flag in flags)]
             if isinstance(statement, If) and _jumps([statement]):
-                branch = replace(statement, then=guarded(statement.then), otherwise=guarded(statement.otherwise))
-                rest = guarded(block[at + 1 :])
-                return [*block[:at], branch, *([If(running, rest, trace=statement.trace)] if rest else [])]
+                then, otherwise, rest = statement.then, statement.otherwise, block[at + 1 :]
+                # After an arm that always jumps, the rest belongs to the other arm and needs no flag.
+                if any(map(_is_jump, then)):
+                    otherwise, rest = [*otherwise, *rest], []
+                elif any(map(_is_jump, otherwise)):
+                    then, rest = [*then, *rest], []
+                branch = replace(statement, then=guarded(then), otherwise=guarded(otherwise))
+                return [*block[:at], branch, *([If(running, guarded(rest), trace=statement.trace)] if rest else [])]
         return block
 
-    return [_set(running, True, trace), *guarded(body)]
+    result = guarded(body)
+    if any(isinstance(statement, If) and statement.condition is running for statement in descendants(result)):
+        return [_set(running, True, trace), *result]
+    return _without_stores(result, running)
+
+
+def _without_stores(block: Block, flag: Load) -> Block:
+    return [
+        replace(s, then=_without_stores(s.then, flag), otherwise=_without_stores(s.otherwise, flag))
+        if isinstance(s, If)
+        else s
+        for s in block
+        if not (isinstance(s, Store) and s.target is flag)
+    ]
+
+
+def _returning(body: Block, loop: Callable[[Block], Block], trace: Trace) -> Block:
+    """The `loop` over `body`. A `return` in it breaks, and is made again after the loop."""
+    if "return" not in _jumps(body):
+        return loop(body)
+    returned = _variable(BOOL)
+
+    def breaking(block: Block) -> Block:
+        result: Block = []
+        for s in block:
+            if isinstance(s, Effect) and s.name == "return":
+                result += [_set(returned, True, s.trace), Effect("break", trace=s.trace)]
+            else:
+                result.append(
+                    replace(s, then=breaking(s.then), otherwise=breaking(s.otherwise)) if isinstance(s, If) else s
+                )
+        return result
+
+    again = If(returned, [Effect("return", trace=trace)], trace=trace)
+    return [_set(returned, False, trace), *loop(breaking(body)), again]
 
 
 def _repeated(head: Block, condition: PrimExpr, body: Block, step: Block, trace: Trace) -> Block:
@@ -119,8 +182,8 @@ def _fit_fragments(vars: list[Var], shape: list[Any], body: Block) -> None:
 
 def _parallel(loop: Parallel, threads: int) -> Block:
     trace = loop.trace
-    if "break" in _jumps(loop.body):
-        return [Effect("unsupported", text="`break` cannot leave a parallel loop", trace=trace)]
+    if leaving := sorted(_jumps(loop.body) - {"continue"}):
+        return [Effect("unsupported", text=f"`{leaving[0]}` cannot leave a parallel loop", trace=trace)]
     vars, shape, body = list(loop.vars), list(loop.shape), _without_jumps(loop.body, None, trace)
     if len(body) == 1 and isinstance(guard := body[0], If) and not guard.otherwise:
         # A guard `i < constant` around the whole body shortens the loop, so that it may fit a smaller buffer.

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._trace import expressions
-from .._trace.buffers import row_major
+from .._trace.buffers import Buffer, row_major
 from .._trace.dtypes import FLOAT32, INT32
 from .._trace.expressions import Op, PrimExpr, Var
 from .._trace.statements import (
@@ -29,10 +29,10 @@ from .._trace.statements import (
     descendants,
 )
 from . import tile_ops
-from .analysis import accumulation, indexed_by, is_independent
-from .evaluator import Evaluator
+from .analysis import accumulation, indexed_by, is_independent, shuffles_by
+from .evaluator import Evaluator, Retry
 from .registers import Carried, full
-from .values import Tile, Value, element_name, union
+from .values import Axis, Tile, Value, element_name, repeats_along, union
 
 #: The most copies of a loop's body that unrolling makes, counting the loops around it.
 _UNROLLED_BODIES = 1024
@@ -46,6 +46,8 @@ class Translator(Evaluator):
     copies = 1
     #: Whether this is inside a parallel loop whose iterations are dealt to the threads.
     dealing = False
+    #: The enclosing shared loops' variables, each with its loop and its axis.
+    shared_vars: tuple[tuple[Parallel, Var, Axis], ...] = ()
     #: The enclosing branches on which threads differ, each with whether this is its first arm.
     divergence: tuple[tuple[PrimExpr, bool], ...] = ()
 
@@ -68,22 +70,43 @@ class Translator(Evaluator):
         self.registers.forget(statement.buffer)
 
     def _store(self, statement: Store) -> None:
-        emit, buffer = self.emit, statement.target.buffer
+        """Iterations of a parallel loop that update one element give what running them in order would."""
+        buffer = statement.target.buffer
         indices = [self.evaluate(index) for index in statement.target.indices]
+        sharing = union([self.thread] if self.dealing else self.shared_axes or ())
+        repeated = [] if buffer.space == "local" else repeats_along(indices, sharing)
+        may_collide = repeated or buffer.root.reducer or (self.dealing and buffer.space == "fragment")
+        if may_collide and (update := accumulation(statement)) is not None:
+            return self._accumulate(buffer, indices, update[0], self.evaluate(update[1]), repeated)
+        value = self.evaluate(statement.value)
+        if repeated and buffer.space == "fragment":
+            differing = union(value.axes, *(test.axes for test in self.conditions))
+            for loop, var, axis in self.shared_vars:
+                if axis in repeated and axis in differing and buffer.root in self.analysis.usage[loop].reads:
+                    self.choices.ordered.add(id(var))
+                    raise Retry
+        self.write(buffer, indices, value)
+
+    def _accumulate(
+        self, buffer: Buffer, indices: Sequence[Value], name: str, value: Value, repeated: Sequence[Axis]
+    ) -> None:
+        emit, is_reducer = self.emit, buffer.root.reducer is not None
         covered = union(*(index.axes for index in indices))
-        spare = [axis for axis in self.shared_axes or () if axis not in covered]
-        may_combine = buffer.root.reducer or (spare and buffer.space != "local")
-        if not may_combine or (update := accumulation(statement)) is None:
-            return self.write(buffer, indices, self.evaluate(statement.value))
-        # Iterations that update one element are combined, which is what running them in order would give.
-        name, value = update[0], self.evaluate(update[1])
         across = [test for test in self.conditions if not set(test.axes) <= set(covered)]
-        if not buffer.root.reducer and set(value.axes) <= set(covered):
+        spare = [axis for axis in repeated if axis not in covered]
+        if not is_reducer and set(value.axes) <= set(covered):
             across, spare = [], []
+        is_scattered = (is_reducer or self.dealing) and any(isinstance(index, Tile) and index.axes for index in indices)
+        collides = is_scattered or set(repeats_along(indices, covered)) & set(covered if is_reducer else value.axes)
         value = emit.select(emit.all_of(across), value, emit.identity(name, value.dtype))
         value = emit.reduce(name, value, [axis for axis in union(spare, value.axes) if axis not in covered])
         outer, self.conditions = self.conditions, [test for test in self.conditions if test not in across]
-        self.write(buffer, indices, emit.binary(name, emit.cast(self.read(buffer, indices), value.dtype), value))
+        if collides:
+            axes = union(covered, *(test.axes for test in self.conditions))
+            self.update(name, "relaxed", buffer, indices, emit.cast(value, buffer.dtype), axes, used=False)
+        else:
+            old = emit.cast(self.read(buffer, indices), value.dtype)
+            self.write(buffer, indices, emit.binary(name, old, value))
         self.conditions = outer
 
     def _effect(self, statement: Effect) -> None:
@@ -291,9 +314,11 @@ class Translator(Evaluator):
         )
 
     def _gains_by_unrolling(self, loop: For, turns: int) -> bool:
-        """Registers can only be indexed by constants."""
+        """Registers can only be indexed by constants, and a shuffle is fast if its distance is one."""
         if turns * self.copies > _UNROLLED_BODIES:
             return False
+        if turns <= _UNROLLED_OVER_TILES and shuffles_by(loop.var, loop.body):
+            return True
         buffers = [buffer for buffer in indexed_by(loop.var, loop.body) if buffer not in self.choices.in_memory]
         spaces = {buffer.space for buffer in buffers}
         return "local" in spaces or (turns * self.copies <= _UNROLLED_OVER_TILES and not spaces <= {"global"})
@@ -321,11 +346,16 @@ class Translator(Evaluator):
             self._together(loop, lambda: self._shared(loop))
 
     def _shared(self, loop: Parallel) -> None:
-        axes, outer = [self.emit.axis(size) for size in loop.shape], self.shared_axes
-        self.shared_axes = union(outer or (), axes)
-        self.scoped(loop.body, list(zip(loop.vars, map(self.emit.index, axes), strict=True)))
-        self.shared_axes = outer
-        self.registers.forget_lanes(union(axes))
+        emit, outer, outer_vars = self.emit, self.shared_axes, self.shared_vars
+        extents = list(zip(loop.vars, loop.shape, strict=True))
+        ordered = [(var, size) for var, size in extents if id(var) in self.choices.ordered]
+        free = [(loop, var, emit.axis(size)) for var, size in extents if id(var) not in self.choices.ordered]
+        axes, bindings = union(axis for _, _, axis in free), [(var, emit.index(axis)) for _, var, axis in free]
+        self.shared_axes, self.shared_vars = union(outer or (), axes), (*outer_vars, *free)
+        count = emit.number(math.prod(size for _, size in ordered))
+        self._count(loop, count, lambda turn: self.scoped(loop.body, bindings + self._point(ordered, turn)), False)
+        self.shared_axes, self.shared_vars = outer, outer_vars
+        self.registers.forget_lanes(axes)
 
     def _per_thread(self, loop: Parallel) -> None:
         """The loop is an axis of its own if its iterations are independent, and otherwise runs in order."""
@@ -341,24 +371,35 @@ class Translator(Evaluator):
         self.scoped(loop.body, list(zip(vars, map(self.emit.index, axes), strict=True)))
         self.vector_loops.pop()
 
+    def _point(self, extents: Sequence[tuple[Var, int]], number: Value) -> list[tuple[Var, Value]]:
+        """The variables' values at a row-major position."""
+        emit, steps = self.emit, row_major([size for _, size in extents])
+        return [
+            (var, emit.binary("floormod", emit.binary("floordiv", number, step), size))
+            for (var, size), step in zip(extents, steps, strict=True)
+        ]
+
     def _iteration(self, loop: Parallel, number: Value) -> None:
-        emit = self.emit
-        steps = zip(row_major(loop.shape), loop.shape, strict=True)
-        point = [emit.binary("floormod", emit.binary("floordiv", number, step), size) for step, size in steps]
-        self.scoped(loop.body, list(zip(loop.vars, point, strict=True)))
+        self.scoped(loop.body, self._point(list(zip(loop.vars, loop.shape, strict=True)), number))
 
     def _dealt(self, loop: Parallel) -> None:
-        emit, total, threads = self.emit, math.prod(loop.shape), self.thread.extent
-        if self.conditions:
-            raise NotImplementedError("a T.Parallel that uses per-thread values cannot be in a branch on such values")
+        """The threads that are here take the iterations in turn."""
+        emit, total, here = self.emit, math.prod(loop.shape), self.emit.all_of(self.conditions)
+        rank: Value = emit.index(self.thread)
+        threads: Value = emit.number(self.thread.extent)
+        if self.thread in here.axes:
+            ones = emit.cast(here, INT32)
+            rank = emit.binary("sub", emit.scan("add", ones, self.thread, False), 1)
+            threads = emit.binary("max", emit.reduce("add", ones, [self.thread]), 1)
 
         def round_of(turn: Value) -> None:
-            number = emit.binary("add", emit.binary("mul", turn, threads), emit.index(self.thread))
+            number = emit.binary("add", emit.binary("mul", turn, threads), rank)
             with self.where([emit.binary("lt", number, total)]):
                 self._iteration(loop, number)
 
         self.dealing = True
-        self._count(loop, emit.number(-(-total // threads)), round_of, unroll=False)
+        rounds = emit.binary("floordiv", emit.binary("add", threads, total - 1), threads)
+        self._count(loop, rounds, round_of, unroll=False)
         self.dealing = False
 
 

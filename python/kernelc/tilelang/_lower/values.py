@@ -7,6 +7,7 @@ on, outermost first, and is broadcast only when it meets a tile that has more.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -132,6 +133,28 @@ def tells_apart(indices: Sequence[Value], axis: Axis) -> bool:
     own = ([digit for digit in index.terms if digit.axis == axis] for index in indices if isinstance(index, Affine))
     alone = {digits[0] for digits in own if len(digits) == 1}
     return set(split_axis(axis, alone) or [whole(axis)]) <= alone
+
+
+def repeats_along(indices: Sequence[Value], axes: Iterable[Axis]) -> list[Axis]:
+    """Those of `axes` along which the indices are sure to take some value twice."""
+    irregular = union(*(index.axes for index in indices if isinstance(index, Tile)))
+    regular = [index for index in indices if isinstance(index, Affine)]
+    digits = {digit for index in regular for digit in index.terms}
+    overlapping = union(*(index.axes for index in regular if _overlaps(index)))
+    return [
+        axis
+        for axis in axes
+        if axis not in irregular and (axis in overlapping or not set(split_axis(axis, digits) or ()) <= digits)
+    ]
+
+
+def _overlaps(index: Affine) -> bool:
+    """Whether two terms can make up for each other, as in `i + j`."""
+    terms = [(abs(step), digit) for digit, step in index.terms.items()]
+    return any(
+        a.axis != b.axis and large // math.gcd(small, large) < a.size and small // math.gcd(small, large) < b.size
+        for (small, a), (large, b) in itertools.combinations(terms, 2)
+    )
 
 
 class Emitter:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .dtypes import INT32, dtype
-from .expressions import Const, Load, PrimExpr, Var, cast, difference, expression, plain
+from .expressions import Const, Load, PrimExpr, Var, Vector, cast, difference, expression, lanewise, plain
 
 #: A size: Python's integer if it is known while tracing.
 Extent = Any
@@ -43,7 +43,7 @@ def row_major(shape: Sequence[Extent]) -> tuple[Extent, ...]:
 
 def index(value: Any) -> PrimExpr:
     result = expression(value)
-    if result.dtype.is_float():
+    if result.dtype.is_float() or isinstance(result, Vector):
         raise TypeError(f"an index must be an integer, not {result.dtype}")
     return result if result.dtype.is_int() and result.dtype.bits >= 32 else cast(result, _index_type(result.dtype))
 
@@ -56,23 +56,45 @@ class Buffer:
     """An array in global or shared memory, or in registers.
 
     `space` is `global`, `shared`, `fragment` (spread over the program's threads) or `local` (one for each thread).
-    A view has the buffer whose storage it shares as its `root`.
+    A view has the buffer whose storage it shares as its `root`. The elements of a vector type are reached
+    through `scalars`, a view whose last axis is the lanes.
     """
 
     def __init__(self, shape: Any, type: Any, scope: str, strides: Any = None, root: Buffer | None = None) -> None:
         self.shape, self.dtype, self._scope = extents(shape), dtype(type), scope
-        self.space = _SCOPES.get(scope, scope)
+        self._space, self._name = _SCOPES.get(scope, scope), ""
         self.strides = extents(strides) if strides else row_major(self.shape)
         if len(self.strides) != len(self.shape):
             raise ValueError(f"a buffer of shape {self.shape} cannot have the strides {self.strides}")
         if any(isinstance(size, int) and size < 0 for size in self.shape):
             raise ValueError(f"a buffer cannot have the shape {self.shape}")
         self.root: Buffer = root or self
-        self.name: str = root.name if root else ""
+        self.scalars: Buffer = self
+        if (lanes := self.dtype.lanes) > 1:
+            strides = (*(stride * lanes for stride in self.strides), 1)
+            self.scalars = Buffer((*self.shape, lanes), self.dtype.scalar, scope, strides, self.root)
+            if root is None and self._space != "global":
+                self.root = self.scalars.root = self.scalars
         #: Where a global buffer that is no parameter starts.
         self.address: PrimExpr | None = None
         #: The operator with which a reducer combines its updates.
         self.reducer: str | None = None
+
+    @property
+    def space(self) -> str:
+        return self.root._space
+
+    @space.setter
+    def space(self, space: str) -> None:
+        self.root._space = space
+
+    @property
+    def name(self) -> str:
+        return self.root._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.root._name = name
 
     def scope(self) -> str:
         return self._scope
@@ -94,6 +116,11 @@ class Buffer:
             keys = ()
         if len(keys) != len(self.shape):
             raise IndexError(f"`{self.name}` has {len(self.shape)} axes, but {len(keys)} indices were given")
+        if self.scalars is not self:
+            part = self.scalars[(*keys, slice(None))]
+            return part if any(isinstance(key, slice) for key in keys) else part.as_vector()
+        if any(isinstance(key, Vector) for key in keys):
+            return lanewise(lambda *lane: self[lane])(*keys)
         if not any(isinstance(key, slice) for key in keys):
             return Load(self, tuple(map(_position, keys, self.shape)))
         spans = [_span(key, size) for key, size in zip(keys, self.shape, strict=True)]
@@ -154,6 +181,11 @@ class Region:
         moved = dict(zip(self.long_axes if axes is None else axes, offsets, strict=True))
         return Load(self.buffer, tuple(start + moved.get(axis, 0) for axis, start in enumerate(self.origin)))
 
+    def as_vector(self) -> Vector:
+        if len(self.squeezed) != 1 or not isinstance(self.squeezed[0], int):
+            raise TypeError(f"expected a number or an expression, not the slice {self}")
+        return Vector([self.at([lane]) for lane in range(self.squeezed[0])])
+
     def __repr__(self) -> str:
         return f"{self.buffer.name}{list(self.shape)}"
 
@@ -170,7 +202,7 @@ def region(value: Any, like: Sequence[Extent] = ()) -> Region:
     if isinstance(value, Region):
         return value
     if isinstance(value, Buffer):
-        return Region(value, (Const(0, INT32),) * len(value.shape), value.shape)
+        return Region(value.scalars, (Const(0, INT32),) * len(value.scalars.shape), value.scalars.shape)
     first = element(value)
     if first is None:
         raise TypeError(f"expected a buffer, a slice or an element of one, not {value!r}")

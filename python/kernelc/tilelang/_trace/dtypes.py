@@ -95,10 +95,14 @@ class dtype(str):
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype, (str(self),)
 
-    def __call__(self, value: Any = None, *, is_size_var: bool = False) -> PrimExpr:
-        """`value` converted to this type, or with no value a new variable."""
-        from .expressions import Var, cast
+    def __call__(self, value: Any = None, *others: Any, is_size_var: bool = False) -> PrimExpr:
+        """`value` converted to this type, or with no value a new variable. A vector type also takes all its lanes."""
+        from .expressions import Var, Vector, cast
 
+        if others:
+            if len(others) + 1 != self.lanes:
+                raise TypeError(f"{self} cannot be made of {len(others) + 1} values")
+            return Vector([cast(lane, self.scalar) for lane in (value, *others)])
         return Var("", self) if value is None else cast(value, self)
 
     @property
@@ -106,6 +110,14 @@ class dtype(str):
         return -(-self.bits * self.lanes // 8)
 
     itemsize = bytes
+
+    @property
+    def scalar(self) -> dtype:
+        """The type of one lane."""
+        return dtype(self.partition("x")[0])
+
+    def with_lanes(self, lanes: int) -> dtype:
+        return self.scalar if lanes == 1 else dtype(f"{self.scalar}x{lanes}")
 
     def is_float(self) -> bool:
         return self.kind == "float"
@@ -140,6 +152,10 @@ def int_range(type: dtype) -> tuple[int, int]:
     if type.is_bool():
         return 0, 1
     return (-(1 << type.bits - 1), (1 << type.bits - 1) - 1) if type.is_int() else (0, (1 << type.bits) - 1)
+
+
+def unsigned(bits: int) -> dtype:
+    return dtype(f"uint{bits}")
 
 
 def common_type(left: dtype, right: dtype) -> dtype:

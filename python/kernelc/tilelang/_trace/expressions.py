@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import math
 import numbers
 import operator
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .dtypes import BOOL, FLOAT32, INT32, INT64, common_type, dtype, int_range
+from .dtypes import BOOL, FLOAT32, INT32, INT64, common_type, dtype, int_range, unsigned
 
 if TYPE_CHECKING:
     from .buffers import Buffer
@@ -62,6 +64,8 @@ class PrimExpr:
     dtype: dtype
     args: tuple[PrimExpr, ...] = ()
     __array_ufunc__ = None
+    #: What `_polynomial` gave, once it has been asked.
+    _terms: _Polynomial | None = None
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -177,7 +181,48 @@ class Op(PrimExpr):
         return f"{self.dtype if self.name == 'cast' else self.name}({', '.join(map(repr, self.args))})"
 
 
+class Vector(PrimExpr):
+    """A value of a type such as `float16x2`. It exists only while tracing: statements record its lanes."""
+
+    def __init__(self, lanes: Sequence[PrimExpr]) -> None:
+        self.args = tuple(lanes)
+        # Comparisons give lanes of `bool`, which has no vector types.
+        self.dtype = BOOL if lanes[0].dtype is BOOL else lanes[0].dtype.with_lanes(len(lanes))
+
+    def __neg__(self) -> PrimExpr:
+        return Vector([-lane for lane in self.args])
+
+    def __abs__(self) -> PrimExpr:
+        return Vector([abs(lane) for lane in self.args])
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{self.args}"
+
+
 _as_dtype = dtype
+
+
+def lanes_of(value: Any, count: int) -> Sequence[Any]:
+    """The lanes of a vector. Anything else is repeated."""
+    if not isinstance(value, Vector):
+        return [value] * count
+    if len(value.args) != count:
+        raise TypeError(f"a vector of {len(value.args)} lanes cannot be used as one of {count}")
+    return value.args
+
+
+def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Extends a function of scalars to vectors."""
+
+    @functools.wraps(function)
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        for arg in args:
+            if isinstance(arg, Vector):
+                columns = zip(*(lanes_of(other, len(arg.args)) for other in args), strict=True)
+                return Vector([expression(function(*column, **kwargs)) for column in columns])
+        return function(*args, **kwargs)
+
+    return apply
 
 
 def expression(value: Any) -> PrimExpr:
@@ -193,6 +238,8 @@ def expression(value: Any) -> PrimExpr:
         return Const(number, INT32 if -(2**31) <= number < 2**31 else INT64 if number < 2**63 else dtype("uint64"))
     if isinstance(value, numbers.Real):
         return Const(float(value), FLOAT32)
+    if hasattr(value, "as_vector"):
+        return value.as_vector()
     raise TypeError(f"expected a number or an expression, not {value!r}")
 
 
@@ -205,6 +252,11 @@ def plain(value: Any) -> Any:
 
 def cast(value: Any, type: Any) -> PrimExpr:
     source, type = expression(value), dtype(type)
+    if type.lanes > 1 or isinstance(source, Vector):
+        count = len(source.args) if type is BOOL else type.lanes
+        if type.lanes == 1 and type is not BOOL:
+            raise TypeError(f"{source.dtype} is a vector, so it cannot be converted to {type}")
+        return Vector([cast(lane, type.scalar) for lane in lanes_of(source, count)])
     if source.dtype is type:
         return source
     if type is BOOL:
@@ -217,6 +269,24 @@ def cast(value: Any, type: Any) -> PrimExpr:
     return Op("cast", (source,), type)
 
 
+def reinterpret(value: Any, type: Any) -> PrimExpr:
+    """The same bits as another type. The first lane of a vector has the lowest."""
+    source, type = expression(value), dtype(type)
+    if source.dtype.bits * source.dtype.lanes != type.bits * type.lanes:
+        raise TypeError(f"{source.dtype} cannot be reinterpreted as {type}, whose width differs")
+    lanes = lanes_of(source, source.dtype.lanes)
+    if (old := source.dtype.bits) != (new := type.bits):
+        word, lanes = unsigned(max(old, new)), [reinterpret(lane, unsigned(old)) for lane in lanes]
+        if old > new:
+            lanes = [cast(lane >> Const(at, word), unsigned(new)) for lane in lanes for at in range(0, old, new)]
+        else:
+            parts = [cast(lane, word) << Const(at * old % new, word) for at, lane in enumerate(lanes)]
+            groups = (parts[at : at + new // old] for at in range(0, len(parts), new // old))
+            lanes = [functools.reduce(operator.or_, group) for group in groups]
+    lanes = [lane if lane.dtype is type.scalar else Op("reinterpret", (lane,), type.scalar) for lane in lanes]
+    return Vector(lanes) if type.lanes > 1 else lanes[0]
+
+
 def _round_to_float32(value: float) -> float:
     try:
         return struct.unpack("f", struct.pack("f", value))[0]
@@ -226,6 +296,8 @@ def _round_to_float32(value: float) -> float:
 
 def binary(name: str, left: Any, right: Any) -> PrimExpr:
     a, b = expression(left), expression(right)
+    if isinstance(a, Vector) or isinstance(b, Vector):
+        return lanewise(binary)(name, a, b)
     type = common_type(a.dtype, b.dtype)
     if type.is_float() and name in _INTEGER_ONLY:
         raise TypeError(f"`{_INTEGER_ONLY[name]}` takes integers, not {a.dtype} and {b.dtype}")
@@ -256,6 +328,8 @@ def binary(name: str, left: Any, right: Any) -> PrimExpr:
 def select(condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
     """One of two values. Only the chosen one has its effects."""
     test, a, b = cast(condition, BOOL), expression(if_true), expression(if_false)
+    if any(isinstance(operand, Vector) for operand in (test, a, b)):
+        return lanewise(select)(test, a, b)
     type = common_type(a.dtype, b.dtype)
     if isinstance(test, Const):
         return cast(a if test.value else b, type)
@@ -268,6 +342,8 @@ def negation(condition: Any) -> PrimExpr:
 
 def power(base: Any, exponent: Any) -> PrimExpr:
     x, y = expression(base), expression(exponent)
+    if isinstance(x, Vector) or isinstance(y, Vector):
+        return lanewise(power)(x, y)
     if isinstance(y, Const) and not y.dtype.is_float() and 0 <= y.value <= 64:
         if y.value < 2:
             return x if y.value else Const(1, x.dtype)
@@ -332,21 +408,33 @@ _HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 #: A sum of products: each key is the sorted names of a term's factors.
 _Polynomial = Mapping[tuple[str, ...], int]
+#: A product with more terms than this is left as one factor.
+_MOST_TERMS = 64
 
 
-def _polynomial(value: PrimExpr, bound: bool = False) -> _Polynomial:
-    """`bound` says that the expression was computed earlier, so that its loads may differ from today's."""
-    if isinstance(value, Const) and not value.dtype.is_float():
-        return {(): value.value}
+def _polynomial(value: PrimExpr, binding: Var | None = None) -> _Polynomial:
+    """`binding` is the variable that was given `value` earlier, when its loads may have read something else."""
+    if binding is not None and not isinstance(value, Const | Var):
+        return _expand(value, binding)
+    if value._terms is None:
+        value._terms = _expand(value, None)
+    return value._terms
+
+
+def _expand(value: PrimExpr, binding: Var | None) -> _Polynomial:
+    if isinstance(value, Const):
+        return {(repr(value),): 1} if value.dtype.is_float() else {(): value.value} if value.value else {}
     if isinstance(value, Var):
-        if value.definition is not None:
-            return _polynomial(value.definition, True)
-        return {(value.name if isinstance(value, Size) else str(id(value)),): 1}
+        if value.definition is None:
+            return {(value.name if isinstance(value, Size) else str(id(value)),): 1}
+        # A large definition may share its nodes, and would be expanded once for each path to them.
+        is_small = sum(len(node.args) for node in walk(value.definition)) <= _MOST_TERMS // 2
+        return _polynomial(value.definition, value) if is_small else {(str(id(value)),): 1}
     if isinstance(value, Op) and not value.dtype.is_float():
         if value.name == "cast" and value.args[0].dtype is INT32 and value.dtype is INT64:
-            return _polynomial(value.args[0], bound)
+            return _polynomial(value.args[0], binding)
         if value.name in ("add", "sub", "mul"):
-            a, b = (_polynomial(arg, bound).items() for arg in value.args)
+            a, b = (_polynomial(arg, binding).items() for arg in value.args)
             if value.name == "mul":
                 terms = [(tuple(sorted(p + q)), m * n) for p, m in a for q, n in b]
             else:
@@ -354,11 +442,16 @@ def _polynomial(value: PrimExpr, bound: bool = False) -> _Polynomial:
             total: dict[tuple[str, ...], int] = {}
             for factors, coefficient in terms:
                 total[factors] = total.get(factors, 0) + coefficient
-            return {factors: coefficient for factors, coefficient in total.items() if coefficient}
-    if isinstance(value, Const) or (bound and isinstance(value, Load)):
-        return {(repr(value) if isinstance(value, Const) else str(id(value)),): 1}
-    head = id(value.buffer) if isinstance(value, Load) else (getattr(value, "name", ""), getattr(value, "detail", ""))
-    return {(repr((head, value.dtype, [sorted(_polynomial(arg, bound).items()) for arg in value.args])),): 1}
+            if value.name != "mul" or len(total) <= _MOST_TERMS:
+                return {factors: coefficient for factors, coefficient in total.items() if coefficient}
+    if isinstance(value, Op) and value.name == "atomic":
+        return {(str(id(value)),): 1}
+    if isinstance(value, Load):
+        head: Any = id(value.buffer), id(binding)
+    else:
+        head = getattr(value, "name", ""), getattr(value, "detail", "")
+    text = repr((head, value.dtype, [sorted(_polynomial(arg, binding).items()) for arg in value.args]))
+    return {(hashlib.blake2b(text.encode(), digest_size=16).hexdigest(),): 1}
 
 
 def difference(a: Any, b: Any) -> int | None:

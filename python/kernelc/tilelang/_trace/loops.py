@@ -54,7 +54,9 @@ def counted(start: Any, stop: Any, step: Any, stages: int = 0, unroll: bool = Fa
     def enter() -> Iterator[PrimExpr]:
         bounds = (0, start, step) if stop is None else (start, stop, step)
         first, last, stride = (extent(recorder().snapshot(index(1 if at is None else at))) for at in bounds)
-        count = trip_count(first, last, stride)
+        # Two snapshots of one variable are not known to be equal, so the span is taken from the bounds as written.
+        span = difference(bounds[1], bounds[0])
+        count = trip_count(first, last, stride) if span is None else trip_count(0, span, stride)
         var = Var("", count.dtype if isinstance(count, PrimExpr) else INT32)
         loop = recorder().add(For(var, count, stages=stages, unroll=unroll))
         with recorder().inside(loop, loop.body):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ...language._errors import Place
 from .buffers import Buffer
 from .dtypes import INT32
-from .expressions import Const, Load, PrimExpr, Var, cast, is_launch_constant
+from .expressions import Const, Load, PrimExpr, Var, Vector, cast, is_launch_constant, lanes_of
 from .statements import Block, Launch, Let, Statement, Store
 
 S = TypeVar("S", bound=Statement)
@@ -30,6 +30,14 @@ class Variable(Load):
         self.buffer[key] = value
 
 
+class VectorVariable(Vector, Variable):
+    """A mutable vector."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        Variable.__init__(self, buffer)
+        Vector.__init__(self, buffer[0].args)
+
+
 class Recorder:
     def __init__(self) -> None:
         self.body: Block = []
@@ -45,6 +53,8 @@ class Recorder:
         self.refusal: Exception | None = None
         #: The operator of the enclosing `T.comm_reducer`.
         self.reduction: str | None = None
+        #: The state of the current kernel's random numbers.
+        self.generator: Any = None
         #: The trace is only to find the parameters' types, so `T.const` sizes are still symbolic.
         self.is_preliminary = False
         #: The values of `T.const`, in a function that is traced in the eager style.
@@ -65,12 +75,21 @@ class Recorder:
 
     def snapshot(self, value: PrimExpr, name: str = "") -> PrimExpr:
         """What `value` is now, whatever is stored later."""
+        if isinstance(value, Vector):
+            return Vector([self.snapshot(lane, name) for lane in value.args])
         if isinstance(value, Const | Var) or is_launch_constant(value) or self.launch is None:
             return value
         return self.add(Let(Var(name, value.dtype, value), value)).var
 
-    def store(self, target: Load, value: Any) -> None:
-        self.add(Store(target, cast(value, target.dtype)))
+    def store(self, target: Load | Vector, value: Any) -> None:
+        value = cast(value, target.dtype)
+        if isinstance(target, Load) and not isinstance(target, Vector):
+            self.add(Store(target, value))
+            return
+        # Every lane is read before any is written.
+        for element, lane in zip(target.args, lanes_of(self.snapshot(value), len(target.args)), strict=True):
+            assert isinstance(element, Load)
+            self.add(Store(element, lane))
 
 
 active: ContextVar[Recorder | None] = ContextVar("kernelc.tilelang.recorder", default=None)

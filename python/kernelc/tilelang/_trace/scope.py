@@ -10,7 +10,7 @@ from typing import Any
 
 from .buffers import Buffer, Region
 from .dtypes import BOOL, dtype
-from .expressions import Const, Op, PrimExpr, Size, Var, binary, cast, has_effect, negation, plain, select
+from .expressions import Const, Op, PrimExpr, Size, Var, Vector, binary, cast, has_effect, negation, plain, select
 from .loops import Loop, ThreadLoop, counted
 from .recorder import Recorder, Variable
 from .statements import Block, Effect, For, If, Launch, Let, While
@@ -19,8 +19,8 @@ Thunk = Callable[[], Any]
 
 
 def _is_runtime(value: Any) -> bool:
-    if isinstance(value, Buffer | Region):
-        raise TypeError(f"a condition must be a scalar, not the buffer `{value}`")
+    if isinstance(value, Buffer | Region | Vector):
+        raise TypeError(f"a condition must be a scalar, not `{value}`")
     return isinstance(value, PrimExpr) and not isinstance(value, Const)
 
 
@@ -78,7 +78,8 @@ class Scope:
         if isinstance(value, PrimExpr):
             return plain(self.recorder.snapshot(value, name))
         if isinstance(value, Region):
-            return Region(value.buffer, tuple(map(self.recorder.snapshot, value.origin)), value.shape)
+            shape = (size if isinstance(size, int) else self.recorder.snapshot(size) for size in value.shape)
+            return Region(value.buffer, tuple(map(self.recorder.snapshot, value.origin)), tuple(shape))
         return tuple(map(self.freeze, value)) if type(value) is tuple else value
 
     def unpack(self, value: Any) -> Any:
@@ -130,7 +131,8 @@ class Scope:
 
     def discard(self, value: Any) -> None:
         if isinstance(value, PrimExpr) and has_effect(value):
-            self.recorder.add(Effect("evaluate", (value,)))
+            for lane in value.args if isinstance(value, Vector) else [value]:
+                self.recorder.add(Effect("evaluate", (lane,)))
 
     def check(self, condition: Any, message: Thunk) -> None:
         if _is_runtime(condition):

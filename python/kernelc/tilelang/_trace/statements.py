@@ -60,7 +60,8 @@ class Declare(Statement):
 
 @dataclass(eq=False)
 class Effect(Statement):
-    """`evaluate`, `assert`, `assume`, `print`, `barrier`, `sync_grid`, `break`, `continue` or `unsupported`."""
+    """`evaluate`, `assert`, `assume`, `print`, `barrier`, `sync_grid`, `unsupported`, or one of the jumps: `break`,
+    `continue`, and `return`, which ends the thread."""
 
     name: str
     args: tuple[PrimExpr, ...] = ()

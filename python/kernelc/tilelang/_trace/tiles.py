@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from .buffers import Buffer, Extent, Region, element, region
-from .expressions import Load, PrimExpr, Var, binary, difference, select
+from .expressions import Load, PrimExpr, Var, Vector, binary, difference, select
 from .recorder import recorder
 from .statements import If, Parallel
 
@@ -65,9 +65,17 @@ def _within(offsets: Sequence[Var], limits: Sequence[Extent], shape: Sequence[Ex
     return inside
 
 
-def assign(target: Load | Region, value: Any) -> None:
-    """`target = value`, where a region takes another region or one value for all of its elements."""
-    if isinstance(value, Region | Buffer):
+def assign(target: Load | Vector | Region, value: Any) -> None:
+    """`target = value`, where a region takes another region, a vector, or one value for all of its elements."""
+    if isinstance(target, Vector):
+        recorder().store(target, value)
+    elif isinstance(value, Vector):
+        part, count = region(target, (len(value.args),)), len(value.args)
+        if not part.squeezed or difference(part.squeezed[-1], count) != 0:
+            raise ValueError(f"{part} cannot take a vector of {count} lanes")
+        with each(part.squeezed[:-1], part) if len(part.squeezed) > 1 else nullcontext(()) as offsets:
+            recorder().store(Vector([part.at((*offsets, lane)) for lane in range(count)]), value)
+    elif isinstance(value, Region | Buffer):
         transfer(*paired(value, target), recorder().store)
     elif isinstance(target, Region):
         with each(target.squeezed, target) as offsets:

@@ -9,7 +9,7 @@ from .._trace.dtypes import dtype
 from .._trace.expressions import PrimExpr, Var, ceildiv
 from .._trace.functions import PrimFunc, Ref, macro, prim_func
 from ..layout import Fragment, Layout
-from . import _hints, _math, _missing
+from . import _hints, _math, _missing, _vectors
 from ._allocation import (
     Buffer,
     FragmentBuffer,
@@ -54,6 +54,7 @@ from ._control import (
     get_thread_extent,
     get_thread_extents,
     grid,
+    index_to_coordinates,
     let,
     loop_break,
     parallel,
@@ -63,7 +64,9 @@ from ._control import (
     unroll,
     vectorized,
 )
+from ._cuda import call_extern
 from ._hints import annotate_layout, annotate_pass_configs, annotate_safe_value, use_swizzle
+from ._random import rng_init, rng_rand, rng_rand_float
 from ._threads import (
     activemask,
     all_sync,
@@ -84,6 +87,8 @@ from ._threads import (
     get_lane_idx,
     get_warp_group_idx,
     get_warp_idx,
+    match_all_sync,
+    match_any_sync,
     shfl_down,
     shfl_sync,
     shfl_up,
@@ -94,6 +99,7 @@ from ._threads import (
     syncthreads_and,
     syncthreads_count,
     syncthreads_or,
+    thread_return,
     tvm_thread_allreduce,
     tvm_warp_shuffle,
     tvm_warp_shuffle_down,
@@ -129,13 +135,15 @@ from ._tiles import (
     reducer_update,
     transpose,
 )
+from ._vectors import Broadcast, Ramp, Shuffle, extract_lane
 
 Serial, Unroll, Vectorized = serial, unroll, vectorized
 ballot, c2d_im2col, cdiv, symbolic = ballot_sync, im2col, ceildiv, dynamic
 gemm_v1 = gemm_v2 = gemm
+async_copy, call_pure_extern, inline = copy, call_extern, macro
 get_warp_idx_sync, make_tensor_from_addr, sync_global = get_warp_idx, make_tensor, sync_grid
 
-globals().update(_math.FUNCTIONS)
+globals().update(_math.FUNCTIONS | _vectors.FUNCTIONS)
 globals().update(dict.fromkeys(_hints.IGNORED, _hints.ignore))
 globals().update({name: dtype(name) for name in _DTYPES})
 

@@ -9,7 +9,7 @@ from .._trace import buffers
 from .._trace.buffers import Storage
 from .._trace.dtypes import FLOAT32, HANDLE, INT32
 from .._trace.expressions import PrimExpr, Size, Var, difference
-from .._trace.recorder import Variable, active, recorder
+from .._trace.recorder import Variable, VectorVariable, active, recorder
 from .._trace.statements import Declare, Parallel
 from .._trace.tiles import assign
 
@@ -115,7 +115,7 @@ def alloc_buffer(shape: Any, dtype: Any = FLOAT32, scope: str = "global") -> buf
         traced.workspace.append(buffer)
     elif buffer.space != "shared" and any(isinstance(owner, Parallel) for owner, _ in traced.open):
         buffer.space = "local"
-        traced.add(Declare(buffer))
+        traced.add(Declare(buffer.root))
     return buffer
 
 
@@ -141,7 +141,8 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     for given in args:
         if not isinstance(given, str):
             init = given
-    variable = Variable(alloc_buffer((1,), dtype, "local.var"))
+    buffer = alloc_buffer((1,), dtype, "local.var")
+    variable = Variable(buffer) if buffer.dtype.lanes == 1 else VectorVariable(buffer)
     if init is not None:
         recorder().store(variable, init)
     return variable
@@ -171,7 +172,6 @@ def view(src: buffers.Buffer, shape: Any = None, dtype: Any = None) -> buffers.B
     old, new = (buffer.size * buffer.dtype.bits * buffer.dtype.lanes for buffer in (src, result))
     if difference(old, new):
         raise ValueError(f"a view of {src} must have as many bits, which {result.dtype}{list(result.shape)} has not")
-    result.space = src.space
     return result
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from .._lower import phases
 from .._trace import statements
-from .._trace.buffers import Buffer, extent, extents, index
+from .._trace.buffers import Buffer, extent, extents, index, row_major
 from .._trace.dtypes import BOOL
 from .._trace.expressions import Var, binary, cast, ceildiv, expression, plain
 from .._trace.loops import Loop, ThreadLoop, counted, trip_count
@@ -40,8 +41,9 @@ def Kernel(*blocks: Any, threads: Any = None, is_cpu: bool = False, prelude: str
     try:
         with traced.inside(kernel, kernel.body):
             yield _one_or_all(kernel.program)
+        traced.open[-1][1][-1:] = phases.split(kernel, traced.workspace)
     finally:
-        traced.launch = None
+        traced.launch = traced.generator = None
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
@@ -169,6 +171,11 @@ def let(var: Var, value: Any) -> None:
     """Gives a variable that a dtype made, as in `T.int32()`, its value."""
     var.definition = cast(value, var.dtype)
     recorder().add(statements.Let(var, var.definition))
+
+
+def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    """The indices of a row-major position."""
+    return [index // stride % size for size, stride in zip(shape, row_major(shape), strict=True)]
 
 
 def evaluate(value: Any) -> Any:

@@ -27,6 +27,9 @@ IGNORED = (
     "pdl_sync",
     "pdl_trigger",
     "set_max_nreg",
+    # `T.async_copy` has finished when it returns.
+    "ptx_commit_group",
+    "ptx_wait_group",
 )
 
 

@@ -9,8 +9,22 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._trace.dtypes import BOOL, FLOAT32, INT32, dtype, int_range
-from .._trace.expressions import Const, Op, PrimExpr, binary, cast, ceildiv, expression, negation, plain, power, select
+from .._trace import expressions
+from .._trace.dtypes import BOOL, FLOAT32, INT32, common_type, dtype, int_range
+from .._trace.expressions import (
+    Const,
+    Op,
+    PrimExpr,
+    binary,
+    cast,
+    ceildiv,
+    expression,
+    lanewise,
+    negation,
+    plain,
+    power,
+    select,
+)
 
 _LARGEST = {
     "float16": 65504.0,
@@ -92,6 +106,25 @@ def fma(x: Any, y: Any, z: Any) -> PrimExpr:
     return Op("fma", tuple(cast(value, type) for value in (x, y, z)), type)
 
 
+def _rounded(name: str, count: int) -> Callable[..., PrimExpr]:
+    """An operation that is never approximated or fused, and that takes a rounding mode after its operands."""
+
+    def apply(*args: Any, rounding_mode: str = "rn") -> PrimExpr:
+        operands, (mode,) = [_float(arg) for arg in args[:count]], args[count:] or (rounding_mode,)
+        type = functools.reduce(common_type, (operand.dtype for operand in operands))
+        if mode not in ("rn", "rz", "ru", "rd"):
+            raise ValueError(f"rounding_mode must be rn, rz, ru or rd, not {mode!r}")
+        if type.bits < 32 and mode != "rn":
+            raise NotImplementedError(f"arithmetic on {type} can only round to nearest")
+        wide = type if type.bits == 64 else FLOAT32
+        stem = ("fma" if type.bits == 64 else "fmaf") if name == "fma" else ("d" if type.bits == 64 else "f") + name
+        return cast(
+            Op("rounded", tuple(cast(operand, wide) for operand in operands), wide, f"__nv_{stem}_{mode}"), type
+        )
+
+    return apply
+
+
 def _type_and_value(first: Any, second: Any) -> tuple[Any, Any]:
     """The two dialects give these in different orders."""
     return (first, second) if isinstance(first, str) else (second, first)
@@ -101,10 +134,16 @@ def reinterpret(first: Any = None, second: Any = None, *, dtype: Any = None, val
     """The same bits as another type."""
     given = [part for part in (first, second, dtype, value) if part is not None]
     type, x = _type_and_value(*given)
-    return Op("reinterpret", (expression(x),), _dtype(type))
+    return expressions.reinterpret(x, type)
 
 
 _dtype = dtype
+
+
+def _cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> PrimExpr:
+    if round or not sat:
+        raise NotImplementedError("T.cast takes no rounding or saturation mode: it rounds to nearest, and saturates")
+    return cast(value, dtype)
 
 
 def const(value: Any, dtype: Any = None) -> PrimExpr:
@@ -139,7 +178,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _library(name) for name in ("exp10", "expm1", "log10", "log1p", "atan2", "hypot", "nextafter")},
     **{name: _binary(name) for name in ("floordiv", "floormod", "truncdiv", "truncmod")},
     **{f"bitwise_{name}": _binary(name) for name in ("and", "or", "xor")},
-    **{function.__name__: function for function in (div, clamp, round, fma, reinterpret, infinity, isinf, log2)},
+    **{function.__name__: function for function in (div, clamp, round, fma, infinity, isinf, log2)},
+    **{f"ieee_{name}": _rounded(name, 2) for name in ("add", "sub", "mul")},
+    "ieee_fdiv": _rounded("div", 2),
+    "ieee_fmaf": _rounded("fma", 3),
+    "ieee_frcp": _rounded("rcp", 1),
+    "ieee_fsqrt": _rounded("sqrt", 1),
+    "ieee_frsqrt": lambda x: cast(Op("rounded", (cast(x, FLOAT32),), FLOAT32, "__nv_frsqrt_rn"), _float(x).dtype),
+    "fast_rcp": lambda x: 1 / _float(x),
     "floor": _rounding("floor", math.floor),
     "ceil": _rounding("ceil", math.ceil),
     "trunc": _rounding("round_zero", math.trunc),
@@ -159,8 +205,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: 1 / (1 + FUNCTIONS["exp"](-_float(x))),
     "isnan": lambda x: binary("ne", x, x),
     "isfinite": lambda x: binary("eq", x, x) & ~isinf(x),
-    "cast": lambda value, dtype: cast(value, dtype),
-    "Cast": lambda dtype, value: cast(value, dtype),
     "if_then_else": select,
     "Select": select,
     "And": lambda a, b: cast(a, BOOL) & cast(b, BOOL),
@@ -179,3 +223,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 # CUDA's approximate forms, for which the accurate ones serve.
 FUNCTIONS |= {f"__{name}": FUNCTIONS[name] for name in ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan")}
 FUNCTIONS |= {"Min": FUNCTIONS["min"], "Max": FUNCTIONS["max"], "fabs": FUNCTIONS["abs"]}
+FUNCTIONS |= {f"{name}2": _binary(name) for name in ("add", "sub", "mul", "max", "min")}
+FUNCTIONS |= {"fma2": fma, "abs2": FUNCTIONS["abs"]}
+FUNCTIONS = {name: lanewise(function) for name, function in FUNCTIONS.items()}
+FUNCTIONS |= {"reinterpret": reinterpret, "cast": _cast, "Cast": lambda dtype, value: cast(value, dtype)}

@@ -7,19 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 _FAMILIES = {
-    "manual warp roles": r"ws|ws_op|WS\w+|annotate_ws_schedule|shuffle_elect|\w*TileScheduler",
+    "manual warp roles": r"ws|ws_op|WarpSpecialize|WS\w+|annotate_ws_schedule|shuffle_elect|\w*TileScheduler",
     "manual barriers": r"\w*barrier\w*|tvm_storage_sync",
-    "manual asynchronous copies": r"tma_\w+|async_copy|create_tma_descriptor|cp_async\w*",
+    "manual asynchronous copies": r"tma_\w+|create_tma_descriptor|cp_async\w*",
     "manual tensor-core instructions": r"\w*wgmma\w*|warpgroup_\w+|ptx_\w+|mma_\w+|tvm_mfma\w*|tvm_mma\w*",
     "Blackwell instructions": r"\w*tcgen05\w*|\w*tmem\w*|clc_\w+|\w*blockscaled\w*",
     "clusters": r"\w*[cC]luster\w*",
     "sparse products": r"gemm_sp\w*",
-    "external C": r"call_\w*extern|call_intrin|call_packed|import_source|CUDASourceCodeKernel",
-    "raw pointers": r"address_of|access_ptr|tvm_access_ptr|(ldg|stg|lds|sts)\d+|__ldg",
-    "vector values": r"Ramp|Broadcast|Shuffle|extract_lane|pack_b16|(add|sub|mul|fma|max|min|abs)2",
-    "warp matching": r"match_(any|all)_sync|__fns",
-    "cuRAND generators": r"rng_\w+",
-    "directed rounding": r"ieee_\w+",
+    "external C": r"call_intrin|call_packed|import_source|CUDASourceCodeKernel",
+    "raw pointers": r"address_of|access_ptr|tvm_access_ptr|type_annotation",
+    "search for a set bit": r"__fns",
     "TVM script": r"s?block\w*|launch_thread|env_thread|match_buffer|decl_buffer|reads|writes|axis",
 }
 

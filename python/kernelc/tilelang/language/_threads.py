@@ -10,7 +10,20 @@ from typing import Any, NamedTuple
 
 from .._trace.buffers import element, region
 from .._trace.dtypes import BOOL, INT32, UINT32
-from .._trace.expressions import Load, Op, PrimExpr, Var, cast, difference, expression
+from .._trace.expressions import (
+    Load,
+    Op,
+    PrimExpr,
+    Var,
+    Vector,
+    cast,
+    difference,
+    expression,
+    lanes_of,
+    lanewise,
+    select,
+    walk,
+)
 from .._trace.recorder import launch, recorder
 from .._trace.statements import Effect
 from .._trace.tiles import each, paired, transfer
@@ -36,6 +49,11 @@ def _atomic(name: str) -> Callable[..., Any]:
         def update(target: Load, operand: Any) -> None:
             recorder().add(Effect("evaluate", (_update(name, target, operand, memory_order),)))
 
+        if isinstance(value, Vector):
+            targets = dst if isinstance(dst, Vector) else region(dst, (len(value.args),)).as_vector()
+            lanes = zip(targets.args, lanes_of(value, len(targets.args)), strict=True)
+            old = [run(target, lane, memory_order, return_prev) for target, lane in lanes]
+            return Vector(old) if return_prev else None
         is_scalar = isinstance(value, PrimExpr | int | float)
         if is_scalar and (target := element(dst)) is not None:
             return _update(name, target, value, memory_order) if return_prev else update(target, value)
@@ -55,13 +73,17 @@ atomic_add, atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = map(
 
 
 def _add_neighbours(count: int, dst: Any, value: Any, return_prev: bool = False) -> Any:
-    if return_prev:
-        raise NotImplementedError(f"T.atomic_addx{count} cannot return_prev: kernelc has no vector values")
+    if isinstance(value, Vector):
+        return atomic_add(dst, value, return_prev=return_prev)
+    if isinstance(dst, Vector):
+        return atomic_add(dst, region(value, (count,)).as_vector(), return_prev=return_prev)
     target, source = region(dst, (count,)), region(value, (count,))
     if not target.squeezed == source.squeezed == (count,):
         raise ValueError(f"T.atomic_addx{count} takes {count} elements, not {source} and {target}")
+    if return_prev:
+        return atomic_add(target, source.as_vector(), return_prev=True)
     with each((count,), per_thread=True) as offsets:
-        atomic_add(target.at(offsets), source.at(offsets))
+        return atomic_add(target.at(offsets), source.at(offsets))
 
 
 atomic_addx2, atomic_addx4 = functools.partial(_add_neighbours, 2), functools.partial(_add_neighbours, 4)
@@ -104,8 +126,26 @@ def get_warp_group_idx(warp_size: int = _WARP, warps_per_group: int = 4) -> Prim
     return launch().thread // (warp_size * warps_per_group)
 
 
-def _shuffle(mode: str, value: Any, operand: Any, width: Any = _WARP, mask: Any = None) -> PrimExpr:
+def _flipped_bits(lane: Any, width: Any) -> PrimExpr | None:
+    """The mask, if a source lane is written as the thread's own with some bits flipped."""
+    while isinstance(lane, Var) and lane.definition is not None:
+        lane = lane.definition
+    if not isinstance(lane, Op) or not isinstance(width, int) or any(isinstance(node, Load) for node in walk(lane)):
+        return None
+    if lane.name == "floormod" and difference(lane.args[1], width) == 0:
+        return _flipped_bits(lane.args[0], width)
+    thread = launch().thread
+    for own, mask in (lane.args, lane.args[::-1]) if lane.name == "xor" else ():
+        if 0 in (difference(own, thread), difference(own, thread % width)):
+            return mask & width - 1
+    return None
+
+
+@lanewise
+def _shuffle(mode: str, value: Any, operand: Any, width: Any = _WARP) -> PrimExpr:
     value = expression(value)
+    if mode == "index" and (mask := _flipped_bits(operand, width)) is not None:
+        mode, operand = "xor", mask
     return Op("shuffle", (value, cast(operand, INT32), cast(width, INT32)), value.dtype, mode)
 
 
@@ -134,6 +174,7 @@ tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down = (
 )
 
 
+@lanewise
 def _all_reduce(name: str, value: Any, size: int = _WARP, unit: int = 1) -> PrimExpr:
     value = expression(value)
     return Op("all_reduce", (value,), value.dtype, (name, unit, size))
@@ -146,6 +187,22 @@ warp_reduce_sum, warp_reduce_max, warp_reduce_min, warp_reduce_bitand, warp_redu
 
 def ballot_sync(predicate: Any, mask: Any = 0xFFFFFFFF) -> PrimExpr:
     return cast(Op("vote", (cast(predicate, BOOL),), UINT32) & cast(mask, UINT32), "uint64")
+
+
+def match_any_sync(value: Any, mask: Any = 0xFFFFFFFF) -> PrimExpr:
+    """The lanes of the warp that have the same value."""
+    return Op("match", (expression(value),), UINT32) & cast(mask, UINT32)
+
+
+def match_all_sync(value: Any, mask: Any = 0xFFFFFFFF) -> PrimExpr:
+    """`mask` if its lanes all have the same value, and otherwise zero."""
+    agree = match_any_sync(value, mask) == cast(ballot_sync(True, mask), UINT32)
+    return select(agree, cast(mask, UINT32), UINT32(0))
+
+
+def thread_return() -> None:
+    """Ends the thread."""
+    recorder().add(Effect("return"))
 
 
 def activemask() -> PrimExpr:

@@ -5,10 +5,11 @@ from typing import Any
 from .._trace.buffers import Buffer
 from .._trace.expressions import PrimExpr, Var, ceildiv
 from .._trace.functions import PrimFunc
+from ..language._cuda import call_extern
 from ..language._math import FUNCTIONS as _FUNCTIONS
 from ..language._math import const
 
-__all__ = ["Buffer", "PrimExpr", "PrimFunc", "Var", "ceildiv", "const"]
+__all__ = ["Buffer", "PrimExpr", "PrimFunc", "Var", "call_extern", "ceildiv", "const"]
 
 
 def __getattr__(name: str) -> Any:
