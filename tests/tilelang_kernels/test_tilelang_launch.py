@@ -6,6 +6,7 @@ import torch
 
 import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
+from kernelc import knobs
 from kernelc.errors import AutotunerError, CompilationError, ExecutionError
 from kernelc.tilelang.autotuner import AutoTuner, set_autotune_inputs
 
@@ -220,6 +221,22 @@ def test_autotuning_leaves_the_arguments_alone():
     with set_autotune_inputs(x):
         increment.compile()(x)
     assert x.tolist() == [2] * 20
+
+
+def test_autotuning_keeps_its_times(monkeypatch):
+    timed = []
+    monkeypatch.setattr(tilelang.Profiler, "do_bench", lambda self, **options: timed.append(self) or 9 - len(timed))
+
+    def best(blocks, rows=32):
+        configs = [{"block": block, "factor": 7} for block in blocks]
+        return tilelang.autotune(configs=configs)(tilelang.jit(out_idx=1)(scaling))(rows, 8).config["block"]
+
+    assert (best([4, 8]), len(timed)) == (8, 2)
+    assert (best([8, 4]), len(timed)) == (8, 2)
+    assert (best([4, 16, 8]), len(timed)) == (16, 3)
+    assert (best([8, 4], rows=64), len(timed)) == (4, 5)
+    monkeypatch.setattr(knobs.autotuning, "cache", False)
+    assert (best([8, 4]), len(timed)) == (4, 7)
 
 
 def test_a_size_that_only_an_absent_tensor_has_is_zero(device):

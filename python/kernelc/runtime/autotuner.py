@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .. import _native, knobs
-from ..compiler._options import HOST, SHARED_NAMES, device_properties, machine_of
+from .. import knobs
+from ..compiler._options import HOST, SHARED_NAMES, machine_of
 from ..errors import AutotunerError, CompileTimeAssertionFailure, NotCachedError, OutOfResources, PTXASError
 from . import _timing
 from ._arguments import device_of
 from ._async_compile import AsyncCompileMode, FutureKernel
 from ._config import Config
+from ._stored_times import StoredTimes
 from ._tensors import MockTensor
 from .jit import JITFunction, KernelInterface
 
@@ -25,7 +26,6 @@ _DISQUALIFYING = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 _QUANTILES = (0.5, 0.2, 0.8)
 _FAILED = [math.inf] * len(_QUANTILES)
 _WARMUP_MS, _MEASURE_MS = 5, 30
-_RESULT_FORMAT = "autotuning 1"
 
 _dtype_text = functools.cache(str)
 
@@ -177,8 +177,8 @@ class Autotuner(KernelInterface):
             works = (config for config in configs if not self._fails(self._compile([config], args, kwargs)[0]))
             return {next(works, configs[0]): [0.0]}
 
-        results = _StoredResults(self, key, self.nargs | dict(kwargs)) if self.cache_results else None
-        timings = {config: results.load(config) if results else [] for config in configs}
+        results = _stored_times(self, key, self.nargs | dict(kwargs)) if self.cache_results else None
+        timings = {config: results.load(_identity(config)) if results else [] for config in configs}
         pending = [config for config, timing in timings.items() if not timing]
         if not pending:
             return timings
@@ -190,7 +190,7 @@ class Autotuner(KernelInterface):
                 timing = _FAILED if self._fails(outcome) else self._bench(*args, config=config, **kwargs)
                 timings[config] = [float(part) for part in (timing if isinstance(timing, Sequence) else [timing])]
                 if results:
-                    results.store(config, timings[config])
+                    results.store(_identity(config), timings[config])
         finally:
             self._show("")
         self.pre_hook(self.nargs | dict(kwargs) | min(timings, key=timings.__getitem__).all_kwargs(), reset_only=True)
@@ -270,34 +270,17 @@ class Autotuner(KernelInterface):
         vars(self).update(state, _tuning=threading.RLock())
 
 
-class _StoredResults:
-    """The times of one kernel's configurations for one key, each an entry of the disk cache."""
+def _stored_times(tuner: Autotuner, key: tuple[Any, ...], arguments: Mapping[str, Any]) -> StoredTimes:
+    function = tuner.fn
+    while not isinstance(function, JITFunction):
+        function = function.fn
+    # A result outlives the program, so it also depends on the constants that the key's author took for granted.
+    constants = [(param.name, arguments.get(param.name)) for param in function.params if param.is_constexpr]
+    return StoredTimes(tuner._device, (function.cache_key, key, constants))
 
-    def __init__(self, tuner: Autotuner, key: tuple[Any, ...], arguments: Mapping[str, Any]) -> None:
-        from ..language._dependencies import fingerprint
 
-        function = tuner.fn
-        while not isinstance(function, JITFunction):
-            function = function.fn
-        if tuner._device == HOST:
-            machine = (_native.cpu_name(), _native.cpu_thread_count())
-        else:
-            machine = device_properties(tuner._device)["name"], device_properties(tuner._device)["multiprocessor_count"]
-        # A result outlives the program, so it also depends on the constants that the key's author took for granted.
-        constants = [(param.name, arguments.get(param.name)) for param in function.params if param.is_constexpr]
-        build = (_RESULT_FORMAT, _native.build_id().hex(), machine, tuple(knobs._mode))
-        self._prefix = fingerprint((build, function.cache_key, key, constants))
-        self._fingerprint, self._cache = fingerprint, knobs.cache._open()
-
-    def _key(self, config: Config) -> str:
-        hook = getattr(config.pre_hook, "__qualname__", None)
-        return ascii(self._prefix + self._fingerprint((sorted(config.all_kwargs().items()), hook)))
-
-    def load(self, config: Config) -> list[float]:
-        return [float(word) for word in (self._cache.load(self._key(config)) or b"").split()]
-
-    def store(self, config: Config, timing: Sequence[float]) -> None:
-        self._cache.store(self._key(config), " ".join(map(repr, timing)).encode())
+def _identity(config: Config) -> Any:
+    return sorted(config.all_kwargs().items()), getattr(config.pre_hook, "__qualname__", None)
 
 
 def autotune(

@@ -11,9 +11,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import AutotunerError, InternalError, OutOfResources
+from .. import knobs
+from ..errors import AutotunerError, InternalError, NotCachedError, OutOfResources
+from ..runtime._arguments import device_of
+from ..runtime._stored_times import StoredTimes
+from ..runtime._tensors import type_name
 from ._jit import _ABSENT, JITImpl, frozen
-from ._kernel import JITKernel
+from ._kernel import REMEMBERED_CALLS, JITKernel, _call_key
 from .utils.tensor import TensorSupplyType
 
 __all__ = ["AutoTuner", "AutotuneResult", "autotune", "set_autotune_inputs"]
@@ -67,14 +71,14 @@ class _Trial:
             return [_copy(value) for value in (given or () if captured is None else captured)]
         return self.supply_prog(profiler._get_params()) if self.supply_prog else profiler._get_inputs()
 
-    def time(self, kernel: JITKernel, inputs: Sequence[Any]) -> float:
+    def check(self, kernel: JITKernel, inputs: Sequence[Any]) -> None:
         profiler = kernel.get_profiler(self.supply_type)
-        if self.ref_prog is not None and not self.skip_check:
-            if self.manual_check_prog is not None:
-                profiler.manual_assert_close(self.ref_prog, inputs, self.manual_check_prog)
-            else:
-                profiler.assert_allclose(self.ref_prog, inputs, self.atol, self.rtol, self.max_mismatched_ratio)
-        return profiler.do_bench(warmup=self.warmup, rep=self.rep, input_tensors=inputs)
+        if self.ref_prog is None or self.skip_check:
+            return
+        if self.manual_check_prog is not None:
+            profiler.manual_assert_close(self.ref_prog, inputs, self.manual_check_prog)
+        else:
+            profiler.assert_allclose(self.ref_prog, inputs, self.atol, self.rtol, self.max_mismatched_ratio)
 
 
 def _copy(value: Any) -> Any:
@@ -83,62 +87,88 @@ def _copy(value: Any) -> Any:
     return value.copy() if hasattr(value, "copy") else value
 
 
+def _compiled(build: Callable[[Config], JITKernel], config: Config) -> JITKernel | Exception:
+    try:
+        kernel = build(config)
+        kernel._variants()
+    except (InternalError, NotCachedError):
+        raise
+    except Exception as error:
+        # A factory may refuse a configuration in any way. If all are refused, the first reason is raised.
+        return error
+    return kernel
+
+
+def _latency(kernel: JITKernel, config: Config, inputs: Sequence[Any], trial: _Trial) -> float:
+    """A time that an earlier process measured, if that was of the same code on arguments of the same shapes."""
+    facts = [(tuple(value.shape), str(value.dtype)) if hasattr(value, "shape") else repr(value) for value in inputs]
+    identity = [code.variant.key for code in kernel._variants()], repr(config)
+    device = device_of(value for value in inputs if type_name(getattr(value, "dtype", "")))
+    times = StoredTimes(device, ("tilelang", facts)) if knobs.autotuning.cache else None
+    if times and (stored := times.load(identity)):
+        return stored[0]
+    if knobs.cache.only:
+        raise NotCachedError(f"{kernel.prim_func.__name__} has not been tuned, and tuning is turned off")
+    latency = kernel.get_profiler().do_bench(warmup=trial.warmup, rep=trial.rep, input_tensors=inputs)
+    if times:
+        times.store(identity, [latency])
+    return latency
+
+
 def _tune(
     build: Callable[[Config], JITKernel], configs: Sequence[Config], trial: _Trial, given: Sequence[Any] | None = None
 ) -> AutotuneResult:
     """A configuration that does not compile, or that the reference disagrees with, is passed over."""
-    failures: list[tuple[Config, Exception]] = []
-
-    def compiled(config: Config) -> JITKernel | Exception:
-        try:
-            kernel = build(config)
-            kernel._variants()
-        except InternalError:
-            raise
-        except Exception as error:
-            # A factory may refuse a configuration in any way. If all are refused, the first reason is raised.
-            return error
-        return kernel
-
-    best, shapes = None, None
-    inputs: Sequence[Any] = ()
+    if not configs:
+        raise ValueError("there is no configuration to try")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        kernels = list(pool.map(compiled, configs))
+        kernels = list(pool.map(functools.partial(_compiled, build), configs))
+    latest: dict[str, Sequence[Any]] = {}
+
+    def inputs(kernel: JITKernel) -> Sequence[Any]:
+        if (shapes := repr(kernel.params)) not in latest:
+            latest.clear()
+            latest[shapes] = trial.inputs(kernel, given)
+        return latest[shapes]
+
+    failures: list[tuple[Config, Exception]] = []
+    timed: list[tuple[float, Config, JITKernel]] = []
     for config, kernel in zip(configs, kernels, strict=True):
         if isinstance(kernel, Exception):
             failures.append((config, kernel))
             continue
-        if shapes != (shapes := repr(kernel.params)):
-            inputs = trial.inputs(kernel, given)
         try:
-            latency = trial.time(kernel, inputs)
-        except (AssertionError, OutOfResources) as error:
+            timed.append((_latency(kernel, config, inputs(kernel), trial), config, kernel))
+        except OutOfResources as error:
             failures.append((config, error))
-            continue
-        if best is None or latency < best[0]:
-            best = latency, config, kernel, inputs
-    if best is None:
-        if not failures:
-            raise ValueError("there is no configuration to try")
-        config, cause = failures[0]
-        raise AutotunerError(
-            f"all {len(failures)} configurations failed; the first, {config}, with: {cause}"
-        ) from cause
-    latency, config, kernel, inputs = best
-    kernel.latency, kernel.config = latency, dict(config)
-    if trial.ref_prog is not None:
-        kernel.ref_latency = kernel.get_profiler().do_bench(
-            trial.ref_prog, trial.warmup, trial.rep, input_tensors=inputs
-        )
-    return AutotuneResult(latency, dict(config), kernel.ref_latency, kernel)
+    for latency, config, kernel in sorted(timed, key=lambda entry: entry[0]):
+        if trial.ref_prog is not None:
+            # Timing may have changed the arguments.
+            latest.clear()
+            try:
+                trial.check(kernel, inputs(kernel))
+            except AssertionError as error:
+                failures.append((config, error))
+                continue
+            kernel.ref_latency = kernel.get_profiler().do_bench(
+                trial.ref_prog, trial.warmup, trial.rep, input_tensors=inputs(kernel)
+            )
+        kernel.latency, kernel.config = latency, dict(config)
+        return AutotuneResult(latency, dict(config), kernel.ref_latency, kernel)
+    config, cause = failures[0]
+    raise AutotunerError(f"all {len(failures)} configurations failed; the first, {config}, with: {cause}") from cause
+
+
+def _configured(function: JITImpl, config: Config) -> tuple[JITImpl, dict[str, Any]]:
+    """The function under a configuration's pass settings, and the rest of that configuration."""
+    arguments = dict(config)
+    settings = arguments.pop("pass_configs", None)
+    return function._with(settings) if settings else function, arguments
 
 
 def _compile(function: JITImpl, args: Sequence[Any], kwargs: Mapping[str, Any], config: Config) -> JITKernel:
-    if "pass_configs" in config:
-        function = function._with(config["pass_configs"] or {})
-    return function.compile(
-        *args, **kwargs, **{name: value for name, value in config.items() if name != "pass_configs"}
-    )
+    function, arguments = _configured(function, config)
+    return function.compile(*args, **kwargs, **arguments)
 
 
 class AutoTuner:
@@ -181,6 +211,7 @@ class _Tuned:
         self.jit_impl, self.configs, self._trial = function, configs, _Trial().updated(options)
         self._unkeyed = set(options.get("do_not_specialize") or ())
         self._chosen: dict[Any, Config] = {}
+        self._calls: dict[bytes | None, tuple[JITImpl, dict[str, Any]]] = {}
 
     def _config(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         function = self.jit_impl
@@ -208,11 +239,14 @@ class _Tuned:
         return _compile(self.jit_impl, args, kwargs, self._config(args, kwargs))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        kernel, names = self.compile(*args, **kwargs), self.jit_impl._runtime_names
-        if names is None:
-            return kernel
-        values, _ = self.jit_impl._bind(args, kwargs)
-        return kernel(*(values[name] for name in names))
+        key = _call_key(args, kwargs, True)
+        if (known := self._calls.get(key)) is None:
+            known = _configured(self.jit_impl, self._config(args, kwargs))
+            if len(self._calls) >= REMEMBERED_CALLS:
+                self._calls.clear()
+            if key is not None:
+                self._calls[key] = known
+        return known[0](*args, **kwargs, **known[1])
 
 
 def autotune(*, configs: Any, **options: Any) -> Callable[[JITImpl], Any]:
