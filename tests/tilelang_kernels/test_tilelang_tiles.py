@@ -347,3 +347,29 @@ def test_products_share_one_copy_of_a_tile(device, backend, rows):
     assert torch.equal(first, held @ x.sum(0).T) and torch.equal(second, y.sum(0) @ held)
     if backend.startswith("sm_") and rows == 16:
         assert compiled._variants()[0].variant.scratch_bytes < 2 * held.numel() * 2
+
+
+def test_an_index_that_is_sure_to_be_negative_counts_from_the_end(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8,)), out: T.Tensor((4, 4))):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                back = -i - 1
+                out[0, i], out[1, i] = x[back], x[2 * i - 7]
+            for i in T.unroll(4):
+                out[2, i] = x[i - 1]
+            out[3, :] = x[T.Ramp(-2, 1, 4)]
+
+    out = tilelang.compile(kernel, out_idx=1)(torch.arange(1.0, 9.0, device=device))
+    assert out.tolist() == [[8, 7, 6, 5], [2, 4, 6, 8], [0, 1, 2, 3], [7, 8, 1, 2]]
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 4), (3, 3, 1), (2, 1, 5)])
+def test_transposing_swaps_the_last_two_axes(device, shape):
+    @T.prim_func
+    def kernel(x: T.Tensor(shape), out: T.Tensor((shape[0], shape[2], shape[1]))):
+        with T.Kernel(1):
+            T.transpose(x, out)
+
+    x = torch.randn(shape, device=device)
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x), x.mT)

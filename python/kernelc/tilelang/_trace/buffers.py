@@ -8,7 +8,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .dtypes import INT32, dtype
-from .expressions import Const, Load, PrimExpr, Var, Vector, cast, difference, expression, lanewise, plain
+from .expressions import (
+    Const,
+    Load,
+    PrimExpr,
+    Var,
+    Vector,
+    cast,
+    difference,
+    expression,
+    lanewise,
+    limits,
+    plain,
+    select,
+)
 
 #: A size: Python's integer if it is known while tracing.
 Extent = Any
@@ -120,7 +133,7 @@ class Buffer:
             part = self.scalars[(*keys, slice(None))]
             return part if any(isinstance(key, slice) for key in keys) else part.as_vector()
         if any(isinstance(key, Vector) for key in keys):
-            return lanewise(lambda *lane: self[lane])(*keys)
+            return lanewise(lambda *lane: self[lane])(*map(_wrapped, keys, self.shape))
         if not any(isinstance(key, slice) for key in keys):
             return Load(self, tuple(map(_position, keys, self.shape)))
         spans = [_span(key, size) for key, size in zip(keys, self.shape, strict=True)]
@@ -145,9 +158,14 @@ class Storage(NamedTuple):
 
 
 def _position(key: Any, size: Extent) -> PrimExpr:
-    """A negative constant counts from the end."""
+    """An index that is sure to be negative counts from the end."""
     at = index(key)
-    return index(at + size) if isinstance(at, Const) and at.value < 0 else at
+    return index(at + size) if limits(at)[1] < 0 else at
+
+
+def _wrapped(key: Any, size: Extent) -> Any:
+    """So does any negative lane of a vector of indices."""
+    return select(key < 0, key + size, key) if isinstance(key, Vector) else key
 
 
 def _span(key: Any, size: Extent) -> tuple[PrimExpr, Extent]:

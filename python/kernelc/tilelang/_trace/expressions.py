@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .buffers import Buffer
 
 Number = int | float
+_UNLIMITED: tuple[Number, Number] = -math.inf, math.inf
 
 
 def _truncdiv(a: int, b: int) -> int:
@@ -145,9 +146,18 @@ class Var(PrimExpr):
 
     def __init__(self, name: str, dtype: Any = INT32, definition: PrimExpr | None = None) -> None:
         self.name, self.dtype, self.definition = name, _as_dtype(dtype), definition
+        #: Its least and greatest values, as far as tracing knows them.
+        self.limits = _UNLIMITED if definition is None else limits(definition)
 
     def __repr__(self) -> str:
         return self.name or "_"
+
+
+def counter(count: Any = None, type: dtype = INT32) -> Var:
+    """A variable that runs from zero below `count`."""
+    var = Var("", type)
+    var.limits = 0, count - 1 if isinstance(count, int) and count > 1 else math.inf
+    return var
 
 
 class Size(Var):
@@ -367,6 +377,21 @@ def walk(*roots: PrimExpr) -> Iterator[PrimExpr]:
             seen.add(id(node))
             pending.extend(node.args)
             yield node
+
+
+def limits(value: PrimExpr, depth: int = 6) -> tuple[Number, Number]:
+    """The least and greatest values of a sum of multiples of loop variables."""
+    if isinstance(value, Const):
+        return value.value, value.value
+    if isinstance(value, Var):
+        return value.limits
+    if not (isinstance(value, Op) and value.name in ("add", "sub", "mul") and value.dtype.is_int() and depth):
+        return _UNLIMITED
+    (a, b), (c, d) = (limits(arg, depth - 1) for arg in value.args)
+    if value.name != "mul":
+        return (a + c, b + d) if value.name == "add" else (a - d, b - c)
+    corners = [x and y and x * y for x in (a, b) for y in (c, d)]
+    return min(corners), max(corners)
 
 
 def has_effect(value: PrimExpr) -> bool:

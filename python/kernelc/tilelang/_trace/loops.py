@@ -8,7 +8,7 @@ from typing import Any
 
 from .buffers import Extent, extent, index
 from .dtypes import INT32
-from .expressions import PrimExpr, Var, ceildiv, difference, select
+from .expressions import PrimExpr, ceildiv, counter, difference, select
 from .recorder import recorder
 from .statements import For
 
@@ -57,7 +57,7 @@ def counted(start: Any, stop: Any, step: Any, stages: int = 0, unroll: bool = Fa
         # Two snapshots of one variable are not known to be equal, so the span is taken from the bounds as written.
         span = difference(bounds[1], bounds[0])
         count = trip_count(first, last, stride) if span is None else trip_count(0, span, stride)
-        var = Var("", count.dtype if isinstance(count, PrimExpr) else INT32)
+        var = counter(count, count.dtype if isinstance(count, PrimExpr) else INT32)
         loop = recorder().add(For(var, count, stages=stages, unroll=unroll))
         with recorder().inside(loop, loop.body):
             yield first + var * stride

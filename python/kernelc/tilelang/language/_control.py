@@ -11,7 +11,7 @@ from .._lower import phases
 from .._trace import statements
 from .._trace.buffers import Buffer, extent, extents, index, row_major
 from .._trace.dtypes import BOOL
-from .._trace.expressions import Var, binary, cast, ceildiv, expression, plain
+from .._trace.expressions import Var, binary, cast, ceildiv, counter, expression, plain
 from .._trace.loops import Loop, ThreadLoop, counted, trip_count
 from .._trace.recorder import launch, recorder
 from .._trace.statements import Effect, Launch
@@ -36,7 +36,7 @@ def Kernel(*blocks: Any, threads: Any = None, is_cpu: bool = False, prelude: str
         raise ValueError(f"threads must be positive constants, {_MOST_THREADS} at most in all, not {threads}")
     grid = extents(blocks) or (1,)
     kernel = traced.launch = traced.add(
-        Launch(grid, (counts[0], counts[1], counts[2]), tuple(Var("") for _ in grid), Var("thread"))
+        Launch(grid, (counts[0], counts[1], counts[2]), tuple(counter() for _ in grid), counter())
     )
     try:
         with traced.inside(kernel, kernel.body):
@@ -66,7 +66,9 @@ def _parallel(starts: Sequence[Any], shape: Sequence[Any], per_thread: bool) -> 
     def enter() -> Iterator[Any]:
         traced = recorder()
         firsts, sizes = ([traced.snapshot(index(value)) for value in values] for values in (starts, shape))
-        loop = traced.add(statements.Parallel(tuple(Var("") for _ in sizes), extents(sizes), per_thread=per_thread))
+        loop = traced.add(
+            statements.Parallel(tuple(map(counter, extents(sizes))), extents(sizes), per_thread=per_thread)
+        )
         with traced.inside(loop, loop.body):
             yield _one_or_all([first + var for first, var in zip(firsts, loop.vars, strict=True)])
 

@@ -31,12 +31,14 @@ def copy(src: Any, dst: Any, **hints: Any) -> None:
 
 
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
-    """Copies a matrix with its axes swapped."""
+    """Copies a tile with its last two axes swapped."""
     source, target = region(src), region(dst)
-    if source.squeezed != target.squeezed[::-1]:
+    axes, last = source.long_axes, len(source.shape) - 1
+    order = [axes.index(axis) for axis in (*range(last - 1), last, last - 1) if axis in axes]
+    if tuple(source.squeezed[at] for at in order) != target.squeezed:
         raise ValueError(f"{target} is not the shape of {source} transposed")
     with each(source.squeezed, source, target) as offsets:
-        recorder().store(target.at(offsets[::-1]), source.at(offsets))
+        recorder().store(target.at([offsets[at] for at in order]), source.at(offsets))
 
 
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
