@@ -64,6 +64,11 @@ impl Argument<'_> {
     }
 
     #[doc(hidden)]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[doc(hidden)]
     pub fn memory(&self) -> Option<Memory> {
         self.memory
     }

@@ -228,13 +228,16 @@ impl Bundle {
         arguments: impl Arguments<'a>,
         queue: Queue,
     ) -> Result<(), Error> {
-        let (arguments, is_reachable) = (arguments.into_vec(), |on: Option<usize>| on.is_none() == (queue == Queue::Host));
-        let bits = Parameter::bind(&self.name, &self.parameters, &arguments, &is_reachable).map_err(Error::bad_argument)?;
+        let (arguments, is_reachable) =
+            (arguments.into_vec(), |on: Option<usize>| on.is_none() == (queue == Queue::Host));
+        let bits =
+            Parameter::bind(&self.name, &self.parameters, &arguments, &is_reachable).map_err(Error::bad_argument)?;
         for &index in &self.shaped {
             let Some(Memory { bytes, .. }) = arguments[index].memory() else { continue };
             let (needed, name) = (self.span(index, &bits)?, &self.parameters[index].name);
             if bytes < needed {
-                let message = format!("{}: argument '{name}' has {bytes} bytes, but its shape spans {needed}", self.name);
+                let message =
+                    format!("{}: argument '{name}' has {bytes} bytes, but its shape spans {needed}", self.name);
                 return Err(Error::bad_argument(message));
             }
         }

@@ -198,7 +198,7 @@ fn run_on_device(case: &Case, kernel: &Kernel, buffers: &mut [Buffer]) -> Result
     let addresses = memory.upload(buffers).map_err(driver)?;
     let (arguments, _) = bind(case, buffers, &addresses);
     // SAFETY: as on the host.
-    unsafe { kernel.launch(case.launch.grid, &arguments, Queue::Cuda { device: 0, stream: cuda::Stream(0) }) }?;
+    unsafe { kernel.launch_bits(case.launch.grid, &arguments, Queue::Cuda { device: 0, stream: cuda::Stream(0) }) }?;
     cuda::device(0)?.synchronize()?;
     memory.download(buffers, &addresses).map_err(driver)
 }

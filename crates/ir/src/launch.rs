@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, CastOp, CompareOp, Interval, Scalar, eval};
+use crate::{BinaryOp, CastOp, CompareOp, Interval, Scalar, UnaryOp, eval};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaunchNeeds {
@@ -34,6 +34,8 @@ pub enum Formula {
     /// The zero-extended bits of a parameter.
     Argument(u32),
     Grid(u8),
+    /// `Floor`, `Ceil`, `Log2` or `FAbs` of an `f64`.
+    Unary(UnaryOp, Box<Formula>),
     Binary(BinaryOp, Scalar, Box<[Formula; 2]>),
     Compare(CompareOp, Scalar, Box<[Formula; 2]>),
     Cast {
@@ -57,6 +59,15 @@ impl Formula {
             Formula::Const(bits) => *bits,
             Formula::Argument(index) => arguments[*index as usize],
             Formula::Grid(axis) => grid[usize::from(*axis)].into(),
+            Formula::Unary(op, value) => {
+                let apply = match op {
+                    UnaryOp::Floor => f64::floor,
+                    UnaryOp::Ceil => f64::ceil,
+                    UnaryOp::Log2 => f64::log2,
+                    _ => f64::abs,
+                };
+                apply(f64::from_bits(of(value))).to_bits()
+            }
             Formula::Binary(op, ty, sides) => eval::binary(*op, *ty, of(&sides[0]), of(&sides[1])),
             Formula::Compare(op, ty, sides) => eval::compare(*op, *ty, of(&sides[0]), of(&sides[1])).into(),
             Formula::Cast { op, from, to, value } => eval::cast(*op, *from, *to, of(value)),
@@ -76,6 +87,24 @@ impl Formula {
             Formula::Below(count) => of(count, ty).indices(ty),
             _ => Interval::point(ty.signed(self.evaluate(arguments, grid))),
         }
+    }
+
+    /// The positions of the arguments that it reads, in order.
+    pub fn arguments(&self) -> Vec<usize> {
+        let (mut pending, mut found) = (vec![self], Vec::new());
+        while let Some(formula) = pending.pop() {
+            match formula {
+                Formula::Argument(position) => found.push(*position as usize),
+                Formula::Const(_) | Formula::Grid(_) => {}
+                Formula::Binary(.., sides) | Formula::Compare(.., sides) => pending.extend(&sides[..]),
+                Formula::Select(parts) => pending.extend(&parts[..]),
+                Formula::Cast { value, .. } | Formula::Unary(_, value) => pending.push(value),
+                Formula::Below(value) | Formula::Always(value) => pending.push(value),
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
     }
 
     pub fn binary(op: BinaryOp, ty: Scalar, lhs: Formula, rhs: Formula) -> Formula {

@@ -18,6 +18,7 @@ impl Loc {
 /// A place in the user's source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
+    /// The file's path.
     pub file: Arc<str>,
     /// The function whose text this is.
     pub function: Arc<str>,
@@ -26,12 +27,14 @@ pub struct Location {
     /// From 0, in characters.
     pub column: u32,
     /// The call that was inlined to reach this place.
+    #[doc(hidden)]
     pub caller: Option<Loc>,
 }
 
 /// Something wrong with a kernel, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
+    /// What is wrong.
     pub message: String,
     /// Outermost call first, like a Python traceback. Empty if no source is known.
     pub trace: Vec<Location>,

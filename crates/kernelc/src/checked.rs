@@ -37,6 +37,7 @@ impl Kernel {
     ///
     /// # Safety
     /// The kernel must be free to use those addresses, and whatever else it reaches through other pointers.
+    #[doc(hidden)]
     pub unsafe fn check(
         &self,
         grid: [u32; 3],

@@ -1,5 +1,6 @@
 //! The pipeline from tile IR to machine code, and the disk cache in front of it.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use kernelc_codegen::{self as codegen, Assembler};
@@ -74,6 +75,18 @@ impl Source {
         Source { function, params, target, options, optimized: OnceLock::new() }
     }
 
+    /// The same for another machine of its kind.
+    pub fn retargeted(&self, target: Target) -> Arc<Source> {
+        let source = Source::new(self.function.clone(), target, self.options.clone());
+        Arc::new(Source { optimized: self.optimized.clone(), ..source })
+    }
+
+    /// The processor that its CPU code is for.
+    pub fn cpu(&self) -> Cow<'static, CpuTarget> {
+        let named = if let Target::Processor(name) = self.target { codegen::named_cpu(name) } else { None };
+        named.map_or_else(|| Cow::Borrowed(host_cpu()), Cow::Owned)
+    }
+
     pub fn contain<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         error::contain(|| self.reproducer(&[]), work)
     }
@@ -122,7 +135,9 @@ impl Recipe {
         Ok(match self.source.target {
             Target::Interpreter => (self.source.function.clone(), 1),
             Target::Mlir => (self.specialized()?, 1),
-            Target::Cpu => (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, host_cpu())?)?, 1),
+            Target::Cpu | Target::Processor(_) => {
+                (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, &self.source.cpu())?)?, 1)
+            }
             Target::Gpu { features, .. } | Target::Simulator(features) => {
                 let (speculation, disabled) = (self.speculation, &self.source.options.disabled);
                 let options = gpu::Options { warps, stages: stages.max(1), speculation, disabled };
@@ -137,7 +152,9 @@ impl Recipe {
         let Source { function, target, options, .. } = &*self.source;
         let code_options = match target {
             // Sharing code between GPU-only settings spares an autotuner from compiling it many times over.
-            Target::Cpu | Target::Mlir => format!("{:?} {}", host_cpu(), options.fuse_multiply_add),
+            Target::Cpu | Target::Processor(_) | Target::Mlir => {
+                format!("{:?} {}", self.source.cpu(), options.fuse_multiply_add)
+            }
             _ => {
                 format!("{:?}", Options { cache: None, cached_only: false, specialize: Vec::new(), ..options.clone() })
             }
@@ -176,7 +193,7 @@ impl Recipe {
                 Target::Mlir => {
                     codegen::compile_llvm_ir(&through_mlir(&function)?, host_cpu()).map_err(Error::internal)?
                 }
-                _ => codegen::compile_cpu(&function, host_cpu(), &codegen_options)?,
+                _ => codegen::compile_cpu(&function, &self.source.cpu(), &codegen_options)?,
             };
             return Ok(artifact);
         };

@@ -10,14 +10,23 @@ use kernelc_ir::Diagnostic;
 use kernelc_passes::LowerError;
 use kernelc_runtime::cuda;
 
+/// Why a kernel could not be built, compiled or launched.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The kernel is wrong, or uses something that its target cannot do.
     #[error(transparent)]
     Compile(#[from] Diagnostic),
+    /// The kernel is too large for its target.
     #[error("out of {resource}: the kernel needs {required}, and the limit is {limit}")]
-    OutOfResources { resource: &'static str, required: u64, limit: u64 },
+    OutOfResources {
+        /// What ran out, such as `shared memory`.
+        resource: &'static str,
+        /// How much of it the kernel needs.
+        required: u64,
+        /// How much there is.
+        limit: u64,
+    },
     /// NVIDIA's assembler refused the PTX, with these messages.
     #[error("the PTX did not assemble: {0}")]
     Assembler(String),
@@ -27,14 +36,20 @@ pub enum Error {
     /// [`Options::cached_only`](crate::Options::cached_only) is set, and this kernel needs compiling.
     #[error("{0} is not in the cache, and compiling is turned off")]
     NotCached(String),
+    /// The CUDA driver is missing or too old, or has reported an error.
     #[error(transparent)]
     Cuda(#[from] cuda::Error),
     /// The kernel stopped while running on the host: an assertion failed, or the interpreter caught a fault.
     #[error("{0}")]
     Execution(Diagnostic),
-    /// A fault in kernelc itself. The file holds the kernel's IR and options.
+    /// A fault in kernelc itself.
     #[error("internal error: {message}\nThis is a fault in kernelc. Please report it{}.", attachment(.reproducer))]
-    Internal { message: String, reproducer: Option<PathBuf> },
+    Internal {
+        /// What went wrong.
+        message: String,
+        /// A file with the kernel's IR and options.
+        reproducer: Option<PathBuf>,
+    },
 }
 
 fn attachment(reproducer: &Option<PathBuf>) -> String {

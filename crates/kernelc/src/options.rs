@@ -1,60 +1,47 @@
-//! What a kernel is compiled for, how, and where it is launched.
+//! How a kernel is compiled, and where it is launched.
 
-use kernelc_ir::GpuTarget;
 use kernelc_passes::gpu::Transformation;
 use kernelc_runtime::cache::Cache;
-use kernelc_runtime::cuda::{self, Stream};
+use kernelc_runtime::cuda::Stream;
 
-use crate::Error;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Target {
-    /// The processor that this process runs on.
-    Cpu,
-    /// Code that uses `features`, assembled for a card of this compute capability (86 for 8.6). Compiling needs no GPU.
-    Gpu { features: GpuTarget, capability: u32 },
-    /// The GPU lowering, run by the simulator on host memory.
-    Simulator(GpuTarget),
-    /// The function as it was built, run by the reference interpreter on host memory.
-    Interpreter,
-    /// This processor, by way of the MLIR export and MLIR's own passes. It needs the `mlir` feature.
-    Mlir,
-}
-
-impl Target {
-    /// Everything that this CUDA device offers.
-    pub fn cuda(device: usize) -> Result<Target, Error> {
-        let device = cuda::device(device)?;
-        Ok(Target::Gpu { features: device.target()?, capability: device.capability })
-    }
-
-    pub(crate) fn gpu(self) -> Option<GpuTarget> {
-        match self {
-            Target::Gpu { features, .. } | Target::Simulator(features) => Some(features),
-            Target::Cpu | Target::Interpreter | Target::Mlir => None,
-        }
-    }
-}
+use crate::{Error, Target};
 
 /// Where a launch goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Queue {
     /// For every target but a GPU. The launch returns when the kernel has finished.
     Host,
     /// The launch returns once the kernel is queued.
-    Cuda { device: usize, stream: Stream },
+    Cuda {
+        /// The GPU's index.
+        device: usize,
+        /// A stream of its primary context.
+        stream: Stream,
+    },
+}
+
+impl Queue {
+    /// A GPU's default stream.
+    pub fn cuda(device: usize) -> Queue {
+        Queue::Cuda { device, stream: Stream(0) }
+    }
 }
 
 /// Which properties of an argument may get code of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Specialize {
+    /// Its alignment, being equal to one, and how much of a long row it covers.
     #[default]
     Fully,
     /// Being equal to one, but not alignment.
     OnOne,
+    /// None.
     Never,
 }
 
+/// How a kernel is compiled. Start from the default, and set fields or chain the `with_` methods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
@@ -73,9 +60,11 @@ pub struct Options {
     /// Lets a kernel that waits for its predecessor with `griddepcontrol` start before that one ends.
     pub dependent_launch: bool,
     /// GPU transformations to leave out.
+    #[doc(hidden)]
     pub disabled: Vec<Transformation>,
     /// One entry for each parameter, as far as it goes.
     pub specialize: Vec<Specialize>,
+    /// Where compiled code is kept between processes. The default is [`Cache::from_environment`].
     pub cache: Option<Cache>,
     /// Makes it an error to need code that the cache does not hold.
     pub cached_only: bool,
@@ -100,6 +89,21 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Sets [`warps`](Self::warps).
+    pub fn with_warps(self, warps: u32) -> Options {
+        Options { warps, ..self }
+    }
+
+    /// Sets [`stages`](Self::stages).
+    pub fn with_stages(self, stages: u32) -> Options {
+        Options { stages, ..self }
+    }
+
+    /// Sets [`cache`](Self::cache).
+    pub fn with_cache(self, cache: Option<Cache>) -> Options {
+        Options { cache, ..self }
+    }
+
     pub(crate) fn check(&self, target: Target) -> Result<(), Error> {
         if !self.warps.is_power_of_two() {
             return Err(Error::Usage(format!("the number of warps must be a power of two, not {}", self.warps)));

@@ -9,7 +9,7 @@ use kernelc_passes::Known;
 use kernelc_runtime::cache::Key;
 use kernelc_runtime::{Guards, Plan, cpu, cuda};
 
-use crate::compile::{Artifact, Recipe, host_cpu};
+use crate::compile::{Artifact, Recipe};
 use crate::{Error, Queue, Target, error};
 
 /// Code that is right for arguments with certain alignments and unit strides.
@@ -32,9 +32,11 @@ enum Code {
     /// One slot for each device, made at the first launch so that compiling does not start the driver.
     Gpu(OnceLock<Box<[OnceLock<cuda::Kernel>]>>),
     Interpreted(Box<Executable>),
+    /// For a processor that need not be this one.
+    Foreign,
 }
 
-/// A stage of the compiler, as text.
+/// A stage of the compiler, as text. Only the first is in a stable form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Listing {
@@ -47,6 +49,7 @@ pub enum Listing {
     Mlir,
     /// Thread IR for a GPU, loop IR for a CPU.
     Lowered,
+    /// LLVM IR.
     Llvm,
     /// PTX for a GPU, assembly for a CPU.
     Assembly,
@@ -54,8 +57,11 @@ pub enum Listing {
 
 /// What one GPU thread uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Resources {
+    /// Its 32-bit registers.
     pub registers: u32,
+    /// What it stores to memory for want of more.
     pub spilled_bytes: u32,
 }
 
@@ -71,6 +77,8 @@ impl Variant {
             let (artifact, cached) = recipe.fetch_or_compile(*key.get_or_init(|| recipe.key()))?;
             if recipe.source.target.gpu().is_some() {
                 return Ok((artifact, Code::Gpu(OnceLock::new()), cached));
+            } else if let Target::Processor(_) = recipe.source.target {
+                return Ok((artifact, Code::Foreign, cached));
             }
             let loaded = LoadedObject::load(&artifact.binary).map_err(Error::internal)?;
             let kernel = cpu::Kernel::new(loaded.entry(), artifact.plan.scratch_bytes);
@@ -80,6 +88,7 @@ impl Variant {
         Ok(Variant { recipe, key, artifact, guards, code, cached, fallback: OnceLock::new() })
     }
 
+    #[doc(hidden)]
     pub fn plan(&self) -> &Plan {
         &self.artifact.plan
     }
@@ -90,6 +99,7 @@ impl Variant {
     }
 
     /// A hash of everything that decides the code.
+    #[doc(hidden)]
     pub fn key(&self) -> Key {
         *self.key.get_or_init(|| error::with_stack(|| self.recipe.key()))
     }
@@ -100,11 +110,12 @@ impl Variant {
     }
 
     /// What it takes for granted of each argument.
+    #[doc(hidden)]
     pub fn assumptions(&self) -> impl Iterator<Item = Known> {
         self.recipe.known.iter().copied()
     }
 
-    /// Whether these arguments fit the parameters and meet the [`assumptions`](Self::assumptions).
+    /// Whether these arguments fit the parameters and meet this code's assumptions.
     pub fn accepts(&self, arguments: &[u64]) -> bool {
         let source = &self.recipe.source;
         let each = self.recipe.known.iter().zip(&source.function.params).zip(&source.params);
@@ -119,7 +130,7 @@ impl Variant {
     /// when first needed, if the launch does not meet the needs of this one's plan.
     ///
     /// # Safety
-    /// As for [`Kernel::launch`](crate::Kernel::launch).
+    /// As for [`Kernel::launch_bits`](crate::Kernel::launch_bits).
     pub unsafe fn launch(
         self: &Arc<Self>,
         grid: [u32; 3],
@@ -202,7 +213,7 @@ impl Variant {
     fn misplaced(&self, queue: Queue) -> Error {
         let place = if queue == Queue::Host { "the host" } else { "this GPU" };
         Error::Usage(format!(
-            "{} cannot run on {place}: it was compiled for {:?}",
+            "{} cannot run on {place}: it was compiled for {}",
             self.plan().entry,
             self.recipe.source.target
         ))
@@ -277,10 +288,10 @@ impl Variant {
                 (Listing::Llvm, Target::Mlir, _) => crate::compile::through_mlir(&lowered()?)?,
                 (Listing::Lowered, ..) => lowered()?.to_string(),
                 (Listing::Llvm, _, Some(gpu)) => codegen::gpu_llvm_ir(&lowered()?, &gpu, &options)?,
-                (Listing::Llvm, _, None) => codegen::cpu_llvm_ir(&lowered()?, host_cpu(), &options)?,
+                (Listing::Llvm, _, None) => codegen::cpu_llvm_ir(&lowered()?, &source.cpu(), &options)?,
                 (Listing::Assembly, Target::Gpu { .. }, _) => self.artifact.ptx.clone(),
                 (Listing::Assembly, _, Some(gpu)) => codegen::compile_gpu(&lowered()?, &gpu, &options)?.text,
-                (Listing::Assembly, _, None) => codegen::cpu_assembly(&lowered()?, host_cpu(), &options)?,
+                (Listing::Assembly, _, None) => codegen::cpu_assembly(&lowered()?, &source.cpu(), &options)?,
             })
         })
     }

@@ -25,8 +25,7 @@ impl Guards {
     pub fn of(plan: &Plan) -> Guards {
         let (mut on_addresses, mut on_sizes, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
         for guard in &plan.needs.guards {
-            let mut read = Vec::new();
-            arguments_of(guard, &mut read);
+            let read = guard.arguments();
             if read.iter().any(|&position| plan.params[position].is_ptr()) {
                 on_addresses.push(guard.clone());
             } else {
@@ -52,17 +51,6 @@ impl Guards {
         }
         *verdicts.entry(key).or_insert_with(|| all_hold(&self.on_sizes)) && all_hold(&self.on_addresses)
     }
-}
-
-fn arguments_of(formula: &Formula, found: &mut Vec<usize>) {
-    let parts: &[Formula] = match formula {
-        Formula::Argument(position) => return found.push(*position as usize),
-        Formula::Const(_) | Formula::Grid(_) => &[],
-        Formula::Binary(.., sides) | Formula::Compare(.., sides) => &sides[..],
-        Formula::Select(parts) => &parts[..],
-        Formula::Cast { value, .. } | Formula::Below(value) | Formula::Always(value) => std::slice::from_ref(value),
-    };
-    parts.iter().for_each(|part| arguments_of(part, found));
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Runs launch plans: the CUDA driver, CPU threads and the disk cache. Nothing here compiles.
 
 pub mod cache;
+pub mod call;
 pub mod cpu;
 pub mod cuda;
 mod guards;

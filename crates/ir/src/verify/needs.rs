@@ -2,7 +2,7 @@
 
 use super::signature::{Checked, ensure};
 use crate::launch::Formula;
-use crate::{Function, eval};
+use crate::{Function, UnaryOp, eval};
 
 pub(super) fn check(function: &Function) -> Checked {
     let arguments = function.params.len();
@@ -30,6 +30,11 @@ fn formula(node: &Formula, arguments: usize) -> Checked {
         }
         Formula::Cast { op, from, to, value } => {
             ensure!(eval::cast_is_legal(*op, *from, *to), "a formula cannot {op:?} from {from} to {to}");
+            return formula(value, arguments);
+        }
+        Formula::Unary(op, value) => {
+            let is_known = matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Log2 | UnaryOp::FAbs);
+            ensure!(is_known, "a formula cannot take {op:?}");
             return formula(value, arguments);
         }
         Formula::Select(parts) => return parts.iter().try_for_each(|part| formula(part, arguments)),

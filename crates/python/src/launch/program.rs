@@ -180,7 +180,7 @@ impl Kernel {
             if variant.0.accepts(bits) {
                 variant.0.launch(grid, bits, queue).map(drop)
             } else {
-                self.kernel.launch(grid, bits, queue)
+                self.kernel.launch_bits(grid, bits, queue)
             }
         };
         py.detach(launch).map_err(|error| to_python(py, error))

@@ -18,6 +18,7 @@ pub use kernel::Kernel;
 /// CUDA 12.2, which came with R535.
 const OLDEST_DRIVER: u32 = 12_020;
 
+/// The CUDA driver is missing or too old, or has reported an error.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(String);
 
@@ -153,6 +154,25 @@ impl Device {
         // SAFETY: the pointers are to locals, and the driver only looks `address` up.
         unsafe { sys::cuMemGetAddressRange_v2(&mut start, &mut size, address) }.result()?;
         Ok(start..start + size as u64)
+    }
+
+    /// New memory on the device, filled with zeros.
+    pub fn allocate(&self, bytes: usize) -> Result<u64, Error> {
+        let _current = self.enter()?;
+        // SAFETY: the memory is new, and is freed if it cannot be filled.
+        unsafe {
+            let address = result::malloc_sync(bytes.max(1))?;
+            result::memset_d8_sync(address, 0, bytes).inspect_err(|_| _ = result::free_sync(address))?;
+            Ok(address)
+        }
+    }
+
+    /// # Safety
+    /// `address` must be from [`allocate`](Self::allocate), and nothing may use it later.
+    pub unsafe fn free(&self, address: u64) -> Result<(), Error> {
+        let _current = self.enter()?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { result::free_sync(address) }?)
     }
 
     /// Copies memory from the device.
