@@ -337,3 +337,24 @@ def test_what_is_on_chip_survives_a_grid_barrier(device):
     sums, out = tilelang.compile(kernel, out_idx=[1, 2])(x)
     expected = (sums + sums.flip(0) + x[:, 0])[:, None] + x.flip(1) + 2 * x + torch.arange(1, 9, device=device)
     torch.testing.assert_close((sums, out), (x.sum(1), expected))
+
+
+def test_an_operation_on_constants_happens_where_it_is_written(device):
+    @T.macro
+    def bump(variable: T.Var):
+        variable += 100
+
+    @T.prim_func
+    def kernel(counters: T.Tensor((2,), "int32"), out: T.Tensor((2, 32), "int64")):
+        with T.Kernel(1, threads=32):
+            ticket = T.atomic_add(counters[0], 1, return_prev=True)
+            _unread = T.atomic_add(counters[1], 2, return_prev=True)
+            everyone, total = T.activemask(), T.alloc_var("int32", ticket)
+            bump(total)
+            if ticket < 5:
+                out[0, ticket], out[1, ticket] = everyone, total
+
+    counters, out = torch.zeros(2, device=device).int(), torch.zeros(2, 32, device=device).long()
+    tilelang.compile(kernel)(counters, out)
+    assert counters.tolist() == [32, 64]
+    assert out.tolist() == [[2**32 - 1] * 5 + [0] * 27, [100, 101, 102, 103, 104] + [0] * 27]

@@ -398,8 +398,13 @@ def has_effect(value: PrimExpr) -> bool:
     return any(isinstance(node, Op) and node.name == "atomic" for node in walk(value))
 
 
+#: The operations whose result depends on when they run, or on which threads run them.
+_OF_THE_MOMENT = ("atomic", "vote", "match", "all_reduce")
+
+
 def is_launch_constant(value: PrimExpr) -> bool:
-    return all(isinstance(node, Const | Op | Size) for node in walk(value))
+    nodes = walk(value)
+    return all(isinstance(n, Const | Size) or (isinstance(n, Op) and n.name not in _OF_THE_MOMENT) for n in nodes)
 
 
 def evaluate(value: PrimExpr | int, known: Callable[[Var], Any]) -> Any:

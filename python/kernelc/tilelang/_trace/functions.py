@@ -13,7 +13,7 @@ from typing import Any
 from ...language._errors import CompilationError, KernelError, UnsupportedLanguageConstruct
 from .buffers import Buffer, element
 from .dtypes import FLOAT32, dtype
-from .expressions import Const, PrimExpr, Size, Var
+from .expressions import Const, PrimExpr, Size, Var, Vector
 from .recorder import Recorder, Variable, active, recorder
 from .rewrite import rewritten, traceable
 from .scope import Scope
@@ -214,13 +214,18 @@ def prim_func(func: Callable[..., Any] | None = None, *, generator: bool = False
     return decorate if func is None else decorate(func)
 
 
+def _is_reference(annotation: Any) -> bool:
+    """`T.Var` is the older name of `T.Ref`."""
+    return annotation is Ref or annotation is Var or str(annotation).endswith((".Ref", "T.Var"))
+
+
 class Macro:
     """A function that is inlined where a traced function calls it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._signature = function, inspect.signature(function)
         annotations = function.__annotations__.items()
-        self._references = {name for name, type in annotations if type is Ref or str(type).endswith(".Ref")}
+        self._references = {name for name, type in annotations if _is_reference(type)}
         functools.update_wrapper(self, function)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -235,6 +240,8 @@ class Macro:
             return scope.recorder.snapshot(result) if isinstance(result, Variable) else scope.freeze(result)
 
     def _pass(self, scope: Scope, name: str, value: Any) -> Any:
+        if name in self._references and isinstance(value, Vector):
+            raise NotImplementedError(f"`{name}` is a T.Ref, which cannot be a vector")
         if name in self._references and isinstance(value, PrimExpr):
             target = element(value)
             if target is None:
