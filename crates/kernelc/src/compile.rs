@@ -129,9 +129,13 @@ impl Recipe {
         verified("optimisation", passes::optimize(&specialized))
     }
 
+    pub fn gpu_options(&self) -> gpu::Options<'_> {
+        let Options { warps, stages, ref disabled, .. } = self.source.options;
+        gpu::Options { warps, stages: stages.max(1), speculation: self.speculation, disabled }
+    }
+
     /// The last stage of our own IR, and the pipeline stages that fitted.
     pub fn lowered(&self) -> Result<(Function, u32), Error> {
-        let Options { warps, stages, .. } = self.source.options;
         Ok(match self.source.target {
             Target::Interpreter => (self.source.function.clone(), 1),
             Target::Mlir => (self.specialized()?, 1),
@@ -139,9 +143,7 @@ impl Recipe {
                 (verified("the CPU lowering", passes::cpu::lower(&self.specialized()?, &self.source.cpu())?)?, 1)
             }
             Target::Gpu { features, .. } | Target::Simulator(features) => {
-                let (speculation, disabled) = (self.speculation, &self.source.options.disabled);
-                let options = gpu::Options { warps, stages: stages.max(1), speculation, disabled };
-                let lowered = gpu::lower(&self.specialized()?, &features, &options)?;
+                let lowered = gpu::lower(&self.specialized()?, &features, &self.gpu_options())?;
                 (verified("the GPU lowering", lowered.function)?, lowered.stages)
             }
         })

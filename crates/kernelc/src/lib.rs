@@ -35,6 +35,7 @@ mod checked;
 mod compile;
 pub mod cuda;
 mod error;
+mod explain;
 mod export;
 mod function;
 mod kernel;

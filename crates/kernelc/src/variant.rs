@@ -14,7 +14,7 @@ use crate::{Error, Queue, Target, error};
 
 /// Code that is right for arguments with certain alignments and unit strides.
 pub struct Variant {
-    recipe: Recipe,
+    pub(crate) recipe: Recipe,
     key: OnceLock<Key>,
     artifact: Artifact,
     guards: Guards,

@@ -25,6 +25,7 @@ from ._build import (
 from ._options import machine_for, parse_options
 
 if TYPE_CHECKING:
+    from .._explain import Explanation
     from ..runtime.jit import JITFunction
 
 __all__ = ["ASTSource", "CompiledKernel", "compile", "make_backend"]
@@ -169,6 +170,12 @@ class CompiledKernel:
         if (found := self._code.variant.resources()) is None:
             self._init_handles()
         return found or self._code.variant.resources() or (0, 0)
+
+    def explain(self) -> "Explanation":
+        """What the compiler did with each line of this GPU kernel, and why. Print it, or take its `html()`."""
+        from .._explain import Explanation
+
+        return Explanation([self._code], tilelang=False)
 
     def _init_handles(self) -> None:
         """Loads GPU code onto the current device now, instead of at its first launch."""

@@ -24,6 +24,7 @@ from ._trace.functions import PrimFunc
 from .transform import PassConfigKey
 
 if TYPE_CHECKING:
+    from .._explain import Explanation
     from .profiler import Profiler
 
 #: How many different calls a kernel remembers the checks of.
@@ -260,6 +261,12 @@ class JITKernel:
     def asm(self) -> list[Mapping[str, Any]]:
         """For each `T.Kernel`, the text or bytes of each stage of its compilation."""
         return [_Stages(code) for code in self._variants()]
+
+    def explain(self) -> Explanation:
+        """What the compiler did with each line of this GPU kernel, and why. Print it, or take its `html()`."""
+        from .._explain import Explanation
+
+        return Explanation(self._variants(), tilelang=True)
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The generated code: PTX for a GPU, and assembly for a CPU."""

@@ -7,6 +7,7 @@ mod budget;
 mod conversion;
 mod dots;
 mod emit;
+mod explain;
 mod lower;
 mod schedule;
 mod scratch;
@@ -23,7 +24,8 @@ use rustc_hash::FxHashMap;
 
 use self::assign::Layouts;
 use self::budget::RegisterBudget;
-use self::emit::{Emitter, Move};
+use self::emit::{Emitter, History};
+pub use self::explain::{Explanation, Language, explain};
 use self::schedule::{Context, GridOrder, Schedule};
 pub use self::switches::{Transformation, transformations};
 use crate::analysis::Analysis;
@@ -85,7 +87,6 @@ pub struct Lowered {
 }
 
 /// One attempt at the code, with the decisions behind it. The last is the one that fits.
-#[expect(dead_code, reason = "`explain` reads it")]
 struct Draft<'a> {
     context: Context<'a>,
     schedule: &'a Schedule,
@@ -95,7 +96,7 @@ struct Draft<'a> {
     /// Thread IR that still has its `Alloc`s, which get `extents`.
     code: &'a Function,
     extents: &'a FxHashMap<Value, Range<u32>>,
-    moves: &'a [Move],
+    history: &'a History,
 }
 
 type Observer<'a> = &'a mut dyn FnMut(Draft);
@@ -191,12 +192,12 @@ fn write_code(
     let Context { f, dots, thread_bits, .. } = context;
     let budget = RegisterBudget::new(schedule, dots, thread_bits, target);
     let emitter = Emitter::new(f, *target, thread_bits, budget.threads, conversion_bytes);
-    let (mut function, candidates, moves) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
+    let (mut function, candidates, history) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
     let extents = scratch::allocate(&function, &candidates);
     barriers::place_barriers(&mut function, &candidates, &extents);
     eliminate_dead_code(&mut function);
-    let (budget, code) = (&budget, &function);
-    observe(Draft { context, schedule, layouts, budget, conversion_bytes, code, extents: &extents, moves: &moves });
+    let (budget, code, history) = (&budget, &function, &history);
+    observe(Draft { context, schedule, layouts, budget, conversion_bytes, code, extents: &extents, history });
     let mut function = scratch::resolve(&function, &extents, schedule.roles.as_ref().map(|_| 1 << thread_bits));
     eliminate_dead_code(&mut function);
     if let GridOrder::Persistent { paired } = schedule.order {

@@ -335,6 +335,10 @@ impl Variant {
         py.detach(|| self.0.listing(stage)).map_err(|error| to_python(py, error))
     }
 
+    fn explanation(&self, py: Python<'_>, tilelang: bool) -> PyResult<String> {
+        py.detach(|| self.0.explanation(tilelang)).map_err(|error| to_python(py, error))
+    }
+
     fn binary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &py.detach(|| self.0.binary()).map_err(|error| to_python(py, error))?))
     }

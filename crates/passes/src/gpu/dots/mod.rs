@@ -5,5 +5,5 @@ mod plan;
 mod prepare;
 
 pub(super) use overlap::overlap_dots;
-pub(super) use plan::{DotPlans, Fragment, Instruction, plan_dots};
+pub(super) use plan::{DotPlans, Fragment, Instruction, Shortfall, plan_dots};
 pub(super) use prepare::prepare_dots;

@@ -19,8 +19,22 @@ pub(in crate::gpu) enum Instruction {
     Wgmma,
 }
 
+/// The first need of `wgmma` that a dot does not meet, with the number that it falls short of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::gpu) enum Shortfall {
+    Types,
+    Card,
+    Doubles,
+    Batch,
+    Rows(u32),
+    Columns(u32),
+    Depth,
+    Warps,
+}
+
 pub(in crate::gpu) struct DotPlan {
     pub instruction: Instruction,
+    pub shortfall: Option<Shortfall>,
     pub types: MatrixTypes,
     /// Of the accumulator.
     pub layout: Layout,
@@ -98,16 +112,22 @@ fn plan_dot(
         _ => false,
     };
     let depth = 32 / a.bytes();
-    let fills_wgmma = shape[..rows].iter().all(|&batch| batch == 1)
-        && shape[rows] >= WGMMA_ROWS
-        && shape[columns].is_multiple_of(if a == I8 { 16 } else { 8 })
-        && f.shape(data.operands[0])[columns].is_multiple_of(depth);
-    let (instruction, layout) = match on_tensor_cores {
-        false => (Instruction::Fma, register_blocks(shape, thread_bits)),
-        true if target.hopper && a != F64 && thread_bits >= WARPGROUP_BITS && fills_wgmma => {
-            (Instruction::Wgmma, warpgroup_tiles(shape, a.bytes(), thread_bits))
-        }
-        true => (Instruction::Mma, warp_tiles(shape, if a == F64 { 8 } else { 16 }, chained, thread_bits)),
+    let column_unit = if a == I8 { 16 } else { 8 };
+    let wgmma_needs = [
+        (on_tensor_cores, Shortfall::Types),
+        (target.hopper, Shortfall::Card),
+        (a != F64, Shortfall::Doubles),
+        (shape[..rows].iter().all(|&batch| batch == 1), Shortfall::Batch),
+        (shape[rows] >= WGMMA_ROWS, Shortfall::Rows(WGMMA_ROWS)),
+        (shape[columns].is_multiple_of(column_unit), Shortfall::Columns(column_unit)),
+        (f.shape(data.operands[0])[columns].is_multiple_of(depth), Shortfall::Depth),
+        (thread_bits >= WARPGROUP_BITS, Shortfall::Warps),
+    ];
+    let shortfall = wgmma_needs.into_iter().find(|(met, _)| !met).map(|(_, shortfall)| shortfall);
+    let (instruction, layout) = match shortfall {
+        Some(Shortfall::Types) => (Instruction::Fma, register_blocks(shape, thread_bits)),
+        Some(_) => (Instruction::Mma, warp_tiles(shape, if a == F64 { 8 } else { 16 }, chained, thread_bits)),
+        None => (Instruction::Wgmma, warpgroup_tiles(shape, a.bytes(), thread_bits)),
     };
 
     let fragment = |side: usize| {
@@ -133,7 +153,7 @@ fn plan_dot(
         Fragment { value, shape: own, depth_axis, map, layout, bits, in_registers }
     };
     let operands = [0, 1].map(fragment);
-    DotPlan { instruction, types: MatrixTypes { a, b, accumulator }, layout, depth, operands, after }
+    DotPlan { instruction, shortfall, types: MatrixTypes { a, b, accumulator }, layout, depth, operands, after }
 }
 
 /// The lanes of every matrix instruction's accumulator: four across pairs of columns, and eight down the rows.

@@ -20,8 +20,15 @@ pub(super) use shared::{Part, SharedTile};
 
 use super::barriers::{Candidate, Candidates, Touch};
 
-/// A tile that changed its layout, or went to shared memory if it has no new one. Only `explain` reads these.
-#[expect(dead_code, reason = "`explain` reads it")]
+/// What `explain` cannot read off the code.
+#[derive(Default)]
+pub(super) struct History {
+    pub moves: Vec<Move>,
+    /// The result of each load that ran ahead, and the buffer that it arrived in.
+    pub arrivals: Vec<(Value, Value)>,
+}
+
+/// A tile that changed its layout, or went to shared memory if it has no new one.
 pub(super) struct Move {
     pub loc: Loc,
     /// Of the tile IR.
@@ -39,7 +46,7 @@ pub(super) struct Emitter {
     pub conversion_bytes: u32,
     /// Threads may be on different paths here, so there can be no barrier.
     pub divergent: bool,
-    pub moves: Vec<Move>,
+    pub history: History,
     candidates: Candidates,
     warp: Option<Value>,
 }
@@ -54,7 +61,7 @@ impl Emitter {
             thread_bits,
             conversion_bytes,
             divergent: false,
-            moves: Vec::new(),
+            history: History::default(),
             candidates,
             warp: None,
         }
@@ -62,12 +69,12 @@ impl Emitter {
 
     pub fn record_move(&mut self, value: Value, from: &Layout, to: Option<&Layout>) {
         if Some(from) != to {
-            self.moves.push(Move { loc: self.loc(), value, from: from.clone(), to: to.cloned() });
+            self.history.moves.push(Move { loc: self.loc(), value, from: from.clone(), to: to.cloned() });
         }
     }
 
-    pub fn finish(self) -> (Function, Candidates, Vec<Move>) {
-        (self.builder.finish(), self.candidates, self.moves)
+    pub fn finish(self) -> (Function, Candidates, History) {
+        (self.builder.finish(), self.candidates, self.history)
     }
 
     /// Announces the accesses that follow, so that they get a barrier if they need one.

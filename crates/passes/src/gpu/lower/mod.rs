@@ -77,6 +77,7 @@ pub(super) fn emit(
         }
         lowering.each_program(false, Lowering::program);
     }
+    lowering.out.history.arrivals = lowering.arrived.iter().map(|(&load, tile)| (load, tile.buffer)).collect();
     lowering.out
 }
 
