@@ -1,6 +1,8 @@
 """Holds a launch to the interpreter's results, and reads what the GPU lowering made of it."""
 
 import re
+import shutil
+import subprocess
 
 import torch
 
@@ -48,6 +50,12 @@ def checked(device, kernel, grid, *arguments, disable="", **options):
 def count(code, word):
     """How many ops of thread IR have this name."""
     return len(re.findall(rf"^ +(?:%[%\d, ]+ = )?{word}\b", code, re.MULTILINE))
+
+
+def assert_mlir_opt_accepts(text):
+    tool = shutil.which("mlir-opt-22") or "/usr/lib/llvm-22/bin/mlir-opt"
+    verdict = subprocess.run([tool], input=text, text=True, capture_output=True)
+    assert verdict.returncode == 0, verdict.stderr
 
 
 def tensor_maps(code):

@@ -9,6 +9,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kernelc.compiler._build import Code
+from lowering import assert_mlir_opt_accepts
+
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 sys.path.insert(0, str(BENCHMARKS))
 workloads = importlib.import_module("workloads")
@@ -76,8 +79,13 @@ SMALL = {
 
 @pytest.mark.backends("mlir")
 @pytest.mark.parametrize("name", SMALL)
-def test_mlir_agrees_with_pytorch(device, load, name):
+def test_mlir_agrees_with_pytorch(device, load, monkeypatch, name):
+    codes, construct = [], Code.__init__
+    monkeypatch.setattr(Code, "__init__", lambda code, *parts: (construct(code, *parts), codes.append(code))[0])
     workload = getattr(workloads, name)(device, *SMALL[name])
     workload.out.fill_(float("nan"))
     workload.launch(load("tilelang" if name.startswith("tilelang") else "triton"), **workload.configs[0])
     workload.check(workload.reference())
+    text = codes[-1].variant.listing("mlir")
+    assert_mlir_opt_accepts(text)
+    assert "memref.copy" in text and "memref.load" not in text, "every load of these kernels is a view"

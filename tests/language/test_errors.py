@@ -189,7 +189,7 @@ def checked(p):
     assert x < 3, "too large"
 
 
-@pytest.mark.backends("interpreter", "cpu", "sm_90")
+@pytest.mark.backends("interpreter", "cpu", "sm_90", "mlir")
 def test_assertions_run_in_debug_mode_only(device):
     checked[(1,)](torch.arange(5))
     checked[(1,)](torch.zeros(5), debug=True)
@@ -205,7 +205,7 @@ def talk(p, N: tl.constexpr):
     print("value", x)
 
 
-@pytest.mark.backends("cpu")
+@pytest.mark.backends("cpu", "mlir")
 def test_printing(device, capfd):
     talk[(1,)](torch.tensor([-7, 9]), 2)
     compiling, *running = capfd.readouterr().out.splitlines()

@@ -173,7 +173,6 @@ def bounded(x, axis: tl.constexpr, scans: tl.constexpr):
     return (tl.reduce(x, axis, bounded_add),)
 
 
-@pytest.mark.backends("interpreter", "checked", "cpu", "sm_90", "sm_80", "cuda", "cuda_sm_80")  # MLIR runs no asserts.
 @pytest.mark.parametrize("scans", [False, True])
 @pytest.mark.parametrize(("shape", "axis"), [((512,), 0), ((16, 32), 0), ((16, 32), 1)], ids=name_of)
 def test_a_combine_function_asserts_only_on_real_partial_results(device, shape, axis, scans):

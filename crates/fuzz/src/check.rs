@@ -166,13 +166,7 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
             assembled(GpuTarget { shared_bytes: device.shared_bytes, ..GpuTarget::SM_80 }, device.capability)
         }
     };
-    // Assertions cannot run through MLIR, and those of a case all hold.
-    let is_assertion = |op: kernelc_ir::Op| matches!(case.function[op].kind, kernelc_ir::OpKind::Assert { .. });
-    let function = match backend {
-        Backend::Mlir => kernelc_ir::rewrite_ops(&case.function, |_, op, _| is_assertion(op).then(Default::default)),
-        _ => case.function.clone(),
-    };
-    let kernel = Kernel::new(function, target, options(case)?)?;
+    let kernel = Kernel::new(case.function.clone(), target, options(case)?)?;
     let (arguments, tensors) = bind_on_host(case, buffers);
     let variant = kernel.variant(&arguments)?;
     match backend {

@@ -11,6 +11,7 @@ use melior::ir::{BlockLike, Location, Module, Operation, Region};
 
 use crate::emit::{Emitter, Val, list, quoted, scalar_type, type_of, types_of, value_type};
 use crate::pointers::Pointers;
+use crate::runtime::Runtime;
 
 pub(crate) struct Exporter<'c> {
     emitter: Emitter<'c>,
@@ -20,8 +21,10 @@ pub(crate) struct Exporter<'c> {
     /// The `memref` of each pointer parameter and `Alloc`.
     pub memories: RefCell<SecondaryMap<Value, Option<Val<'c>>>>,
     /// The grid's extents, then the program's indices.
-    launch: RefCell<Vec<Val<'c>>>,
-    /// The type of each function of the C library that is called.
+    pub launch: RefCell<Vec<Val<'c>>>,
+    /// Only a module that is to run has one.
+    runtime: Option<&'c RefCell<Runtime>>,
+    /// The type of each outside function that is called.
     pub imports: RefCell<BTreeMap<String, String>>,
     /// The `llvm.func`s that hold one atomic each.
     pub helpers: RefCell<BTreeMap<String, Operation<'c>>>,
@@ -36,15 +39,21 @@ impl<'c> Deref for Exporter<'c> {
     }
 }
 
-pub(crate) fn module<'c>(context: &'c Context, f: &'c Function, symbol: &str) -> Result<Module<'c>, Diagnostic> {
+pub(crate) fn module<'c>(
+    context: &'c Context,
+    f: &'c Function,
+    symbol: &str,
+    runtime: Option<&'c RefCell<Runtime>>,
+) -> Result<Module<'c>, Diagnostic> {
     let (emitter, pointers) = (Emitter::new(context), Pointers::of(f));
     let (values, memories, launch, imports, helpers, refusal) = Default::default();
-    let exporter = Exporter { emitter, f, pointers, values, memories, launch, imports, helpers, refusal };
+    let exporter = Exporter { emitter, f, pointers, values, memories, launch, runtime, imports, helpers, refusal };
     let own = f.param_values().iter().map(|&param| match f.elem(param) {
         Scalar::Ptr(_) => exporter.memory_type(param),
         elem => scalar_type(elem).into(),
     });
-    let parameters: Vec<String> = own.chain(["i32"; 6].map(String::from)).collect();
+    let parameters: Vec<String> =
+        own.chain(["i32"; 6].map(String::from)).chain(runtime.map(|_| "i64".into())).collect();
     let body = exporter.region(&parameters, "func.return", |arguments| exporter.kernel(arguments));
     if let Some(refusal) = exporter.refusal.take() {
         return Err(refusal);
@@ -140,8 +149,16 @@ impl<'c> Exporter<'c> {
                 self.append("scf.while", &operands, &results, &[], regions)
             }
             Load(_) | Store(_) | Atomic { .. } | CompareExchange { .. } => self.access(op),
+            BlockLoad { .. } | BlockStore { .. } => self.block_access(op),
             Assert { ref message } => self.for_elements(op, &[], |condition| {
-                self.effect("cf.assert", condition, &[("msg", &quoted(message))]);
+                match self.runtime {
+                    Some(runtime) => self.running_assertion(&runtime.borrow(), op, message, condition[0]),
+                    None => self.effect("cf.assert", condition, &[("msg", &quoted(message))]),
+                }
+                Vec::new()
+            }),
+            Print { .. } if let Some(runtime) = self.runtime => self.for_elements(op, &[], |values| {
+                self.running_print(&mut runtime.borrow_mut(), op, values);
                 Vec::new()
             }),
             Print { ref prefix, .. } => self.for_elements(op, &[], |values| {

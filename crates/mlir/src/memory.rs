@@ -36,7 +36,7 @@ impl<'c> Exporter<'c> {
     }
 
     /// The `memref` that `pointer` indexes, unless it is an address.
-    fn memory(&self, pointer: Value) -> Option<Val<'c>> {
+    pub fn memory(&self, pointer: Value) -> Option<Val<'c>> {
         self.memories.borrow()[self.pointers.array(pointer).filter(|_| self.f.elem(pointer).is_ptr())?.source]
     }
 

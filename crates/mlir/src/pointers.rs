@@ -104,8 +104,10 @@ impl Pointers {
                 let bytes = f.constant(op.operands[1]).unwrap_or(1).wrapping_mul(scale.into());
                 return self.family(op.operands[0]).steps |= bytes;
             }
-            Load(access) | Store(access) if access.volatile => &op.operands[..],
-            Load(_) | Store(_) | Atomic { .. } => {
+            Load(access) | Store(access) | BlockLoad { access, .. } | BlockStore { access, .. } if access.volatile => {
+                &op.operands[..]
+            }
+            Load(_) | Store(_) | Atomic { .. } | BlockLoad { .. } | BlockStore { .. } => {
                 let data = op.operands[if matches!(op.kind, Load(_)) { 2 } else { 1 }];
                 self.family(op.operands[0]).elems.push(f.elem(data));
                 &op.operands[1..]

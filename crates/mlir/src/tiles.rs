@@ -36,15 +36,14 @@ impl<'c> Exporter<'c> {
     }
 
     fn fill(&self, scalar: Val<'c>, shape: Shape, elem: Scalar) -> Val<'c> {
-        let (output, body) =
-            (self.empty(shape, elem), self.region(&types_of(&[scalar; 2]), "linalg.yield", |v| vec![v[0]]));
-        self.append(
-            "linalg.fill",
-            &[scalar, output],
-            &[type_of(output)],
-            &[("operandSegmentSizes", &segments(1, 1))],
-            vec![body],
-        )[0]
+        let output = self.empty(shape, elem);
+        self.fill_into(scalar, output, &[type_of(output)])[0]
+    }
+
+    /// `results` is the type of `output` if that is a tensor, and empty for a `memref`.
+    pub fn fill_into(&self, scalar: Val<'c>, output: Val<'c>, results: &[String]) -> Vec<Val<'c>> {
+        let body = self.region(&types_of(&[scalar; 2]), "linalg.yield", |scalars| vec![scalars[0]]);
+        self.append("linalg.fill", &[scalar, output], results, &[("operandSegmentSizes", &segments(1, 1))], vec![body])
     }
 
     /// The element of an exported `value`. A scalar is its own element, everywhere.

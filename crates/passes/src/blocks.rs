@@ -1,7 +1,7 @@
 //! Expands block loads and stores into accesses through tiles of pointers.
 
 use kernelc_ir::{BinaryOp, Builder, CastOp, CompareOp, Function, MemoryOrder, MemoryScope, OpKind, Scalar, Type};
-use kernelc_ir::{Value, Values, rewrite_ops};
+use kernelc_ir::{OpData, Value, Values, rewrite_ops};
 
 /// The operands of a `BlockLoad` or `BlockStore`.
 struct BlockOperands<'a> {
@@ -22,14 +22,19 @@ impl<'a> BlockOperands<'a> {
 }
 
 pub fn expand_blocks(f: &Function) -> Function {
+    expand_blocks_where(f, |_| true)
+}
+
+/// Leaves the block accesses that fail `test` as they are.
+pub fn expand_blocks_where(f: &Function, test: impl Fn(&OpData) -> bool) -> Function {
     rewrite_ops(f, |b, op, operands| match f[op].kind {
-        OpKind::BlockLoad { clipped, access } => {
+        OpKind::BlockLoad { clipped, access } if test(&f[op]) => {
             let (block, ty) = (BlockOperands::new(operands), f.ty(f[op].results[0]));
             let (pointers, mask) = addresses(b, &block, ty, clipped);
             let other = b.splat(block.data, ty.shape);
             Some(b.emit(OpKind::Load(access), &[pointers, mask, other], &[ty], &[]))
         }
-        OpKind::BlockStore { clipped, access, combine } => {
+        OpKind::BlockStore { clipped, access, combine } if test(&f[op]) => {
             let block = BlockOperands::new(operands);
             let ty = b.ty(block.data);
             let (pointers, mask) = addresses(b, &block, ty, clipped);

@@ -8,13 +8,16 @@ mod error;
 mod flow;
 pub mod gpu;
 mod induction;
+mod lift;
 pub mod numerics;
 mod optimize;
 mod printing;
 mod specialize;
 
-pub use blocks::expand_blocks;
+pub use blocks::{expand_blocks, expand_blocks_where};
 pub use dead_code::eliminate_dead_code;
 pub use error::LowerError;
+pub use lift::lift_blocks;
 pub use optimize::optimize;
+pub use printing::print_coordinates;
 pub use specialize::{Demand, Known, demands, specialize};

@@ -2,7 +2,7 @@
 
 use kernelc_ir::{Function, OpKind, Values, rewrite_ops};
 
-pub(crate) fn print_coordinates(f: Function) -> Function {
+pub fn print_coordinates(f: Function) -> Function {
     if !f.ops_within(f.body).into_iter().any(|op| matches!(f[op].kind, OpKind::Print { .. })) {
         return f;
     }
