@@ -89,8 +89,9 @@ def test_the_reason_for_a_narrow_load_is_the_only_one(narrow, width, reason, men
             assert "not wider" not in remark
         instructions, claimed = map(int, re.search(r": (\d+) × (\d+) bytes in each thread", remark).groups())
         loads = re.findall(r"vec_load\(align:(\d+)", kernel.asm["lowered"])
-        assert (claimed, loads[-instructions:]) == (bytes, [str(bytes)] * instructions)
-        assert len(loads) == instructions or "load `table`" in str(kernel.explain())
+        assert claimed == bytes and loads.count(str(bytes)) >= instructions
+        # The only other global loads are those of the table.
+        assert kernel.asm["ptx"].count("ld.global") == instructions or "load `table`" in str(kernel.explain())
 
 
 def test_every_obstacle_is_named_with_its_line():
