@@ -4,17 +4,19 @@ import argparse
 import os
 import runpy
 import sys
+from typing import Any
 
 from . import __version__, compat, knobs
 
-_RUN_USAGE = "python -m kernelc run [--only PACKAGE,...] (FILE | -m MODULE) [ARGUMENT ...]"
+_RUN_USAGE = "python -m kernelc run [--only PACKAGE,...] [--triton-version X] (FILE | -m MODULE) [ARGUMENT ...]"
 
 
 def _run(words: list[str]) -> None:
     """Only the words before the program are ours, so argparse, which would read the rest too, does not serve."""
-    only = None
-    if words[:1] == ["--only"] and len(words) > 1:
-        only, words = words[1].split(","), words[2:]
+    options: dict[str, Any] = {}
+    while len(words) > 1 and words[0] in ("--only", "--triton-version"):
+        options |= {"only": words[1].split(",")} if words[0] == "--only" else {"triton_version": words[1]}
+        words = words[2:]
     is_module = words[:1] == ["-m"]
     words = words[is_module:]
     if not words or words[0].startswith("-"):
@@ -22,7 +24,7 @@ def _run(words: list[str]) -> None:
         sys.exit(0 if words[:1] in (["-h"], ["--help"]) else 2)
     if not is_module and not os.path.exists(words[0]):
         sys.exit(f"kernelc: there is no file {words[0]}")
-    compat.install(only=only)
+    compat.install(**options)
     sys.argv = words
     if is_module:
         runpy.run_module(words[0], run_name="__main__", alter_sys=True)

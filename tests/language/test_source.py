@@ -5,6 +5,7 @@ import linecache
 
 import pytest
 import torch
+from tiles import check, random
 
 import kernelc
 import kernelc.language as tl
@@ -140,3 +141,19 @@ def test_the_cache_key_follows_changes(tmp_path):
     keys.append(module.kernel.cache_key)
     module.callee.src = module.callee.src.replace("+", "-")
     assert len({*keys, module.kernel.cache_key}) == 3
+
+
+@tl.core.builtin
+def times_warps(x, _semantic=None):
+    warps = _semantic.cast(_semantic.to_tensor(_semantic.builder.options.num_warps), x.dtype)
+    return tl.mul(x, warps, _semantic=_semantic)
+
+
+@kernelc.jit
+def scaled_by_warps(x):
+    return times_warps(x)
+
+
+def test_a_librarys_built_in_function_can_use_semantic(device):
+    x = random(8, torch.float16)
+    check(device, scaled_by_warps, [x], x * 2, num_warps=2)

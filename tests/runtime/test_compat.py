@@ -97,6 +97,12 @@ def test_torchrun_ranks_inherit_the_switch(tmp_path):
     assert [(tmp_path / rank).read_text() for rank in "01"] == ["42 kernelc.language"] * 2
 
 
+def test_run_reports_another_version(tmp_path):
+    script = write(tmp_path / "script.py", "import triton; print(triton.__version__, triton.jit.__module__)")
+    done = python("-m", "kernelc", "run", "--triton-version", "3.7.1", "--only", "__main__", script)
+    assert done.stdout == "3.7.1 kernelc.runtime.jit\n"
+
+
 def test_run_explains_itself():
     assert "usage" in python("-m", "kernelc", "run", status=2).stderr
     assert "no file missing.py" in python("-m", "kernelc", "run", "missing.py", status=1).stderr

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from runtime_kernels import add, fresh, put, strided_copy
+from runtime_kernels import add, fresh, put, python, strided_copy, write
 
 import kernelc
 import kernelc.language as tl
@@ -147,3 +147,22 @@ def test_override_arch_chooses_an_earlier_lowering():
     source = kernelc.compiler.ASTSource(put, {"out": "*fp32", "value": "fp32"})
     knobs.runtime.override_arch = "sm80"
     assert kernelc.compile(source, kernelc.backends.compiler.GPUTarget("cuda", 90, 32)).metadata.target.arch == 80
+
+
+def test_a_launch_goes_through_a_replaced_run(monkeypatch):
+    kernel, out, grids = fresh(put), torch.zeros(1), []
+    run = kernel.run
+    monkeypatch.setattr(kernel, "run", lambda *args, grid, **kwargs: grids.append(grid) or run(*args, grid=grid))
+    kernel[(1,)](out, 3)
+    assert (grids, out.item()) == ([(1,)], 3)
+
+
+def test_tritons_variable_names_the_assembler(tmp_path):
+    ptxas = write(tmp_path / "ptxas", "#!/bin/sh\necho release 12.8; [ $1 = --version ]")
+    ptxas.chmod(0o755)
+    script = """if True:
+        import kernelc, runtime_kernels
+        source = kernelc.compiler.ASTSource(runtime_kernels.put, {"out": "*i8", "value": "i8"})
+        kernelc.compile(source, kernelc.backends.compiler.GPUTarget("cuda", 90, 32))
+    """
+    assert "PTXASError: release 12.8" in python("-c", script, status=1, TRITON_PTXAS_PATH=ptxas).stderr

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ._arithmetic import as_index
@@ -136,6 +137,10 @@ class tensor_descriptor(_Window):
     @property
     def dtype(self) -> Any:
         return self.base.dtype.element_ty
+
+    @property
+    def type(self) -> SimpleNamespace:
+        return SimpleNamespace(block_type=self.block_type)
 
     def __repr__(self) -> str:
         return f"tensor_descriptor<{self.dtype}{list(self.block_shape)}>"

@@ -12,7 +12,7 @@ from .. import _native
 from . import _builtins, _inspection, _loops, _structure
 from ._arithmetic import PropagateNan, where
 from ._constexpr import constexpr, tuple_like, unwrap
-from ._convert import as_tensor, convert, is_number, reshaped
+from ._convert import as_tensor, cast, convert, is_number, reshaped, to_tensor
 from ._debugging import device_assert
 from ._dependencies import is_library
 from ._session import COMPILER_KEYWORDS, is_builtin
@@ -29,6 +29,18 @@ class _Method:
 
     def __init__(self, function: JITCallable, instance: Any) -> None:
         self.__func__, self.__self__ = function, instance
+
+
+class _Semantic:
+    """The little of Triton's compiler that a library's built-in function can use."""
+
+    to_tensor, cast = staticmethod(to_tensor), staticmethod(cast)
+
+    def __init__(self, options: Any) -> None:
+        self.builder = types.SimpleNamespace(options=options)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"`{name}` is part of Triton's own compiler; call the function of `tl` that does its job")
 
 
 class Dialect:
@@ -72,7 +84,7 @@ class Dialect:
         import inspect
 
         parameters = inspect.signature(callee).parameters
-        compiler = {name: self for name in COMPILER_KEYWORDS if name in parameters}
+        compiler = {name: _Semantic(self.options) for name in COMPILER_KEYWORDS if name in parameters}
         return callee(*map(_marked, args), **{name: _marked(value) for name, value in kwargs.items()}, **compiler)
 
     def attribute(self, value: Any, name: str) -> Any:

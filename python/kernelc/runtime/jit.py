@@ -111,7 +111,8 @@ class JITFunction(JITCallable, KernelInterface[T]):
         self.pre_run_hooks: list[Callable[..., Any]] = []
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if self.pre_run_hooks or knobs._has_launch_hooks or knobs._has_cache_hook or type(self).run is not _plain_run:
+        is_wrapped = type(self).run is not _plain_run or "run" in self.__dict__
+        if is_wrapped or self.pre_run_hooks or knobs._has_launch_hooks or knobs._has_cache_hook:
             return super().__getitem__(grid)
         return MethodType(self._launch, grid)
 

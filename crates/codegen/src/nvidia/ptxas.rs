@@ -15,7 +15,8 @@ pub(super) struct Ptxas {
 impl Ptxas {
     pub fn search() -> Vec<PathBuf> {
         let in_packages = ["nvidia/cu13/bin/ptxas", "nvidia/cuda_nvcc/bin/ptxas", "triton/backends/nvidia/bin/ptxas"];
-        super::search(&in_packages, &["bin/ptxas"])
+        let named = std::env::var_os("TRITON_PTXAS_PATH").map(PathBuf::from);
+        named.into_iter().chain(super::search(&in_packages, &["bin/ptxas"])).collect()
     }
 
     pub fn open(path: PathBuf) -> Option<Ptxas> {
