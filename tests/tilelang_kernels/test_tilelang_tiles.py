@@ -373,3 +373,22 @@ def test_transposing_swaps_the_last_two_axes(device, shape):
 
     x = torch.randn(shape, device=device)
     assert torch.equal(tilelang.compile(kernel, out_idx=1)(x), x.mT)
+
+
+def test_asynchronous_copies_and_products_need_no_schedule(device):
+    @T.prim_func
+    def kernel(a: T.Tensor((64, 48), "half"), b: T.Tensor((48, 16), "half"), out: T.Tensor((64, 16))):
+        with T.Kernel(1):
+            left, right = T.alloc_shared((2, 64, 16), "half"), T.alloc_shared((48, 16), "half")
+            total = T.alloc_fragment((64, 16), "float")
+            T.async_copy(b, right)
+            T.async_copy(a[0, 0], left[0, :, :])
+            for k in T.serial(3):
+                T.async_copy(a[0, (k + 1) * 16], left[(k + 1) % 2, :, :])
+                T.ptx_wait_group(1)
+                T.wgmma_gemm(left[k % 2, :, :], right[k * 16 : k * 16 + 16, :], total, clear_accum=k == 0)
+                T.wait_wgmma(0)
+            T.copy(total, out)
+
+    a, b = small_integers(64, 48, device=device), small_integers(48, 16, device=device)
+    assert torch.equal(tilelang.compile(kernel, out_idx=2)(a.half(), b.half()), a @ b)

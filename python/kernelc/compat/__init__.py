@@ -141,7 +141,9 @@ class _TvmFinder:
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in ("tvm", "tvm.tir", "tvm.tirx") and "kernelc.tilelang" in sys.modules:
+        is_ours = sys.modules.get("tvm") is sys.modules.get("kernelc.tilelang.tvm")
+        is_part = is_ours and name.startswith("tvm.") and f"kernelc.tilelang.{name}" in sys.modules
+        if is_part or (name == "tvm" and "kernelc.tilelang" in sys.modules):
             return ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -150,7 +152,7 @@ class _TvmFinder:
     @staticmethod
     def exec_module(placeholder: ModuleType) -> None:
         name = placeholder.__name__
-        sys.modules[name] = importlib.import_module(f"kernelc.tilelang.{name.replace('tirx', 'tir')}")
+        sys.modules[name] = importlib.import_module(f"kernelc.tilelang.{name}")
 
 
 def _import_for_some(

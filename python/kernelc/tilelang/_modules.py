@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -43,7 +43,7 @@ def parse_compute_version(compute_version: str) -> tuple[int, int]:
     return int(major), int(minor.rstrip("af"))
 
 
-def _lacking(family: str, *names: str) -> dict[str, Callable[..., Any]]:
+def lacking(family: str, *names: str) -> dict[str, Callable[..., Any]]:
     """Names that can be imported, as programs do for options that they leave off, but not used."""
 
     def stand_in(name: str) -> Callable[..., Any]:
@@ -58,17 +58,17 @@ def _lacking(family: str, *names: str) -> dict[str, Callable[..., Any]]:
 _ROLLER = "generator of tuning hints"
 _MEMBERS: dict[str, dict[str, Any]] = {
     "backend.target": {"determine_target": determine_target},
-    "carver.arch": _lacking(_ROLLER, "CUDA", "CDNA"),
+    "carver.arch": lacking(_ROLLER, "CUDA", "CDNA"),
     "carver.arch.driver": {"get_num_sms": get_num_sms},
-    "carver.roller.rasterization": _lacking(_ROLLER, "NoRasterization"),
-    "carver.template": _lacking(_ROLLER, "MatmulTemplate"),
+    "carver.roller.rasterization": lacking(_ROLLER, "NoRasterization"),
+    "carver.template": lacking(_ROLLER, "MatmulTemplate"),
     "contrib.nvcc": {
         "get_target_compute_version": get_target_compute_version,
         "parse_compute_version": parse_compute_version,
     },
     "cuda.intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
     "cuda.intrinsics.layout.mma_layout": {"make_mma_swizzle_layout": make_swizzled_layout},
-    "engine.callback": _lacking("CUDA source to edit", "register_cuda_postproc_callback"),
+    "engine.callback": lacking("CUDA source to edit", "register_cuda_postproc_callback"),
     "engine.param": {"KernelParam": KernelParam},
     "intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
     "primitives.gemm.base": {"GemmWarpPolicy": GemmWarpPolicy},
@@ -87,6 +87,6 @@ def _module(name: str) -> ModuleType:
     return sys.modules[name]
 
 
-def register(package: str) -> None:
-    for name, members in _MEMBERS.items():
+def register(package: str, modules: Mapping[str, Mapping[str, Any]] = _MEMBERS) -> None:
+    for name, members in modules.items():
         vars(_module(f"{package}.{name}")).update(members)

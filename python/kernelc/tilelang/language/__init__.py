@@ -139,7 +139,7 @@ from ._vectors import Broadcast, Ramp, Shuffle, extract_lane
 
 Serial, Unroll, Vectorized = serial, unroll, vectorized
 ballot, c2d_im2col, cdiv, symbolic = ballot_sync, im2col, ceildiv, dynamic
-gemm_v1 = gemm_v2 = gemm
+gemm_v1 = gemm_v2 = wgmma_gemm = gemm
 async_copy, call_pure_extern, inline = copy, call_extern, macro
 get_warp_idx_sync, make_tensor_from_addr, sync_global = get_warp_idx, make_tensor, sync_grid
 

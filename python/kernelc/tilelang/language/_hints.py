@@ -27,9 +27,14 @@ IGNORED = (
     "pdl_sync",
     "pdl_trigger",
     "set_max_nreg",
-    # `T.async_copy` has finished when it returns.
+    # `T.async_copy` and `T.wgmma_gemm` have finished when they return.
     "ptx_commit_group",
     "ptx_wait_group",
+    "wait_wgmma",
+    "warpgroup_arrive",
+    "warpgroup_commit_batch",
+    "warpgroup_fence_operand",
+    "warpgroup_wait",
 )
 
 

@@ -10,7 +10,7 @@ _FAMILIES = {
     "manual warp roles": r"ws|ws_op|WarpSpecialize|WS\w+|annotate_ws_schedule|shuffle_elect|\w*TileScheduler",
     "manual barriers": r"\w*barrier\w*|tvm_storage_sync",
     "manual asynchronous copies": r"tma_\w+|create_tma_descriptor|cp_async\w*",
-    "manual tensor-core instructions": r"\w*wgmma\w*|warpgroup_\w+|ptx_\w+|mma_\w+|tvm_mfma\w*|tvm_mma\w*",
+    "manual tensor-core instructions": r"\w*wgmma\w*|ptx_\w+|mma_\w+|tvm_mfma\w*|tvm_mma\w*",
     "Blackwell instructions": r"\w*tcgen05\w*|\w*tmem\w*|clc_\w+|\w*blockscaled\w*",
     "clusters": r"\w*[cC]luster\w*",
     "sparse products": r"gemm_sp\w*",

@@ -10,6 +10,8 @@ from ..language._math import FUNCTIONS as _FUNCTIONS
 from ..language._math import const
 
 __all__ = ["Buffer", "PrimExpr", "PrimFunc", "Var", "call_extern", "ceildiv", "const"]
+#: It has a submodule, which is made without a file.
+__path__: list[str] = []
 
 
 def __getattr__(name: str) -> Any:
