@@ -1,6 +1,7 @@
 """A compiler for Triton and TileLang tile kernels, for NVIDIA GPUs and CPUs."""
 
 from . import backends, compiler, errors, knobs, language, runtime, testing, tools
+from ._export import export
 from ._native import __version__
 from .compiler import CompiledKernel, compile
 from .errors import CompilationError, InterpreterError, KernelError, OutOfResources, TritonError
@@ -32,6 +33,7 @@ __all__ = [
     "compiler",
     "constexpr_function",
     "errors",
+    "export",
     "heuristics",
     "jit",
     "knobs",

@@ -6,7 +6,7 @@ import runpy
 import sys
 from typing import Any
 
-from . import __version__, compat, knobs
+from . import __version__, _compile_command, compat, knobs
 
 _RUN_USAGE = "python -m kernelc run [--only PACKAGE,...] [--triton-version X] (FILE | -m MODULE) [ARGUMENT ...]"
 
@@ -54,7 +54,12 @@ def main(words: list[str]) -> None:
     commands.add_parser("run", help="run a program with kernelc standing in for Triton and TileLang")
     cache = commands.add_parser("cache", help="show or clear the disk cache")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
-    _cache(parser.parse_args(words).action)
+    cache.set_defaults(command=lambda args: _cache(args.action))
+    compiling = commands.add_parser("compile", help="compile a kernel ahead of time, into a bundle or one stage")
+    _compile_command.add_arguments(compiling)
+    compiling.set_defaults(command=_compile_command.run)
+    args = parser.parse_args(words)
+    args.command(args)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, final
 
 __version__: str
@@ -35,6 +36,8 @@ class Kernel:
     types: list[str]
     specialize: list[str]
     param_names: list[str]
+    name: str
+    strides: list[str]
     def __new__(
         cls,
         function: Any,
@@ -70,6 +73,27 @@ class Binder:
     ) -> Any: ...
     def prepare(self, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[int]]: ...
 
+@final
+class Prepared:
+    def __new__(
+        cls, plan: str, kernels: Sequence[Kernel], allocators: Sequence[tuple[int, Any]], outputs: int
+    ) -> Prepared: ...
+
+@final
+class Caller:
+    def __new__(cls, name: str, inputs: Sequence[tuple[str, int, str | None, Sequence[str] | None]]) -> Caller: ...
+    def call(self, owner: Any, args: tuple[Any, ...]) -> Any: ...
+    def latest(self) -> tuple[int, list[Variant]] | None: ...
+
+def write_bundle(
+    path: Path,
+    plan: str,
+    targets: Sequence[Sequence[Kernel]],
+    variants: Sequence[Sequence[tuple[str, int]]],
+    multiples: Sequence[tuple[str, int]],
+    constants: Sequence[tuple[str, str]],
+) -> tuple[list[Path], list[str]]: ...
+def parameters_of_ir(text: str) -> list[tuple[str, str]]: ...
 def launcher(binder: Binder, owner: Any) -> Callable[..., Any]: ...
 def set_mode(mode: int, check: bool) -> None: ...
 def read_dlpack(capsule: Any) -> tuple[int, str, int | None, bool]: ...

@@ -9,11 +9,13 @@ enum { OK = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NO_BINARY = 209, INVALI
 
 static const int capabilities[] = {90, 86, 75}, shared_limits[] = {232448, 101376, 65536};
 
-typedef struct { intptr_t context; int is_cubin, shared_limit; } Function;
+typedef struct { intptr_t context; int is_cubin, shared_limit; uint64_t digest; } Function;
 
 struct {
     uint64_t launches, device, grid[3], threads, shared, stream, is_cubin, attribute, loads, encodings, params[16];
 } record;
+/* Sums of all that decides what ran: the latest launch's code, and the tensor maps since the tests last cleared it. */
+uint64_t code_digest, map_digest, unloads;
 /* Set by the tests. */
 uint64_t param_count, pinned_address, refuse_cubins, refuse_tensor_maps;
 
@@ -32,6 +34,8 @@ int cuDevicePrimaryCtxRetain(intptr_t *context, int device) { *context = device 
 int cuCtxGetCurrent(intptr_t *context) { *context = contexts[depth]; return OK; }
 int cuCtxPushCurrent_v2(intptr_t context) { contexts[++depth] = context; return OK; }
 int cuCtxPopCurrent_v2(intptr_t *context) { *context = contexts[depth--]; return OK; }
+int cuCtxGetId(intptr_t context, uint64_t *id) { *id = context; return context ? OK : INVALID_CONTEXT; }
+int cuCtxGetDevice(int *device) { *device = contexts[depth] - 1; return contexts[depth] ? OK : INVALID_CONTEXT; }
 int cuCtxSynchronize(void) { return contexts[depth] ? OK : INVALID_CONTEXT; }
 int cuThreadExchangeStreamCaptureMode(int *mode) { int old = capture_mode; capture_mode = *mode; *mode = old; return OK; }
 
@@ -47,16 +51,22 @@ int cuPointerGetAttribute(uint64_t *value, int which, uint64_t address) {
     return which == 3 && address == pinned_address ? OK : INVALID_VALUE;
 }
 
+static void mix(uint64_t *digest, const void *bytes, size_t size) {
+    while (size--) *digest = *digest * 1099511628211 + *(const unsigned char *)bytes++;
+}
+
 int cuModuleLoadDataEx(Function **module, const char *image, unsigned count, int *options, void **values) {
     int is_cubin = !memcmp(image, "\177ELF", 4);
     if (!contexts[depth] || capture_mode != 2) return INVALID_CONTEXT;
     if (is_cubin ? refuse_cubins : !strstr(image, ".entry")) return NO_BINARY;
     *module = malloc(sizeof(Function));
     **module = (Function){contexts[depth], is_cubin, 48 << 10};
+    if (!is_cubin) mix(&(*module)->digest, image, strlen(image));
     record.loads++;
     return OK;
 }
 
+int cuModuleUnload(Function *module) { return module->context == contexts[depth] ? unloads++, OK : INVALID_HANDLE; }
 int cuModuleGetFunction(Function **function, Function *module, const char *name) { *function = module; return OK; }
 int cuFuncGetAttribute(int *value, int which, Function *function) { *value = which == 0 ? 1024 : which == 4 ? 33 : 0; return OK; }
 
@@ -65,14 +75,20 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Function *function,
     return function->context == contexts[depth] ? OK : INVALID_HANDLE;
 }
 
+int cuOccupancyMaxActiveClusters(int *clusters, Function *function, void *config) { *clusters = 48; return OK; }
+
 int cuFuncSetAttribute(Function *function, int which, int value) {
     function->shared_limit = value;
     return which == 8 && value <= shared_limits[function->context - 1] ? OK : INVALID_VALUE;
 }
 
-int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t base) {
+int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t base, uint64_t *extents, uint64_t *strides,
+                           unsigned *tile, unsigned *steps, int interleave, int swizzle, int promotion, int fill) {
     if (!contexts[depth] || (uintptr_t)map % 64 || refuse_tensor_maps) return INVALID_VALUE;
     map[0] = base;
+    uint64_t settings[] = {type, rank, base, interleave, swizzle, promotion, fill};
+    mix(&map_digest, settings, sizeof settings), mix(&map_digest, extents, 8 * rank), mix(&map_digest, strides, 8 * rank - 8);
+    mix(&map_digest, tile, 4 * rank), mix(&map_digest, steps, 4 * rank);
     record.encodings++;
     return OK;
 }
@@ -82,6 +98,7 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
     if (function->context != contexts[depth] || capture_mode) return INVALID_HANDLE;
     if (shared > function->shared_limit || threads_y * threads_z != 1) return INVALID_VALUE;
     record.launches++, record.device = function->context - 1, record.is_cubin = function->is_cubin;
+    code_digest = function->digest;
     record.grid[0] = x, record.grid[1] = y, record.grid[2] = z;
     record.threads = threads, record.shared = shared, record.stream = stream, record.attribute = 0;
     for (uint64_t index = 0; index < param_count; index++) record.params[index] = *params[index];

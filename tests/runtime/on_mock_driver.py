@@ -5,8 +5,10 @@ import os
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
+import bundles
 import numpy as np
 import pytest
 from runtime_kernels import add, fresh
@@ -172,6 +174,64 @@ def inductor_compiles_pickles_and_launches():
     launcher(tensor(0, 16), tensor(0, 32), tensor(0, 48), 700, stream=99)
     assert (record.params[:4], record.grid[0], record.threads, record.stream) == ([16, 32, 48, 700], 3, 64, 99)
     assert record.loads == 1 and launcher.n_regs > 0
+
+
+def _digests():
+    """Everything about the latest launch and its tensor maps, which are then forgotten."""
+    code, maps = (word.in_dll(library, name).value for name in ("code_digest", "map_digest"))
+    configure(map_digest=0)
+    return code, maps, list(record.grid), record.threads, record.shared, record.attribute
+
+
+def a_bundle_launches_as_the_jit_does():
+    directory = Path(os.environ["KERNELC_CACHE_DIR"])
+    path = bundles.export_matmul(directory / "matmul.kcb", ["sm_90", "sm_86"])[0]
+    bundle, features = bundles.Bundle(bundles.build_runtime(directory), path), set()
+    kernelc.knobs.compilation.disable_line_info = True
+    configure(refuse_cubins=1)
+    for device, M, N, K, refuses_maps in [
+        (0, 4096, 4096, 4096, 0),
+        (0, 256, 128, 64, 0),
+        (0, 4000, 3000, 2040, 0),
+        (0, 1 << 20, 3000, 4088, 0),
+        (0, 4008, 3000, 2040, 1),
+        (0, 1001, 1003, 1005, 0),
+        (1, 4096, 4096, 4096, 0),
+    ]:
+        configure(refuse_tensor_maps=refuses_maps, param_count=0)
+        library.cuCtxPushCurrent_v2(word(device + 1))
+        arguments = [*(tensor(device, at << 32, "float16") for at in (1, 2, 3)), M, N, K, K, 1, N, 1]
+        variant = bundle.launch(*arguments, stream=77)
+        assert (record.device, record.stream) == (device, 77)
+        exported, features = _digests(), features | set(variant.split())
+        configure(param_count=15 if "persistent" in variant else 10)
+        bundle.launch(*arguments, stream=77)
+        passed, _ = [bits % 2**32 if at > 2 else bits for at, bits in enumerate(record.params)], _digests()
+        # A kernel with no maps remembered.
+        fresh(bundles.matmul)[kernelc.cdiv(M, 128), kernelc.cdiv(N, 128)](*arguments, 128, 128, 64)
+        assert exported == _digests(), variant
+        assert passed == [bits % 2**32 if at > 2 else bits for at, bits in enumerate(record.params)]
+        library.cuCtxPopCurrent_v2(ctypes.byref(word()))
+    assert features >= {"sm_90:", "sm_86:", "tma", "persistent", "clusters"}
+
+
+def a_bundle_uses_the_callers_context():
+    directory, options = Path(os.environ["KERNELC_CACHE_DIR"]), {"signature": "*fp32, *fp32, *fp32, i32", "grid": [3]}
+    kernelc.export(add, directory / "portable.kcb", targets="sm_80", launch_cooperative_grid=True, **options)
+    kernelc.export(add, directory / "hopper.kcb", targets="sm_90", **options)
+    runtime = bundles.build_runtime(directory)
+    portable, hopper = (bundles.Bundle(runtime, directory / name) for name in ("portable.kcb", "hopper.kcb"))
+    with pytest.raises(bundles.Refusal, match="no current CUDA context"):
+        portable.launch(16, 32, 48, 4, stream=0)
+    for device in 0, 1, 0, 1:
+        library.cuCtxPushCurrent_v2(word(device + 1))
+        portable.launch(16, 32, 48, 4, stream=0)
+        assert (record.device, record.is_cubin, record.attribute, current_context()) == (device, 1, 2, device + 1)
+    assert (record.launches, record.loads) == (4, 2)
+    with pytest.raises(bundles.Refusal, match=r"compiled for sm_90, and cannot run on this GPU \(sm_86"):
+        hopper.launch(16, 32, 48, 4, stream=0)
+    portable.close()
+    assert (record.launches, word.in_dll(library, "unloads").value) == (4, 1)
 
 
 if __name__ == "__main__":

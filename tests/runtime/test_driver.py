@@ -27,6 +27,8 @@ def mock_directory(tmp_path_factory):
         ("shared_memory_and_launch_attributes", 13_000),
         ("a_kernel_without_tensors_runs_on_the_gpu", 13_000),
         ("inductor_compiles_pickles_and_launches", 13_000),
+        ("a_bundle_launches_as_the_jit_does", 13_000),
+        ("a_bundle_uses_the_callers_context", 13_000),
         ("an_older_driver_gets_ptx", 12_020),
         ("too_old_a_driver_is_an_error", 12_000),
     ],

@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native, knobs
 from ..compiler._build import Code, _kernel
-from ..compiler._options import HOST, machine_of, parse_options
+from ..compiler._options import HOST, Options, machine_of, parse_options
 from ..compiler.compiler import _Stages
-from ..errors import ExecutionError
-from ..runtime._arguments import default_device, read_tensor
+from ..runtime._arguments import default_device
 from ..runtime._tensors import type_name
-from . import _signature
 from ._lower import Program, lower
-from ._trace.buffers import Buffer
+from ._signature import Signature, checked_geometry, native_type
+from ._trace.buffers import Buffer, row_major
 from ._trace.dtypes import HANDLE, dtype
-from ._trace.expressions import Size, Var
 from ._trace.functions import PrimFunc
 from .transform import PassConfigKey
 
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
     from .._explain import Explanation
     from .profiler import Profiler
 
-#: How many different calls a kernel remembers the checks of.
+#: How many different calls a function remembers the kernels of.
 REMEMBERED_CALLS = 1024
 _call_key = _native.call_key
 
@@ -42,56 +40,22 @@ class KernelParam(NamedTuple):
         return self.dtype.as_torch()
 
 
-class _Step(NamedTuple):
-    """One kernel's launch. `pick` takes its arguments from the call's, followed by the plan's own values."""
-
-    launch: Callable[..., None]
-    variant: Any
-    grid: tuple[int, ...]
-    pick: Callable[[Sequence[Any]], tuple[Any, ...]]
-
-
-class _Plan(NamedTuple):
-    """What a call does, once its arguments are known to be right."""
-
-    allocations: Sequence[Callable[[], Any]]
-    sizes: Sequence[int]
-    #: The arguments that the native launcher cannot read as they are.
-    conversions: Sequence[tuple[int, Callable[[Any], Any]]]
-    steps: Sequence[_Step]
-
-
 def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
     """A function that gives the tuple of these items of a list or dict."""
     return operator.itemgetter(*keys) if len(keys) > 1 else lambda items: tuple(items[key] for key in keys)
 
 
-def _native_type(param: Buffer | Var) -> str:
-    type = param.dtype
-    name = "i64" if type is HANDLE else type_name({"float8_e4m3": "fp8e4nv", "tfloat32": "fp32"}.get(type, type))
-    return f"*{name or 'u8'}" if isinstance(param, Buffer) else name or "u8"
-
-
-def _address(value: Any) -> int:
-    return 0 if value is None else value if isinstance(value, int) else read_tensor(value)[0]
-
-
-def _as_bytes(tensor: Any) -> Any:
-    return tensor.view(sys.modules["torch"].uint8 if hasattr(tensor, "data_ptr") else "uint8")
-
-
-def _allocator(buffer: Buffer, sizes: Mapping[Any, Any], device: int, use_numpy: bool) -> Callable[[], Any]:
-    shape, strides = _signature.allocation(buffer, sizes)
-    if use_numpy and strides is None:
+def _allocator(buffer: Buffer, device: int, for_numpy: bool) -> Callable[..., Any]:
+    """A function of the shape, and of the strides unless the buffer is contiguous."""
+    is_contiguous = buffer.strides == row_major(buffer.shape)
+    if for_numpy and is_contiguous:
         import numpy
 
-        return functools.partial(numpy.empty, shape, str(buffer.dtype))
+        return functools.partial(numpy.empty, dtype=str(buffer.dtype))
     import torch
 
     options = {"dtype": buffer.dtype.as_torch(), "device": torch.device("cpu" if device == HOST else f"cuda:{device}")}
-    if strides is None:
-        return functools.partial(torch.empty, shape, **options)
-    return functools.partial(torch.empty_strided, shape, strides, **options)
+    return functools.partial(torch.empty if is_contiguous else torch.empty_strided, **options)
 
 
 class JITKernel:
@@ -120,14 +84,13 @@ class JITKernel:
                 raise ValueError(f"out_idx {at} is not a tensor parameter of {func.__name__}({', '.join(names)})")
             self.out_idx.append(at % len(names))
         self._inputs = [name for at, name in enumerate(names) if at not in self.out_idx]
-        self._allocated: list[Any] = [*(func.params[at] for at in self.out_idx), *func._workspace]
+        self._signature = Signature(func, self.out_idx)
+        self._caller = _native.Caller(func.__name__, self._signature.inputs)
         self._on_host = str(target).split(" ")[0] in ("c", "llvm", "cpu")
         flags = "".join(compile_flags or ())
         self._fast_math = bool(self.pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH)) or "use_fast_math" in flags
         self._lowered: dict[bool, Program] = {}
         self._compiled: dict[Any, list[Any]] = {}
-        self._plans: dict[Any, _Plan] = {}
-        self._latest: dict[Any, list[Code]] = {}
         #: What autotuning found.
         self.latency: float | None = None
         self.config: dict[str, Any] | None = None
@@ -143,34 +106,7 @@ class JITKernel:
         return self._lowered[check]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            args = self._positional(args, kwargs)
-        key = _call_key(args, None, False) or (knobs._mode, *map(self._facts, args))
-        plan = self._plans.get(key)
-        if plan is None:
-            if len(self._plans) >= REMEMBERED_CALLS:
-                self._plans.clear()
-            plan = self._plans[key] = self._plan(args)
-        allocations, sizes, conversions, steps = plan
-        outputs = [allocate() for allocate in allocations] if allocations else []
-        values = [*args, *outputs, *sizes]
-        for at, convert in conversions:
-            values[at] = convert(values[at])
-        for launch, variant, grid, pick in steps:
-            launch(variant, grid, pick(values), None)
-        count = len(self.out_idx)
-        return outputs[0] if count == 1 else outputs[:count] or None
-
-    @staticmethod
-    def _facts(argument: Any) -> Any:
-        """Everything about an argument that a plan depends on."""
-        if argument is None or isinstance(argument, int):
-            return argument, type(argument)
-        if not hasattr(argument, "shape"):
-            return type(argument)
-        stride = argument.stride() if hasattr(argument, "stride") else getattr(argument, "strides", None)
-        value = argument.item() if not argument.shape and not hasattr(argument, "data_ptr") else None
-        return tuple(argument.shape), stride, argument.dtype, str(getattr(argument, "device", "")), value
+        return self._caller.call(self, self._positional(args, kwargs) if kwargs else args)
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         rest = self._inputs[len(args) :]
@@ -181,81 +117,53 @@ class JITKernel:
     def _default_device(self) -> int:
         return HOST if self._on_host else default_device()
 
-    def _device_of(self, arguments: Mapping[str, Any]) -> int:
-        """Pinned host memory may join a GPU's tensors; the native launcher checks that it is pinned."""
-        tensors = {name: value for name, value in arguments.items() if hasattr(value, "shape")}
-        devices = {}
-        for name, tensor in tensors.items():
-            param = self.prim_func._params[name]
-            if isinstance(param, Buffer) or (param is not None and param.dtype is HANDLE):
-                devices[name] = read_tensor(tensor if type_name(tensor.dtype) else _as_bytes(tensor))[2]
-                if devices[name] is None:
-                    raise ValueError(f"argument '{name}' has no memory, so nothing can be launched on it")
-        return max(devices.values(), default=self._default_device())  # type: ignore[type-var, return-value]
+    def _read_tensor(self, name: str, value: Any) -> tuple[list[int], list[int]]:
+        """The shape and strides of an argument that the native caller cannot read, or would refuse."""
+        param = self.prim_func._params[name]
+        assert isinstance(param, Buffer)
+        return checked_geometry(name, value, param.dtype)
 
-    def _plan(self, args: Sequence[Any]) -> _Plan:
-        function = self.prim_func
-        if len(args) != len(self._inputs):
-            wanted = f"{len(self._inputs)} arguments ({', '.join(self._inputs)})"
-            raise TypeError(f"{function.__name__}() takes {wanted} but {len(args)} were given")
-        arguments = dict(zip(self._inputs, args, strict=True))
-        sizes = _signature.bind(function._params, arguments)
-        for check in self._lower().checks:
-            if not _signature.value_of(check.args[0], sizes):
-                raise ExecutionError(f"the arguments break an assertion: {check.text}", check.trace)
-        device = self._device_of(arguments)
-        use_numpy = any(type(arg).__module__ == "numpy" and hasattr(arg, "shape") and arg.shape for arg in args)
-        allocations = [_allocator(buffer, sizes, device, use_numpy) for buffer in self._allocated]
-        params = [*(function._params[name] for name in self._inputs), *self._allocated]
-        position = {id(param): at for at, param in enumerate(params)}
-        conversions: dict[int, Callable[[Any], Any]] = {}
-        extra: list[int] = []
-        steps = []
-        latest = []
-        for kernel, (native, options) in zip(self._lower().kernels, self._programs(device), strict=True):
-            bits = []
-            for param in kernel.params:
-                if id(param) not in position:
-                    position[id(param)] = len(params) + len(extra)
-                    extra.append(_signature.value_of(param, sizes))
-                at = position[id(param)]
-                if isinstance(param, Buffer):
-                    if at < len(args) and args[at] is None:
-                        raise TypeError(f"argument '{param.name}' must be a tensor, since the kernel uses it")
-                    if _native_type(param) == "*u8" and param.dtype != "uint8":
-                        conversions[at] = _as_bytes
-                elif param.dtype is HANDLE:
-                    conversions[at] = _address
-                number = sizes.get(param.name if isinstance(param, Size) else id(param), 0)
-                bits.append(0 if param.dtype.is_float() else int(number) & (1 << param.dtype.bits) - 1)
-            grid = tuple(max(_signature.value_of(size, sizes), 0) for size in kernel.grid)
-            latest.append(Code(native, native.variant(bits), options))
-            positions = [position[id(param)] for param in kernel.params]
-            steps.append(_Step(native.launch, latest[-1].variant, grid, picker(positions)))
-        self._latest[knobs._mode] = latest
-        return _Plan(allocations, extra, list(conversions.items()), steps)
+    @staticmethod
+    def _readable(name: str, tensor: Any) -> Any:
+        """The tensor, as bytes if the native caller has no type for its elements."""
+        if not hasattr(tensor, "dtype"):
+            raise TypeError(f"argument '{name}' must be a tensor, not {tensor.__class__.__name__}")
+        if type_name(tensor.dtype):
+            return tensor
+        return tensor.view(sys.modules["torch"].uint8 if hasattr(tensor, "data_ptr") else "uint8")
 
-    def _programs(self, device: int) -> list[Any]:
-        """The native kernels for a device, with their options."""
+    def _plan(self) -> str:
+        return self._signature.plan(self._lower())
+
+    def _prepare(self, device: int, for_numpy: bool) -> _native.Prepared:
+        """What the native caller needs for a device, under today's settings."""
+        allocators = [(at, _allocator(buffer, device, for_numpy)) for at, buffer in self._signature.allocated]
+        kernels = [kernel for kernel, _ in self._programs(device)]
+        return _native.Prepared(self._plan(), kernels, allocators, len(self.out_idx))
+
+    def _kernels(self, options_for: Callable[..., Options]) -> list[tuple[_native.Kernel, Options]]:
+        """The native kernels with their options. `options_for` takes those that the function itself chooses."""
+        built = []
+        for kernel in self._lower().kernels:
+            options = options_for(num_warps=1 << (-(-kernel.threads // 32) - 1).bit_length(), num_stages=2)
+            built.append(
+                (_kernel(kernel.function, [native_type(param) for param in kernel.params], [], options), options)
+            )
+        return built
+
+    def _programs(self, device: int) -> list[tuple[_native.Kernel, Options]]:
         key = (knobs._mode, device)
         if key not in self._compiled:
-            built = []
-            for kernel in self._lower().kernels:
-                warps = 1 << (-(-kernel.threads // 32) - 1).bit_length()
-                options = parse_options({"num_warps": warps, "num_stages": 2}, machine_of(device))
-                types = [_native_type(param) for param in kernel.params]
-                built.append((_kernel(kernel.function, types, [], options), options))
-            self._compiled[key] = built
+            self._compiled[key] = self._kernels(lambda **own: parse_options(own, machine_of(device)))
         return self._compiled[key]
 
     def _variants(self) -> list[Code]:
-        """The code of the latest new call; before any, that for aligned tensors on the default device."""
-        if knobs._mode not in self._latest:
-            built = self._programs(self._default_device())
-            self._latest[knobs._mode] = [
-                Code(native, native.variant([0] * len(native.types)), options) for native, options in built
-            ]
-        return self._latest[knobs._mode]
+        """The code of the latest call; before any, that for aligned tensors on the default device."""
+        device, variants = self._caller.latest() or (self._default_device(), None)
+        return [
+            Code(native, variants[at] if variants else native.variant([0] * len(native.types)), options)
+            for at, (native, options) in enumerate(self._programs(device))
+        ]
 
     @property
     def asm(self) -> list[Mapping[str, Any]]:

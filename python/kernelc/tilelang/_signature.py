@@ -1,16 +1,17 @@
-"""Checks a call's arguments against a traced function's parameters, and reads its symbolic sizes from them."""
+"""A traced function's parameters: what each takes, and the launch plan that checks and sizes them."""
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._lower import sizes_in
+from ..runtime._tensors import type_name
+from ._lower import Program, sizes_in
+from ._plan import Plan
 from ._trace.buffers import Buffer, row_major
-from ._trace.dtypes import HANDLE, dtype, int_range
+from ._trace.dtypes import HANDLE, dtype
 from ._trace.expressions import Size, Var, evaluate
-from ._trace.functions import Parameter
+from ._trace.functions import PrimFunc
 
 
 def per_byte(type: dtype) -> int:
@@ -18,8 +19,7 @@ def per_byte(type: dtype) -> int:
     return max(8 // (type.bits * type.lanes), 1)
 
 
-def geometry(name: str, tensor: Any, type: dtype) -> tuple[list[int], list[int]]:
-    """A tensor's shape and strides, in elements of `type`."""
+def _storage(name: str, tensor: Any) -> tuple[list[int], list[int]]:
     if not hasattr(tensor, "shape") or not hasattr(tensor, "dtype"):
         raise TypeError(f"argument '{name}' must be a tensor, not {tensor.__class__.__name__}")
     shape = [int(size) for size in tensor.shape]
@@ -31,22 +31,79 @@ def geometry(name: str, tensor: Any, type: dtype) -> tuple[list[int], list[int]]
         strides = [stride // tensor.itemsize for stride in tensor.strides]
     else:
         strides = list(row_major(shape))
+    return shape, strides
+
+
+def geometry(name: str, tensor: Any, type: dtype) -> tuple[list[int], list[int]]:
+    """A tensor's shape and strides, in elements of `type`."""
+    shape, strides = _storage(name, tensor)
     if (packed := per_byte(type)) > 1 and shape:
         shape[-1] *= packed
         strides[:-1] = [stride * packed for stride in strides[:-1]]
     return shape, strides
 
 
-def _check_dtype(name: str, tensor: Any, wanted: dtype) -> None:
-    found = str(tensor.dtype).rpartition(".")[2]
-    accepted = {
+def _accepted(wanted: dtype) -> tuple[str, ...]:
+    """The dtypes of the tensors that may hold such elements."""
+    return {
         "float8_e4m3": ("float8_e4m3fn",),
         "tfloat32": ("float32",),
         "handle": ("int64", "uint64"),
         "bool": ("bool", "int8", "uint8"),
     }.get(wanted, ("int8", "uint8", f"{wanted}_x2") if wanted.bits < 8 else (str(wanted),))
-    if found not in accepted:
-        raise TypeError(f"argument '{name}' must be a tensor of {wanted}, not of {found}")
+
+
+def checked_geometry(name: str, tensor: Any, wanted: dtype) -> tuple[list[int], list[int]]:
+    """The shape and strides of a tensor's storage, which must be able to hold `wanted`."""
+    found = _storage(name, tensor)
+    if (held := str(tensor.dtype).rpartition(".")[2]) not in _accepted(wanted):
+        raise TypeError(f"argument '{name}' must be a tensor of {wanted}, not of {held}")
+    return found
+
+
+def native_type(param: Buffer | Var) -> str:
+    """The type of a kernel's parameter. Elements that have none are bytes."""
+    type = param.dtype
+    name = "i64" if type is HANDLE else type_name({"float8_e4m3": "fp8e4nv", "tfloat32": "fp32"}.get(type, type))
+    return f"*{name or 'u8'}" if isinstance(param, Buffer) else name or "u8"
+
+
+def _caller_type(param: Buffer | Var) -> str:
+    return "*void" if isinstance(param, Var) and param.dtype is HANDLE else native_type(param)
+
+
+class Signature:
+    """A call's parameters are the function's own, then its workspaces, then the sizes that its tensors give."""
+
+    def __init__(self, function: PrimFunc, outputs: Sequence[int]) -> None:
+        self._name = function.__name__
+        self._params = [(name, param) for name, param in function._params.items() if param is not None]
+        self._params += [(buffer.name or "workspace", buffer) for buffer in function._workspace]
+        position = {id(param): at for at, (_, param) in enumerate(self._params)}
+        buffers: list[Any] = [*(function.params[at] for at in outputs), *function._workspace]
+        #: The outputs in order and then the workspaces, with their positions.
+        self.allocated: list[tuple[int, Buffer]] = [(position[id(buffer)], buffer) for buffer in buffers]
+        #: The arguments, as the native caller reads them.
+        self.inputs: list[tuple[str, int, str | None, list[str] | None]] = []
+        for name, param in (entry for at, entry in enumerate(function._params.items()) if at not in outputs):
+            elements = [*filter(None, map(type_name, _accepted(param.dtype)))] if isinstance(param, Buffer) else None
+            type = None if param is None else _caller_type(param)
+            self.inputs.append((name, position.get(id(param), 0), type, elements))
+
+    def plan(self, program: Program) -> str:
+        plan, allocated = Plan(self._name), dict(self.allocated)
+        for at, (name, param) in enumerate(self._params):
+            plan.add_param(name, param, _caller_type(param), "Allocated" if at in allocated else "Given")
+        # C passes the sizes too, in the order that they first appear.
+        for buffer in (param for _, param in self._params if isinstance(param, Buffer)):
+            for extent in (*buffer.shape, *buffer.strides):
+                for size in sorted(sizes_in(extent), key=str):
+                    plan.position(size)
+        for check in program.checks:
+            plan.add_check(check.args[0], f"the arguments break an assertion: {check.text}", check.trace)
+        for kernel in program.kernels:
+            plan.add_step(kernel.params, kernel.grid)
+        return plan.finish()
 
 
 def value_of(size: Any, sizes: Mapping[Any, Any]) -> Any:
@@ -62,58 +119,3 @@ def value_of(size: Any, sizes: Mapping[Any, Any]) -> Any:
         return evaluate(size, known)
     except LookupError as error:
         raise ValueError(str(error)) from None
-
-
-def bind(params: Mapping[str, Parameter], arguments: Mapping[str, Any]) -> dict[Any, Any]:
-    """The values of the sizes and scalar parameters. It refuses an argument that does not suit its parameter."""
-    sizes: dict[Any, Any] = {}
-    #: An argument's name, what of it is compared, the declared value and the actual one.
-    facts: list[tuple[str, str, Any, int]] = []
-    for name, value in arguments.items():
-        param = params[name]
-        if isinstance(param, Buffer) and value is not None:
-            shape, strides = geometry(name, value, param.dtype)
-            _check_dtype(name, value, param.dtype)
-            if len(shape) != len(param.shape):
-                raise ValueError(f"argument '{name}' must have the shape {list(param.shape)}, not {shape}")
-            facts += [(name, f"extent {axis}", param.shape[axis], length) for axis, length in enumerate(shape)]
-            for axis, stride in enumerate(strides):
-                # A stride that is never stepped along says nothing, unless a size has to be read from it.
-                if (shape[axis] > 1 and 0 not in shape) or param.strides != row_major(param.shape):
-                    is_idle = shape[axis] == 1 or 0 in shape
-                    facts.append((name, "" if is_idle else f"stride {axis}", param.strides[axis], stride))
-        elif isinstance(param, Var) and param.dtype is not HANDLE:
-            if not isinstance(value, numbers.Real if param.dtype.is_float() else numbers.Integral):
-                raise TypeError(f"argument '{name}' must be a number of type {param.dtype}, not {value!r}")
-            sizes[param.name if isinstance(param, Size) else id(param)] = value
-    for name, what, declared, actual in sorted(facts, key=lambda fact: (not isinstance(fact[2], Size), not fact[1])):
-        unknown = {size.name: size for size in sizes_in(declared) if size.name not in sizes}
-        if len(unknown) == 1:
-            [size] = unknown.values()
-            sizes[size.name] = _solve(declared, size.name, actual, sizes)
-            if not 0 <= sizes[size.name] <= int_range(size.dtype)[1]:
-                raise ValueError(f"argument '{name}' makes {size} {sizes[size.name]}, which is no size of {size.dtype}")
-        if what and (expected := value_of(declared, sizes)) != actual:
-            meaning = "" if isinstance(declared, int) else f" ({declared})"
-            raise ValueError(f"argument '{name}': {what} must be {expected}{meaning}, not {actual}")
-    # A size that only absent tensors have is zero.
-    for absent in (params[name] for name, value in arguments.items() if value is None):
-        if isinstance(absent, Buffer):
-            sizes = {size.name: 0 for size in sizes_in(*absent.shape, *absent.strides)} | sizes
-    return sizes
-
-
-def _solve(declared: Any, name: str, actual: int, sizes: Mapping[Any, Any]) -> int:
-    """The size that makes `declared` equal `actual`, if it is linear in that size. The caller checks the answer."""
-    start, further = (value_of(declared, {**sizes, name: guess}) for guess in (1, 2))
-    return 1 + (actual - start) // (further - start) if further != start else actual
-
-
-def allocation(buffer: Buffer, sizes: Mapping[Any, Any]) -> tuple[Sequence[int], Sequence[int] | None]:
-    """The shape of a new tensor for `buffer`, and its strides unless it is contiguous."""
-    shape = [value_of(size, sizes) for size in buffer.shape]
-    if shape:
-        shape[-1] = -(-shape[-1] // per_byte(buffer.dtype))
-    if buffer.strides == row_major(buffer.shape):
-        return shape, None
-    return shape, [value_of(stride, sizes) for stride in buffer.strides]

@@ -159,6 +159,17 @@ def _tune(
     raise AutotunerError(f"all {len(failures)} configurations failed; the first, {config}, with: {cause}") from cause
 
 
+def _facts(argument: Any) -> Any:
+    """Everything about a run-time argument that its best configuration may depend on."""
+    if argument is None or isinstance(argument, int):
+        return argument, type(argument)
+    if not hasattr(argument, "shape"):
+        return type(argument)
+    stride = argument.stride() if hasattr(argument, "stride") else getattr(argument, "strides", None)
+    value = argument.item() if not argument.shape and not hasattr(argument, "data_ptr") else None
+    return tuple(argument.shape), stride, argument.dtype, str(getattr(argument, "device", "")), value
+
+
 def _configured(function: JITImpl, config: Config) -> tuple[JITImpl, dict[str, Any]]:
     """The function under a configuration's pass settings, and the rest of that configuration."""
     arguments = dict(config)
@@ -218,7 +229,7 @@ class _Tuned:
         values, extra = function._bind(args, kwargs)
         names = function._runtime_names or ()
         key = tuple(
-            (name, JITKernel._facts(value) if name in names or hasattr(value, "data_ptr") else frozen(value))
+            (name, _facts(value) if name in names or hasattr(value, "data_ptr") else frozen(value))
             for name, value in (values | extra).items()
             if name not in self._unkeyed
         )

@@ -372,6 +372,10 @@ pub fn exchange_of(value: &Bound<'_, PyAny>) -> Option<&'static Exchange> {
     }
 }
 
+pub fn is_numpy(value: &Bound<'_, PyAny>) -> bool {
+    matches!(passing(value), Ok(Passing::NumPy))
+}
+
 fn passing(value: &Bound<'_, PyAny>) -> PyResult<Passing> {
     /// The last type that had an exchange table, and that table. They change together, under the GIL.
     static RECENT: (AtomicPtr<ffi::PyTypeObject>, AtomicPtr<tensor::Exchange>) =

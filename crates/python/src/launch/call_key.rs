@@ -1,4 +1,4 @@
-//! A key for everything about a call that TileLang's checks, sizes and grids depend on, so that they are worked out once.
+//! A key for everything about a call that decides which kernel `tilelang.jit` makes for it.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};

@@ -2,9 +2,11 @@
 
 mod arguments;
 mod binder;
+mod call;
 mod call_key;
 mod checked;
 mod errors;
+mod export;
 mod grid;
 mod kind;
 mod launcher;
@@ -17,6 +19,8 @@ use pyo3::prelude::*;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     kernelc::cpu::watch_forks();
     module.add_class::<binder::Binder>()?;
+    module.add_class::<call::Caller>()?;
+    module.add_class::<call::Prepared>()?;
     module.add_class::<program::Kernel>()?;
     module.add_class::<program::Program>()?;
     module.add_class::<program::Variant>()?;
@@ -24,6 +28,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(binder::set_mode, module)?)?;
     module.add_function(wrap_pyfunction!(launcher::launcher, module)?)?;
     module.add_function(wrap_pyfunction!(call_key::call_key, module)?)?;
+    module.add_function(wrap_pyfunction!(export::parameters_of_ir, module)?)?;
+    module.add_function(wrap_pyfunction!(export::write_bundle, module)?)?;
     module.add_function(wrap_pyfunction!(tensor::read_dlpack, module)?)?;
     module.add_function(wrap_pyfunction!(system::add_package_directories, module)?)?;
     module.add_function(wrap_pyfunction!(system::build_id, module)?)?;

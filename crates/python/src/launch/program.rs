@@ -47,12 +47,9 @@ impl TargetFields {
                 .ok_or_else(|| PyValueError::new_err(format!("kernelc needs sm_80 or later, not sm_{}", self.lowering)))
         };
         match self.backend.as_str() {
-            "cpu" => Ok(Target::Cpu),
-            "interpreter" => Ok(Target::Interpreter),
-            "mlir" => Ok(Target::Mlir),
             "simulator" => Ok(Target::Simulator(features()?)),
             "cuda" => Ok(Target::Gpu { features: features()?, capability: self.arch }),
-            other => Err(PyValueError::new_err(format!("kernelc has no {other} back end"))),
+            name => name.parse().map_err(|error: kernelc::Error| PyValueError::new_err(error.to_string())),
         }
     }
 }
@@ -60,7 +57,7 @@ impl TargetFields {
 /// A tile function for one target, with the names and types of its parameters.
 #[pyclass(frozen, module = "kernelc._native")]
 pub struct Kernel {
-    kernel: kernelc::Kernel,
+    pub kernel: kernelc::Kernel,
     params: Vec<(Arc<str>, Kind)>,
     #[pyo3(get)]
     types: Vec<String>,
@@ -120,6 +117,17 @@ impl Kernel {
     #[getter]
     fn param_names(&self) -> Vec<&str> {
         self.params.iter().map(|(name, _)| &**name).collect()
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.kernel.name()
+    }
+
+    /// The integers that get better code where they are one.
+    #[getter]
+    fn strides(&self) -> Vec<&str> {
+        self.kernel.strides().map(|index| &*self.params[index].0).collect()
     }
 
     /// The tile IR, with its locations.
@@ -281,7 +289,7 @@ impl Program {
 }
 
 #[pyclass(frozen, module = "kernelc._native")]
-pub struct Variant(Arc<kernelc::Variant>);
+pub struct Variant(pub Arc<kernelc::Variant>);
 
 #[pymethods]
 impl Variant {

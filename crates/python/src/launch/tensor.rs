@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
+use kernelc::call::{Axes, Geometry};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -101,6 +102,13 @@ impl Exchange {
     /// # Safety
     /// The table must be that of the tensor's type.
     pub unsafe fn read(&self, tensor: &Bound<'_, PyAny>) -> Option<Tensor> {
+        // SAFETY: the caller's promise, and the tensor is alive.
+        unsafe { self.view_of(tensor)?.read(false).ok() }
+    }
+
+    /// # Safety
+    /// As for [`read`](Self::read).
+    unsafe fn view_of(&self, tensor: &Bound<'_, PyAny>) -> Option<DlTensor> {
         let mut view = MaybeUninit::uninit();
         // SAFETY: the caller's promise; the GIL is held, and success fills the view.
         unsafe {
@@ -108,8 +116,20 @@ impl Exchange {
                 PyErr::take(tensor.py());
                 return None;
             }
-            view.assume_init().read(false).ok()
+            Some(view.assume_init())
         }
+    }
+
+    /// The tensor's element type, shape and strides.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read).
+    pub unsafe fn geometry(&self, tensor: &Bound<'_, PyAny>) -> Option<(Kind, Geometry)> {
+        // SAFETY: the caller's promise.
+        let view = unsafe { self.view_of(tensor) }?;
+        let element = Kind::from_dlpack(view.type_code, view.type_bits).filter(|_| view.type_lanes == 1)?;
+        // SAFETY: the view has an extent for each axis, and a stride unless it has none at all.
+        Some((element, unsafe { geometry(view.rank, view.shape, view.strides, 1) }?))
     }
 
     /// Adds all but the address and contents of `tensor` to `key`.
@@ -117,14 +137,9 @@ impl Exchange {
     /// # Safety
     /// As for [`read`](Self::read).
     pub unsafe fn describe(&self, tensor: &Bound<'_, PyAny>, key: &mut Key) -> Option<()> {
-        let mut view = MaybeUninit::uninit();
-        // SAFETY: as in `read`; the view has an extent for each axis, and a stride unless it has none at all.
+        // SAFETY: as in `geometry`.
         unsafe {
-            if self.view?(tensor.as_ptr(), view.as_mut_ptr()) != 0 {
-                PyErr::take(tensor.py());
-                return None;
-            }
-            let view = view.assume_init();
+            let view = self.view_of(tensor)?;
             key.extend_from_slice(&[view.type_code, view.type_bits, view.strides.is_null().into()]);
             for number in [view.type_lanes.into(), view.device_type, view.device_index, view.rank] {
                 key.extend_from_slice(&number.to_le_bytes());
@@ -166,17 +181,46 @@ impl DlTensor {
     }
 }
 
+/// `None` unless the strides are whole elements, each of which is `unit` of them.
+///
+/// # Safety
+/// `shape` must have `rank` numbers, and so must `strides` unless it is null, which means contiguous.
+unsafe fn geometry(rank: c_int, shape: *const i64, strides: *const i64, unit: i64) -> Option<Geometry> {
+    // SAFETY: the caller's promise.
+    let list = |numbers: *const i64| (0..rank as usize).map(move |axis| unsafe { numbers.add(axis).read() });
+    if strides.is_null() {
+        return Some(Geometry::contiguous(list(shape).collect()));
+    }
+    let whole = |stride: i64| if unit == 1 { Some(stride) } else { (stride % unit == 0).then(|| stride / unit) };
+    Some(Geometry { shape: list(shape).collect(), strides: list(strides).map(whole).collect::<Option<Axes>>()? })
+}
+
 /// `None` unless the array has one of NumPy's own number types, in this machine's byte order.
 pub fn read_numpy(array: &Bound<'_, PyAny>) -> Option<Tensor> {
-    const NOT_SWAPPED: c_int = 0x200;
     const WRITEABLE: c_int = 0x400;
+    with_numpy_view(array, |view, element| {
+        let kind = element.pointer(view.flags & WRITEABLE == 0);
+        Some(Tensor { address: view.data as u64, kind, device: Some(Device::HOST) })
+    })
+}
+
+/// The element type, shape and strides of an array that [`read_numpy`] reads.
+pub fn numpy_geometry(array: &Bound<'_, PyAny>) -> Option<(Kind, Geometry)> {
+    with_numpy_view(array, |view, element| {
+        // SAFETY: NumPy describes its arrays so, and an `isize` is an `i64`.
+        let found = unsafe { geometry(view.rank, view.shape.cast(), view.strides.cast(), view.item_bytes.into()) };
+        Some((element, found?))
+    })
+}
+
+fn with_numpy_view<T>(array: &Bound<'_, PyAny>, read: impl FnOnce(&ArrayStruct, Kind) -> Option<T>) -> Option<T> {
+    const NOT_SWAPPED: c_int = 0x200;
     let capsule = array.getattr(intern!(array.py(), "__array_struct__")).ok()?;
     // SAFETY: an `ndarray`'s capsule owns one of these.
     let view = unsafe { capsule.cast::<PyCapsule>().ok()?.pointer_checked(None).ok()?.cast::<ArrayStruct>().as_ref() };
     let code = [(b'i', 0), (b'u', 1), (b'f', 2), (b'b', 6)].into_iter().find(|entry| entry.0 == view.type_letter)?.1;
     let element = Kind::from_dlpack(code, view.item_bytes.checked_mul(8)?.try_into().ok()?)?;
-    let kind = element.pointer(view.flags & WRITEABLE == 0);
-    (view.flags & NOT_SWAPPED != 0).then_some(Tensor { address: view.data as u64, kind, device: Some(Device::HOST) })
+    (view.flags & NOT_SWAPPED != 0).then(|| read(view, element))?
 }
 
 /// Has Python read the tensor, or say what is wrong with it. The object that comes with it keeps its memory alive.

@@ -1,0 +1,118 @@
+"""`python -m kernelc compile`, and the arguments that name a kernel for it and for other commands."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import importlib
+import importlib.util
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from . import _export, compat
+from .compiler._build import Code
+from .errors import KernelError
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, sign, value = text.partition("=")
+    if not sign:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
+    return name.strip(), _export.constant(value.strip())
+
+
+def _variant(text: str) -> dict[str, int]:
+    values = dict(_assignment(part) for part in text.split(",") if part.strip())
+    if not all(isinstance(value, int) for value in values.values()):
+        raise argparse.ArgumentTypeError(f"expected integers, not '{text}'")
+    return values
+
+
+def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    repeated = functools.partial(add, action="append", default=[])
+    add("kernel", metavar="FILE:KERNEL", help="a kernel in a Python file or module, or a file of IR text")
+    add("-s", "--signature", metavar="TYPES", help="a Triton kernel's types, such as '*fp16, *fp16:16, i32, i32:1'")
+    repeated("-D", "--constant", type=_assignment, metavar="NAME=VALUE", help="a constexpr, or a factory's argument")
+    repeated("-t", "--target", help="cpu (the default), sm_80, sm_90, ..., x86-64, x86-64-v2 to -v4, or aarch64")
+    repeated(
+        "--variant", type=_variant, metavar="NAME=N,...", help="the integers of a launch to compile the best code for"
+    )
+    add("--num-warps", type=int, metavar="N")
+    add("--num-stages", type=int, metavar="N")
+    repeated("--option", type=_assignment, metavar="NAME=VALUE", help="another launch option, such as maxnreg=128")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_kernel_arguments(parser)
+    add = parser.add_argument
+    add("--grid", metavar="FORMULA", help="for a bundle to compute a Triton kernel's grid: 'cdiv(M, BM), cdiv(N, BN)'")
+    add("--emit", choices=["bundle", *_export.STAGES], help="what to write; by default, what the output's suffix says")
+    add("-o", "--output", type=Path, metavar="PATH", help="by default KERNEL.kcb, or standard output for a stage")
+
+
+def _load(place: str) -> Any:
+    """The kernel, or IR text. A file runs as a module, with kernelc standing in for Triton and TileLang."""
+    if place.endswith(".ir"):
+        return Path(place).read_text(errors="replace")
+    source, _, name = place.rpartition(":")
+    if not source or not name:
+        raise ValueError(f"expected FILE:KERNEL, MODULE:KERNEL or FILE.ir, not '{place}'")
+    compat.install()
+    path, sys.argv = Path(source), [source]
+    if (spec := importlib.util.spec_from_file_location(path.stem, path)) and spec.loader:
+        if not path.is_file():
+            raise FileNotFoundError(f"there is no file {source}")
+        sys.path.insert(0, str(path.resolve().parent))
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(path.stem, module)
+        spec.loader.exec_module(module)
+    else:
+        module = importlib.import_module(source)
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise ValueError(f"{source} has nothing named '{name}'") from None
+
+
+def _request(args: argparse.Namespace) -> _export.Request:
+    counts = {name: count for name in ("num_warps", "num_stages") if (count := getattr(args, name)) is not None}
+    targets = [name.strip() for names in args.target for name in names.split(",")] or ["cpu"]
+    grid, options = getattr(args, "grid", None), dict(args.option) | counts
+    return _export.Request(
+        _load(args.kernel), args.signature, dict(args.constant), targets, grid, args.variant, options
+    )
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """Ends the program with a refusal's cause, and no traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"kernelc: warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            yield
+    except (KernelError, ImportError, KeyError, OSError, OverflowError, TypeError, ValueError) as error:
+        sys.exit(f"kernelc: {error}")
+
+
+def compiled(args: argparse.Namespace) -> list[Code]:
+    """The code of each kernel that `add_kernel_arguments`'s arguments name."""
+    with _reporting():
+        return _export.compiled(_request(args))
+
+
+def run(args: argparse.Namespace) -> None:
+    with _reporting():
+        request = _request(args)
+        if args.output is None and args.emit not in (None, "bundle"):
+            if _export.STAGES[args.emit][0] is None:
+                raise ValueError(f"the stage {args.emit} is not text, so it needs --output")
+            sys.stdout.buffer.write(b"\n".join(_export.stage(request, args.emit)))
+            return
+        name = Path(args.kernel).stem if isinstance(request.kernel, str) else args.kernel.rpartition(":")[2]
+        paths, variants = _export.write(request, args.output or Path(f"{name}.kcb"), args.emit)
+    print(*(f"  {variant}" for variant in variants), f"wrote {', '.join(map(str, paths))}", sep="\n")

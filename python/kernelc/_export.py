@@ -1,0 +1,299 @@
+"""Compiling ahead of time, for machines that need not be present: one stage of a kernel, or a bundle."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import json
+import operator
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _native, knobs, language
+from .backends.compiler import GPUTarget
+from .compiler._build import Code, _kernel, build_kernel
+from .compiler._options import OPTION_NAMES, SHARED_NAMES, Machine, Options, machine_for, parse_options
+from .compiler.compiler import ASTSource
+from .runtime import JITFunction, KernelInterface
+from .runtime._tensors import type_name
+
+#: Each stage's listing (None for machine code), whether it is only for a GPU or only for a CPU, and its files' suffix.
+STAGES: dict[str, tuple[str | None, bool | None, str]] = {
+    "ir": ("source", None, ".ir"),
+    "tile": ("tile", None, ".tile"),
+    "mlir": ("mlir", None, ".mlir"),
+    "lowered": ("lowered", None, ".lowered"),
+    "llvm": ("llvm", None, ".ll"),
+    "ptx": ("assembly", True, ".ptx"),
+    "cubin": (None, True, ".cubin"),
+    "asm": ("assembly", False, ".s"),
+    "object": (None, False, ".o"),
+}
+
+Grid = str | Sequence[int] | Callable[[dict[str, Any]], Sequence[Any]]
+
+
+class Request(NamedTuple):
+    """What to compile: `export`'s arguments."""
+
+    kernel: Any
+    signature: str | Mapping[str, Any] | None
+    constants: Mapping[str, Any]
+    targets: Sequence[str]
+    grid: Grid | None
+    variants: Sequence[Mapping[str, int]]
+    options: Mapping[str, Any]
+
+
+class _Built(NamedTuple):
+    """A call's kernels for one target, before any code is generated."""
+
+    kernels: list[tuple[_native.Kernel, Options]]
+    plan: str
+    constants: Mapping[str, Any]
+    #: What the signature says of each argument: 1 where it is usually one, and otherwise a divisor that it must have.
+    marks: Mapping[str, int]
+
+
+def export(
+    kernel: Any,
+    output: str | os.PathLike[str],
+    *,
+    signature: str | Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    targets: str | Sequence[str] = "cpu",
+    grid: Grid | None = None,
+    variants: Sequence[Mapping[str, int]] = (),
+    emit: str | None = None,
+    **options: Any,
+) -> list[Path]:
+    """Compiles a kernel of either language, or IR text, and gives the paths that it wrote.
+
+    `output` is a bundle such as `softmax.kcb`, which comes with a C header and the C runtime; or one stage, which its
+    suffix or `emit` names. `signature` has a Triton kernel's types, `constants` its constexprs or a TileLang factory's
+    arguments, and `grid` its grid as a launch would, if the bundle is to compute that. Each of `variants` has the
+    integers of a launch that should be as fast as it can be. The other keywords are launch options.
+    """
+    chosen = [targets] if isinstance(targets, str) else targets
+    return write(Request(kernel, signature, constants or {}, chosen, grid, variants, options), Path(output), emit)[0]
+
+
+def write(request: Request, output: Path, emit: str | None) -> tuple[list[Path], list[str]]:
+    """The files, and a bundle's variants."""
+    suffixes = {".kcb": "bundle"} | {suffix: name for name, (_, _, suffix) in STAGES.items()}
+    if emit is None and output.suffix not in suffixes:
+        raise ValueError(f"{output} does not say what to write: end it in one of {' '.join(suffixes)}, or name a stage")
+    if (emit := emit or suffixes[output.suffix]) == "bundle":
+        return _write_bundle(request, output)
+    contents = stage(request, emit)
+    paths = [output.with_stem(f"{output.stem}_{at}") if at else output for at in range(len(contents))]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content)
+    return paths, []
+
+
+def _write_bundle(request: Request, output: Path) -> tuple[list[Path], list[str]]:
+    if output.suffix != ".kcb":
+        raise ValueError(f"a bundle's name ends in .kcb, so it cannot be {output}")
+    if not request.targets:
+        raise ValueError("a bundle needs a target")
+    builds = [_build(request, target, for_bundle=True) for target in request.targets]
+    first = builds[0]
+    if any(other.plan != first.plan for other in builds):
+        raise ValueError("the kernel's launch differs between the targets, so each needs a bundle of its own")
+    kernels = [[kernel for kernel, _ in built.kernels] for built in builds]
+    examples = _examples(request, first)
+    for kernel in kernels[0]:
+        if kernel.strides and not any(name in example for example in examples for name in kernel.strides):
+            names = ", ".join(kernel.strides)
+            advice = "say which are 1, with `:1` in the signature or with a variant, for much faster code"
+            warnings.warn(
+                f"these arguments are strides, and nothing is assumed of them: {names}; {advice}", stacklevel=4
+            )
+    multiples = [(name, divisor) for name, divisor in first.marks.items() if divisor != 1]
+    constants = [
+        (name, str(int(value) if isinstance(value, bool) else value)) for name, value in first.constants.items()
+    ]
+    constants = [(name, re.sub(r" at 0x\w+", "", text)) for name, text in constants]
+    listed = [list(example.items()) for example in examples]
+    return _native.write_bundle(output, first.plan, kernels, listed, multiples, constants)
+
+
+def _examples(request: Request, built: _Built) -> list[dict[str, int]]:
+    ones = {name: 1 for name, mark in built.marks.items() if mark == 1}
+    return [ones | {name: operator.index(value) for name, value in like.items()} for like in request.variants or [{}]]
+
+
+def compiled(request: Request) -> list[Code]:
+    """Each kernel's fastest code for the one target, and for the first of the variants."""
+    if len(request.targets) != 1:
+        raise ValueError(f"only a bundle has several targets: choose one, not {len(request.targets)}")
+    built = _build(request, request.targets[0], for_bundle=False)
+    example = _examples(request, built)[0]
+    if unknown := example.keys() - {name for kernel, _ in built.kernels for name in kernel.param_names}:
+        raise ValueError(f"the kernel has no integer or pointer parameter named '{min(unknown)}'")
+    return [
+        Code(kernel, kernel.variant([example.get(name, 0) % 2**64 for name in kernel.param_names]), options)
+        for kernel, options in built.kernels
+    ]
+
+
+def stage(request: Request, name: str) -> list[bytes]:
+    """One stage of each of the call's kernels."""
+    if name not in STAGES:
+        raise ValueError(f"there is no stage '{name}': choose bundle, {', '.join(STAGES)}")
+    listing, needs_gpu, _ = STAGES[name]
+    if any(needs_gpu not in (None, target.startswith("sm_")) for target in request.targets):
+        raise ValueError(f"the stage {name} is for a {'GPU target, such as sm_90' if needs_gpu else 'CPU target'}")
+    variants = [code.variant for code in compiled(request)]
+    contents = [variant.listing(listing).encode() if listing else variant.binary() for variant in variants]
+    if not all(contents):
+        raise ValueError("no assembler for this GPU was found: install kernelc[cuda], or write the PTX")
+    return contents
+
+
+def _machine(target: str) -> Machine:
+    """The native module knows the processors' names, and refuses any other."""
+    if found := re.fullmatch(r"sm_(\d{2,3})(?:(?<=_90)a)?", target):
+        return machine_for(GPUTarget("cuda", int(found[1]), 32))
+    return Machine(target)
+
+
+def _build(request: Request, target: str, for_bundle: bool) -> _Built:
+    if unknown := request.options.keys() - set(OPTION_NAMES):
+        raise TypeError(f"there is no option named '{min(unknown)}'")
+    knobs.refresh_knobs()
+
+    def options(**own: Any) -> Options:
+        parsed = parse_options({**own, **request.options}, _machine(target))
+        # Source lines would put this machine's paths in what is shipped.
+        return dataclasses.replace(parsed, line_info=parsed.line_info and not for_bundle)
+
+    kernel = request.kernel
+    while isinstance(kernel, KernelInterface) and not isinstance(kernel, JITFunction):
+        kernel = kernel.fn  # type: ignore[attr-defined]
+    if isinstance(kernel, str):
+        return _from_ir(kernel, request, options())
+    if isinstance(kernel, JITFunction):
+        return _from_triton(kernel, request, options)
+    return _from_tilelang(kernel, request, options)
+
+
+def constant(text: str) -> Any:
+    """A Python literal, a dtype such as `tl.float16`, or else the text itself."""
+    if isinstance(found := getattr(language, text.removeprefix("tl."), None), language.dtype) and text[:3] == "tl.":
+        return found
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _entries(signature: str | Mapping[str, Any] | None, names: Sequence[str]) -> dict[str, Any]:
+    """A signature by name. As text it is in order, but for entries of the form `name=type`."""
+    if not isinstance(signature, str):
+        return dict(signature or {})
+    words = [word.strip() for word in re.split(r",(?![^\[]*\])", signature) if word.strip()]
+    named = {name.strip(): type.strip() for name, _, type in (word.partition("=") for word in words if "=" in word)}
+    rest, ordered = [name for name in names if name not in named], [word for word in words if "=" not in word]
+    if len(ordered) > len(rest):
+        raise TypeError(f"the signature has too many entries for ({', '.join(names)})")
+    return dict(zip(rest, ordered, strict=False)) | named
+
+
+def _parse_signature(entries: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
+    """Its types, its constants and its marks."""
+    types, constants, marks = {}, {}, {}
+    for name, entry in entries.items():
+        found = re.fullmatch(r"(?:(\*)k?)?(\w+)(?::(\d+))?", entry) if isinstance(entry, str) else None
+        if found and (element := type_name(found[2])):
+            types[name] = (found[1] or "") + element
+            marks |= {name: int(found[3])} if found[3] else {}
+        elif not isinstance(entry, str) or entry == "constexpr" or entry.startswith("tensordesc<"):
+            types[name] = entry
+        elif (value := constant(entry)) is not entry:
+            constants[name] = value
+        else:
+            raise TypeError(f"'{entry}', for '{name}', is neither a type such as *fp16 or i32 nor a constant")
+    return types, constants, marks
+
+
+def _from_triton(function: JITFunction, request: Request, options: Callable[..., Options]) -> _Built:
+    names = [name for name in function.arg_names if name not in request.constants]
+    types, constants, marks = _parse_signature(_entries(request.signature, names))
+    annotated = {param.name: param.annotation_type for param in function.params if param.annotation_type}
+    constants |= {name: value for name, value in request.options.items() if name in function.arg_names}
+    for param in function.params:
+        if param.is_constexpr and types.get(param.name, "constexpr") != "constexpr":
+            raise TypeError(f"'{param.name}' is a constexpr, so it needs a value and not the type {types[param.name]}")
+    argument_types = ASTSource(function, annotated | types, constants | dict(request.constants))._types()
+    constants = {name: type.value for name, type in argument_types.items() if isinstance(type, language.constexpr)}
+    chosen = options(debug=function.debug, **{name: constants[name] for name in SHARED_NAMES if name in constants})
+    kernel = build_kernel(function, argument_types, chosen)
+    plan = _plain_plan(
+        function.__name__, dict(zip(kernel.param_names, kernel.types, strict=True)), constants, request.grid
+    )
+    return _Built([(kernel, chosen)], plan, constants, marks)
+
+
+def _from_ir(text: str, request: Request, options: Options) -> _Built:
+    own = dict(_native.parameters_of_ir(text))
+    types, constants, marks = _parse_signature(_entries(request.signature, list(own)))
+    if unknown := [*constants, *(types.keys() - own.keys())]:
+        raise TypeError(f"the IR has no parameter '{unknown[0]}' of that kind")
+    types = own | types
+    kernel = _kernel(text, [type.replace("void", "u8") for type in types.values()], [], options)
+    return _Built(
+        [(kernel, options)], _plain_plan(kernel.name, types, request.constants, request.grid), request.constants, marks
+    )
+
+
+def _plain_plan(name: str, types: Mapping[str, str], constants: Mapping[str, Any], grid: Grid | None) -> str:
+    """One kernel that takes the call's own arguments. Its grid is traced, with TileLang's symbolic numbers."""
+    from .tilelang._plan import Plan
+    from .tilelang._trace.expressions import Var, binary, ceildiv
+
+    plan, params, known = Plan(name), [], dict(constants)
+    for param_name, type in types.items():
+        is_integer = re.fullmatch(r"[iu](8|16|32|64)", type)
+        params.append(Var(param_name, f"{type[0].strip('i')}int{type[1:]}" if is_integer else "int64"))
+        plan.add_param(param_name, params[-1], type)
+        known |= {param_name: params[-1]} if is_integer else {}
+    try:
+        if isinstance(grid, str):
+            functions = {"cdiv": ceildiv, **{op: functools.partial(binary, op) for op in ("min", "max")}}
+            extents = eval(grid, {"__builtins__": {}, **functions}, known)
+        else:
+            extents = grid(known) if callable(grid) else grid
+        extents = extents if extents is None or isinstance(extents, Sequence) else [extents]
+        if extents is not None and not 1 <= len(extents) <= 3:
+            raise TypeError(f"it has {len(extents)} axes, not one to three")
+        plan.add_step(params, extents)
+    except (ArithmeticError, KeyError, NameError, SyntaxError, TypeError) as error:
+        raise ValueError(f"the grid is not a formula of the kernel's integers and constants: {error}") from error
+    return plan.finish()
+
+
+def _from_tilelang(kernel: Any, request: Request, options: Callable[..., Options]) -> _Built:
+    from .tilelang._kernel import JITKernel
+    from .tilelang._trace.functions import PrimFunc
+
+    if not isinstance(kernel, JITKernel | PrimFunc) and callable(kernel):
+        kernel = getattr(kernel, "compile", kernel)(**request.constants)
+    if not isinstance(kernel, JITKernel | PrimFunc):
+        raise TypeError(f"{request.kernel!r} is neither a kernel nor a function that makes one")
+    if request.grid is not None:
+        raise TypeError("a TileLang kernel has its own grid")
+    kernel = kernel if isinstance(kernel, JITKernel) else JITKernel(kernel)
+    plan = kernel._plan()
+    own = {param["name"]: param["type_name"] for param in json.loads(plan)["params"]}
+    types, constants, marks = _parse_signature(_entries(request.signature, list(own)))
+    if wrong := [*constants, *(name for name, type in types.items() if own.get(name) != type)]:
+        raise TypeError(f"the signature disagrees about '{wrong[0]}' with the kernel's own, {own}")
+    return _Built(kernel._kernels(options), plan, request.constants, marks)
