@@ -392,3 +392,28 @@ def test_asynchronous_copies_and_products_need_no_schedule(device):
 
     a, b = small_integers(64, 48, device=device), small_integers(48, 16, device=device)
     assert torch.equal(tilelang.compile(kernel, out_idx=2)(a.half(), b.half()), a @ b)
+
+
+@pytest.mark.parametrize(("columns", "warps"), [(64, 4), (128, 8)])
+def test_a_block_gets_more_threads_where_its_tiles_would_spill(device, backend, columns, warps):
+    @T.prim_func
+    def kernel(a: T.Tensor((128, 32), "half"), b: T.Tensor((32, columns), "half"), out: T.Tensor((129, columns))):
+        with T.Kernel(1, threads=128):
+            left, right = T.alloc_shared((128, 16), "half"), T.alloc_shared((16, columns), "half")
+            part, total = (T.alloc_fragment((128, columns), "float") for _ in range(2))
+            T.clear(total)
+            for k in T.Pipelined(2):
+                T.copy(a[0, k * 16], left)
+                T.copy(b[k * 16, 0], right)
+                T.gemm(left, right, part, clear_accum=True)
+                for i, j in T.Parallel(128, columns):
+                    total[i, j] += T.abs(part[i, j])
+            T.copy(total, out[0, 0])
+            T.atomic_add(out[128, 0], 1)
+
+    a, b = small_integers(128, 32, device=device), small_integers(32, columns, device=device)
+    compiled, out = tilelang.compile(kernel), torch.zeros(129, columns, device=device)
+    compiled(a.half(), b.half(), out)
+    assert torch.equal(out[:128], (a[:, :16] @ b[:16]).abs() + (a[:, 16:] @ b[16:]).abs()) and out[128, 0] == 128
+    if backend == "sm_80":
+        assert compiled._variants()[0].variant.threads == 32 * warps and "cp.async" in compiled.get_kernel_source()

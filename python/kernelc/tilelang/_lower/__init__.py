@@ -14,6 +14,7 @@ from .._trace.statements import Effect, Launch
 from .analysis import analyzed
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
+from .occupancy import block_threads
 from .structure import normalized
 from .translator import Translator
 from .values import Tile, element_name
@@ -86,7 +87,7 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
             known = len(choices.partitions)
             translator.run(body)
             if len(choices.partitions) == known:
-                return Kernel(builder.finish(), used, launch.grid, launch.thread_count)
+                return Kernel(builder.finish(), used, launch.grid, block_threads(body, analysis, launch.thread_count))
         except Retry:
             continue
         except (TypeError, ValueError, NameError, OverflowError, NotImplementedError) as error:

@@ -290,7 +290,7 @@ class Translator(Evaluator):
             self.copies = outer
         else:
             stages = loop.stages if isinstance(loop, For) else 0
-            # With one stage TileLang still overlaps the copies with the rest, so that depth is left to the back end.
+            # With one stage TileLang still overlaps the copies with the rest, so a depth below two is the back end's.
             self._repeat(loop, count, body, {0: 1, 1: None}.get(stages, stages))
 
     def _for(self, loop: For) -> None:

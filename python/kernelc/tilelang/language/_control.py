@@ -58,7 +58,7 @@ def Pipelined(
     start: Any, stop: Any = None, num_stages: int = 0, order: Any = None, stage: Any = None, **hints: Any
 ) -> Loop:
     """A serial loop whose copies may run `num_stages` iterations ahead."""
-    return counted(start, stop, None, stages=max(int(num_stages), max(stage or [-1]) + 1, 0))
+    return counted(start, stop, None, stages=max(int(num_stages), max(stage or [-1]) + 1, 1))
 
 
 def _parallel(starts: Sequence[Any], shape: Sequence[Any], per_thread: bool) -> Loop:
