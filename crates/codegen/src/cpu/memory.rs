@@ -94,7 +94,20 @@ impl Cpu<'_> {
             self.ll.annotate(self.ll.store(pointer, value, site.align), "nontemporal", &[self.ll.i32(1)]);
             return Some(());
         }
-        self.store_at(site, value)
+        self.store_at(Site { mask: self.hidden_mask(site, value.ty()), ..site }, value)
+    }
+
+    /// With AVX-512, LLVM 22 folds a truncation into a masked store. If it then sees that one lane is live, it stores
+    /// that element at its old width, over its neighbours. So it must not see the masks of integers.
+    fn hidden_mask(&self, site: Site, data: Ty) -> Val {
+        let ll = self.ll;
+        let is_narrow = data.elem() != ll.f32() && data.bits() < 64 && self.target.has_feature("avx512f");
+        let Some(lanes) = site.mask.ty().lanes().filter(|_| is_narrow && !site.is_whole() && !site.scattered()) else {
+            return site.mask;
+        };
+        let bits = ll.resize(ll.bitcast(site.mask, ll.int(lanes)), lanes.max(32), false);
+        let hidden = ll.asm("", "=r,0", &[bits.ty()], &[bits], true)[0];
+        ll.bitcast(ll.resize(hidden, lanes, false), site.mask.ty())
     }
 
     fn store_at(&self, site: Site, value: Val) -> Option<()> {
