@@ -29,6 +29,8 @@ def pytest_addoption(parser):
         default=",".join(BACKENDS.keys() - {"mlir"}),
         help="back ends, with commas (default: all but mlir)",
     )
+    parser.addoption("--seeds", default="0:8", help="the random programs to write in each language (default: 0:8)")
+    parser.addoption("--full", action="store_true", help="measure memory and compile time at full size")
     parser.addoption("--assemble", action="store_true", help="also make a cubin of each kernel that is simulated")
 
 
@@ -40,6 +42,8 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
+    if "program_seed" in metafunc.fixturenames:
+        metafunc.parametrize("program_seed", range(*map(int, metafunc.config.getoption("--seeds").split(":"))))
     if "backend" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("backends")
         assert not marker or set(marker.args) <= BACKENDS.keys(), f"unknown back end among {marker.args}"

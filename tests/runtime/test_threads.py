@@ -52,22 +52,3 @@ def test_threads_are_shared_with_torch_and_survive_a_fork(tmp_path, prelude):
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
     """
     python(write(tmp_path / "script.py", script), OMP_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1)
-
-
-def test_launches_leak_nothing(tmp_path):
-    script = """
-        import resource
-        import numpy as np
-        from runtime_kernels import add, tl
-
-        x = np.zeros(64, np.float32)
-
-        def peak_after(launches):
-            for n in range(launches):
-                add[lambda meta: (1,)](x, x, x, n % 64, BLOCK=tl.constexpr(64))
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-        before = peak_after(1000)
-        assert peak_after(30_000) - before < 200
-    """
-    python(write(tmp_path / "script.py", script))

@@ -26,6 +26,10 @@ const ENTRY: &str = "kernelc_entry";
 /// The IR arrives folded, hoisted and vectorised. These passes tidy what the translation adds.
 const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
+/// A kernel of more ops is a function of its own. In the loop over programs, whatever LLVM hoisted would be live in
+/// every block, which takes it quadratic time.
+const LONG_KERNEL: usize = 2000;
+
 /// Loop IR to the bytes of an object file, which refers to nothing but libc and libm.
 pub fn compile_cpu(function: &Function, target: &CpuTarget, options: &Options) -> Result<Vec<u8>, Diagnostic> {
     with_module(function, target, options, |ll| ll.emit(FileType::Object))
@@ -69,15 +73,10 @@ fn with_module<T>(
     ll.optimize(PASSES).and_then(|()| finish(ll)).map_err(failure)
 }
 
-/// The loop over programs, with the kernel as its body.
-fn build_entry<'a>(
-    ll: &'a Llvm,
-    function: &'a Function,
-    target: &'a CpuTarget,
-    options: &Options,
-) -> Result<(), Diagnostic> {
+/// Starts a function with the signature of a [`CpuEntry`].
+fn begin_entry(ll: &Llvm, name: &str, target: &CpuTarget) -> Val {
     let (pointer, word) = (ll.pointer(0), ll.int(64));
-    let entry = ll.function(ENTRY, ll.int(32).function(&[pointer, pointer, word, word, pointer], false));
+    let entry = ll.function(name, ll.int(32).function(&[pointer, pointer, word, word, pointer], false));
     ll.attribute(entry, Place::Function, "nounwind", 0);
     ll.attribute(entry, Place::Parameter(4), "noalias", 0);
     ll.attribute(entry, Place::Parameter(4), "align", 64);
@@ -85,6 +84,39 @@ fn build_entry<'a>(
         ll.string_attribute(entry, Place::Function, name, &(8 * target.vector_bytes).to_string());
     }
     ll.begin(entry);
+    entry
+}
+
+/// The loop over programs, which calls `single` for each.
+fn build_caller(ll: &Llvm, single: Val, function: &Function, target: &CpuTarget) {
+    ll.make_private(single);
+    let entry = begin_entry(ll, ENTRY, target);
+    let [slots, grid, first, end, scratch] = [0, 1, 2, 3, 4].map(|index| entry.parameter(index));
+    let [test, body, failed, done] = [(); 4].map(|()| ll.label());
+    let before = ll.jump(test);
+    ll.enter(test);
+    let linear = ll.phi(first, before);
+    ll.branch(ll.icmp(Int::LLVMIntULT, linear, end), body, done);
+    ll.enter(body);
+    let next = ll.op_imm(Opcode::LLVMAdd, linear, 1);
+    let status = ll.call(single, &[slots, grid, linear, next, scratch]);
+    linear.add_incoming(next, ll.branch(ll.icmp(Int::LLVMIntEQ, status, ll.i32(0)), test, failed));
+    ll.enter(failed);
+    ll.ret(Some(status));
+    ll.enter(done);
+    memory::finish_streaming(ll, function, target);
+    ll.ret(Some(ll.i32(0)));
+}
+
+/// The loop over programs, with the kernel as its body.
+fn build_entry<'a>(
+    ll: &'a Llvm,
+    function: &'a Function,
+    target: &'a CpuTarget,
+    options: &Options,
+) -> Result<(), Diagnostic> {
+    let is_long = function.ops_within(function.body).len() > LONG_KERNEL;
+    let (entry, word) = (begin_entry(ll, if is_long { "program" } else { ENTRY }, target), ll.int(64));
     let [slots, grid, first, end, scratch] = [0, 1, 2, 3, 4].map(|index| entry.parameter(index));
     let (start, body, done) = (ll.label(), ll.label(), ll.label());
     ll.branch(ll.icmp(Int::LLVMIntULT, first, end), start, done);
@@ -114,6 +146,13 @@ fn build_entry<'a>(
     let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, table_space: 0 };
     let machine = Cpu { ll, function, target, arithmetic, program, grid, scratch, asserts: 0 };
     Translator { ll, function, machine, values: Table::default(), lines: None }.body(arguments)?;
+    if is_long {
+        ll.jump(done);
+        ll.enter(done);
+        ll.ret(Some(ll.i32(0)));
+        build_caller(ll, entry, function, target);
+        return Ok(());
+    }
     let mut carry = ll.int(1).constant(1);
     for (index, extent) in program.into_iter().zip(grid) {
         let next = ll.op(Opcode::LLVMAdd, index, ll.resize(carry, 32, false));

@@ -78,6 +78,10 @@ impl Llvm {
         Val(if known.is_null() { unsafe { LLVMAddFunction(module, name.as_ptr(), ty.0) } } else { known })
     }
 
+    pub fn make_private(&self, global: Val) {
+        unsafe { LLVMSetLinkage(global.0, LLVMLinkage::LLVMPrivateLinkage) };
+    }
+
     pub fn external_global(&self, name: &str, ty: Ty, space: u32) -> Val {
         Val(unsafe { LLVMAddGlobalInAddressSpace(self.module.as_mut_ptr(), ty.0, c_string(name).as_ptr(), space) })
     }
@@ -104,8 +108,8 @@ impl Llvm {
         unsafe {
             LLVMSetInitializer(global.0, contents.0);
             LLVMSetGlobalConstant(global.0, 1);
-            LLVMSetLinkage(global.0, LLVMLinkage::LLVMPrivateLinkage);
         }
+        self.make_private(global);
         global
     }
 

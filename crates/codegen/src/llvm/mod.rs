@@ -34,8 +34,16 @@ pub(crate) fn initialize() {
         Target::initialize_nvptx(&config);
         Target::initialize_x86(&config);
         Target::initialize_aarch64(&config);
-        // Without the coalescer, every accumulator of a `wgmma` is copied, and the assembler then waits for each one.
-        let arguments = [c"kernelc".as_ptr(), c"-optimize-regalloc".as_ptr()];
+        let arguments = [
+            c"kernelc",
+            // Without the coalescer, every accumulator of a `wgmma` is copied, and the assembler then waits for each one.
+            c"-optimize-regalloc",
+            // With LLVM's own limits, these analyses take quadratic time or worse on long unrolled kernels.
+            c"-scev-addops-inline-threshold=8",
+            c"-scalar-evolution-huge-expr-threshold=48",
+            c"-cgpp-huge-func=200",
+        ]
+        .map(std::ffi::CStr::as_ptr);
         // SAFETY: the strings are static, and this copy of LLVM is private and not yet in use.
         unsafe { LLVMParseCommandLineOptions(arguments.len() as i32, arguments.as_ptr(), c"".as_ptr()) };
     });

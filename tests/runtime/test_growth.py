@@ -1,0 +1,63 @@
+"""Launches leave no memory behind, and compiling costs what the kernel's length suggests. `--full -s` shows figures."""
+
+import json
+
+import long_kernels
+import pytest
+from runtime_kernels import python, write
+
+LAUNCHES = """
+    import os, sys
+    import torch
+    import kernelc.tilelang.language as T
+    from runtime_kernels import add, kernelc, tl
+
+    device, count = sys.argv[1], int(sys.argv[2])
+    x = torch.zeros(64, device=device)
+    tuned = kernelc.autotune([kernelc.Config({"BLOCK": block}) for block in (64, 128)], key=[])(add)
+    size = T.dynamic("size")
+
+    @kernelc.tilelang.compile
+    @T.prim_func
+    def fill(out: T.Tensor((size,), "float32"), value: T.int32):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(64):
+                out[i] = value
+
+    # Tensor objects and numbers keep changing, so that whatever remembers them would grow.
+    ways = {
+        "jit": lambda n: add[lambda meta: (1,)](x[:], x, x, 64 + n * 16, BLOCK=tl.constexpr(64)),
+        "autotuned": lambda n: tuned[(1,)](x, x, x, -n * 16),
+        "tilelang": lambda n: fill(x[: 1 + n // 16 % 64], n // 16),
+    }
+
+    def resident_after(launch, numbers):
+        for n in numbers:
+            launch(n)
+        x.cpu()
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    for name, launch in ways.items():
+        before = resident_after(launch, range(5000))
+        print(name, resident_after(launch, range(5000, 5000 + count)) - before)
+"""
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_a_million_launches_take_under_five_megabytes(tmp_path, device, request):
+    count = 1_000_000 if request.config.getoption("--full") else 40_000
+    lines = python(write(tmp_path / "launches.py", LAUNCHES), device, count).stdout.splitlines()
+    print(f"bytes after {count} launches:", *lines, sep="\n")
+    assert len(lines) == 3 and all(int(line.split()[1]) < 5 * count for line in lines)
+
+
+@pytest.mark.backends("cpu", "sm_90")
+def test_ten_times_the_length_costs_at_most_fifteen_times_as_much(backend, request):
+    arguments = [100] if request.config.getoption("--full") else [15, "offsets", "updates", "tilelang-branches"]
+    variables = {} if backend == "cpu" else {"KERNELC_SIMULATE": backend}
+    lines = python(long_kernels.__file__, *arguments, **variables).stdout.splitlines()
+    print(*lines, sep="\n")
+    steep = [
+        (kind, what) for kind, short, long in map(json.loads, lines) for what in short if long[what] > 15 * short[what]
+    ]
+    assert lines and not steep
