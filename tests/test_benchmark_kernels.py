@@ -77,6 +77,17 @@ SMALL = {
 }
 
 
+@pytest.mark.backends("checked")
+@pytest.mark.parametrize("name", SMALL)
+def test_checked_mode_raises_no_alarm(device, load, name):
+    workload = getattr(workloads, name)(device, *SMALL[name])
+    kernels = load("tilelang" if name.startswith("tilelang") else "triton")
+    for config in workload.configs:
+        workload.out.fill_(float("nan"))
+        workload.launch(kernels, **config)
+        workload.check(workload.reference())
+
+
 @pytest.mark.backends("mlir")
 @pytest.mark.parametrize("name", SMALL)
 def test_mlir_agrees_with_pytorch(device, load, monkeypatch, name):

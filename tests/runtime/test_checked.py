@@ -1,5 +1,6 @@
 """Checked mode finds each kind of mistake, says where it is, and leaves correct kernels alone."""
 
+import contextlib
 import sys
 
 import numpy as np
@@ -135,6 +136,31 @@ def test_promises_and_assertions_are_enforced(place, arguments, message):
         promise[(1,)](out, *arguments)
 
 
+@kernelc.jit
+def promise_runs(indices, out, hint: tl.constexpr):
+    at = tl.arange(0, 2)[:, None] * 4 + tl.arange(0, 4)
+    tl.store(out + at, hint(tl.load(indices + at), [1, 4]))
+
+
+@pytest.mark.parametrize(
+    "hint, row, message",
+    [
+        (tl.max_contiguous, [4, 5, 6, 7], None),
+        (tl.max_contiguous, [4, 5, 0, 1], None),
+        (tl.max_contiguous, [4, 5, 5, 5], None),
+        (tl.max_contiguous, [4, 5, 7, 8], r"7 follows 5, so these 4 values are not consecutive.* index \[1, 2\]"),
+        (tl.max_constancy, [4, 4, 4, 4], None),
+        (tl.max_constancy, [4, 4, 0, 0], None),
+        (tl.max_constancy, [4, 4, 4, 5], r"5 follows 4, so these 4 values are not equal.* index \[1, 3\]"),
+    ],
+)
+def test_a_promised_run_may_end_early_but_not_skip(place, hint, row, message):
+    indices, out = torch.tensor([[0] * 4, row], device=place), torch.zeros(2, 4, dtype=torch.int64, device=place)
+    with pytest.raises(ExecutionError, match=message) if message else contextlib.nullcontext():
+        promise_runs[(1,)](indices, out, hint)
+        assert torch.equal(out, indices)
+
+
 def test_loaded_pointers_keep_to_their_allocation(place):
     @kernelc.jit
     def follow(table, out, n):
@@ -170,6 +196,27 @@ def test_a_tilelang_buffer_must_be_written_before_it_is_read(place, clears):
         return
     with pytest.raises(ExecutionError, match=r"(?s)before anything has written it.*total\[column\] \+="):
         kernel(data)
+
+
+@pytest.mark.parametrize("written, read", [(3, 3), (3, 4), (0, 1)])
+def test_a_tilelang_local_must_be_written_before_it_is_read(place, written, read):
+    @T.prim_func
+    def prefix_sums(out: T.Tensor((32,), "int32"), written: T.int32, read: T.int32):
+        with T.Kernel(1, threads=32):
+            thread, values, total = T.get_thread_binding(), T.alloc_local((4,), "int32"), T.alloc_var("int32")
+            for i in T.serial(written if thread == 7 else 4):
+                values[i] = thread + i
+            for i in T.serial(4):
+                total += values[i] if i < read else 0
+            out[thread] = total
+
+    kernel, out = tilelang.compile(prefix_sums), torch.zeros(32, dtype=torch.int32, device=place)
+    if read <= written:
+        kernel(out, written, read)
+        assert out.tolist() == [3 * thread + 3 for thread in range(32)]
+        return
+    with pytest.raises(ExecutionError, match=r"(?s)`values` before anything has written it, at index \[7\].*total \+="):
+        kernel(out, written, read)
 
 
 @kernelc.jit

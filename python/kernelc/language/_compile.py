@@ -10,7 +10,7 @@ from ._blocks import tensor_descriptor, tensor_descriptor_argument
 from ._constexpr import constexpr, tuple_like, unwrap
 from ._debugging import StaticAssertionError
 from ._dialect import Dialect
-from ._errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
+from ._errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct, is_panic, report_panic
 from ._session import active
 from ._source import JITCallable
 from ._tensor import tensor
@@ -36,6 +36,10 @@ def build_function(function: JITCallable, arguments: Mapping[str, Any], options:
         raise _located(error, dialect) from error
     except Exception as error:
         raise _located(error, dialect) from error
+    except BaseException as error:
+        if is_panic(error):
+            raise report_panic(error, builder.trace(), arguments) from None
+        raise
     finally:
         active.reset(token)
 

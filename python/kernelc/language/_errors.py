@@ -54,6 +54,33 @@ class UnsupportedLanguageConstruct(CompilationError):
     """The kernel uses a part of Python that kernels lack."""
 
 
+def is_panic(error: BaseException) -> bool:
+    """Whether it is a panic in the native module. PyO3 exports no name for that class."""
+    return type(error).__name__ == "PanicException"
+
+
+def report_panic(panic: BaseException, trace: Sequence[Place], arguments: Any) -> KernelError:
+    """The error for a panic at `trace`. There is no IR yet, so the reproducer is the source of the files in `trace`."""
+    import contextlib
+    import linecache
+    import tempfile
+
+    from .. import _native
+    from ..errors import InternalError
+
+    notes = f"kernelc {_native.__version__}\n{CompilationError(str(panic), trace)}\n{arguments!r}"
+    lines, attachment = [f"# {note}\n" for note in notes.splitlines()], ""
+    for file in dict.fromkeys(place[0] for place in trace):
+        lines += [f"\n# {file}\n", *linecache.getlines(file)]
+    with (
+        contextlib.suppress(OSError),
+        tempfile.NamedTemporaryFile(prefix="kernelc-", suffix=".txt", delete=False) as saved,
+    ):
+        saved.write("".join(lines).encode(errors="replace"))
+        attachment = f", attaching {saved.name}"
+    return InternalError(f"internal error: {panic}\nThis is a fault in kernelc. Please report it{attachment}.")
+
+
 def _excerpt(place: Place, text: str) -> str:
     file, function, line, column = place
     heading = f'  File "{file}", line {line}, in {function}'

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ... import _native, knobs
+from ...language._errors import is_panic, report_panic
 from .._trace.buffers import Buffer, Extent
 from .._trace.dtypes import INT32
 from .._trace.expressions import FOLDS, Op, PrimExpr, Size, Var, is_launch_constant, walk
@@ -14,6 +15,7 @@ from .._trace.statements import Effect, Launch
 from .analysis import analyzed
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
+from .initialisation import with_initialisation_checks
 from .occupancy import block_threads
 from .structure import normalized
 from .translator import Translator
@@ -70,7 +72,7 @@ def _is_about_sizes(condition: PrimExpr) -> bool:
 
 
 def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math: bool) -> Kernel:
-    body = normalized(launch)
+    body = with_initialisation_checks(normalized(launch)) if knobs._mode.check else normalized(launch)
     analysis, choices = analyzed(body, launch.thread, launch.thread_count), Choices()
     touched = {buffer for buffer, _ in analysis.total.accesses()}
     if knobs._mode.check:
@@ -92,6 +94,10 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
             continue
         except (TypeError, ValueError, NameError, OverflowError, NotImplementedError) as error:
             raise located(error, tuple(builder.trace())) from error
+        except BaseException as error:
+            if is_panic(error):
+                raise report_panic(error, builder.trace(), params) from None
+            raise
 
 
 def _enter(translator: Translator, params: Sequence[Buffer | Var]) -> None:
