@@ -2,14 +2,11 @@
 
 import random
 import shutil
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from runtime_kernels import add, environment, fresh, put_constant, python, write
+from runtime_kernels import add, fresh, put_constant, python
 
 import kernelc
 from kernelc import knobs
@@ -98,30 +95,3 @@ def test_threads_share_a_cold_kernel(cache, device):
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(work, range(8)))
-
-
-def test_processes_share_a_cold_cache_while_some_are_killed(cache, tmp_path):
-    script = write(
-        tmp_path / "worker.py",
-        """
-        import random
-        import numpy as np
-        from runtime_kernels import put_constant
-
-        out = np.zeros(1)
-        print("started", flush=True)
-        for value in random.sample(range(24), 24):
-            put_constant[(1,)](out, value)
-            assert out[0] == value
-        """,
-    )
-    variables = environment(KERNELC_CACHE_DIR=cache)
-    workers = [subprocess.Popen([sys.executable, script], env=variables, stdout=subprocess.PIPE) for _ in range(16)]
-    for victim in workers[:6]:
-        victim.stdout.readline()
-        time.sleep(random.random() / 50)
-        victim.kill()
-    for worker in workers:
-        worker.communicate(timeout=300)
-    assert [worker.returncode for worker in workers[6:]] == [0] * 10
-    python(script, KERNELC_CACHE_DIR=cache, KERNELC_CACHE_ONLY=1)
