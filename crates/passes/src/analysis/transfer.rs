@@ -27,6 +27,7 @@ impl Analysis {
                 let value = ty.elem.signed(bits);
                 scalar(value, value, divisor_of(value))
             }
+            OpKind::Alloc { .. } => Facts::new(ty.shape, Interval::full(ty.elem), VECTOR_BYTES, |_| unreachable!()),
             OpKind::ProgramId(_) => scalar(0, i64::from(i32::MAX) - 1, 1),
             OpKind::NumPrograms(_) => scalar(1, i32::MAX.into(), 1),
             OpKind::Iota => {
