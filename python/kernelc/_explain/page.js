@@ -5,7 +5,7 @@
 const WIDTH = 512;
 const CLOSE_UP = { columns: 16, cell: 32, height: 19 };
 const viewer = document.getElementById("viewer");
-const state = { mode: "thread", figures: [], position: 0 };
+const state = { mode: "thread", figures: [], position: 0, pinned: false };
 
 const padded = (extent) => 2 ** Math.ceil(Math.log2(extent));
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -102,9 +102,10 @@ class Figure {
       const down = row + index(event.clientY - box.top, box.height, rows);
       const across = column + index(event.clientX - box.left, box.width, columns);
       state.position = down * this.layout.columns + across;
+      state.pinned ||= pans && event.type === "pointerdown";
       // Before and after a conversion, the same element is shown in both.
       for (const figure of state.figures.filter((other) => `${other.layout.shape}` === `${this.layout.shape}`)) {
-        if (pans) figure.panTo(down, across);
+        if (pans && (!state.pinned || event.type === "pointerdown")) figure.panTo(down, across);
         figure.draw();
       }
     };
@@ -188,7 +189,8 @@ function select(remark) {
   const { title, pictures } = JSON.parse(remark.dataset.drawing);
   document.querySelector(".selected")?.classList.remove("selected");
   remark.classList.add("selected");
-  Object.assign(state, { position: 0, figures: pictures.map((picture) => new Figure(picture, pictures.length)) });
+  const figures = pictures.map((picture) => new Figure(picture, pictures.length));
+  Object.assign(state, { figures, position: 0, pinned: false });
   viewer.hidden = false;
   viewer.querySelector("h2").textContent = title;
   document.getElementById("pictures").replaceChildren(...state.figures.map((figure) => figure.node));

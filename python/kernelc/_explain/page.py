@@ -17,8 +17,8 @@ _VIEWER = """<aside id="viewer" hidden>
 <button data-mode="thread">thread</button><button data-mode="warp">warp</button>
 <button data-mode="lane">lane</button><button data-mode="register">register</button></div></header>
 <div id="pictures"></div>
-<p class="help">Point at an element to see all that its thread holds. The close-up numbers the threads,
-and a heavy line surrounds what one instruction moves.</p>
+<p class="help">Point at an element to see all that its thread holds, and click to keep the close-up there.
+It numbers the threads, and a dark line surrounds what one instruction moves.</p>
 </aside>"""
 
 
@@ -107,7 +107,7 @@ class _Section:
             row = next((row for row, end in enumerate(ends) if end <= start), len(ends))
             ends[row : row + 1] = [start + length]
             box = f"grid-row:{row + 1};margin-left:{start / total:.3%};width:{length / total:.3%};--n:{index}"
-            label = _prose(purpose) if length > total / 10 else ""
+            label = f"{_prose(purpose)}, {size(length)}" if length > total / 10 else ""
             yield f'<span style="{box}" title="{escape(purpose)}: {size(length)}">{label}</span>'
         yield "</span></summary><ul>"
         for index, (start, length, purpose, place) in enumerate(buffers):

@@ -157,7 +157,7 @@ def _figures(code: "Code", found: dict[str, Any]) -> tuple[list[Figure], list[No
     if (blocks := min(by_registers, by_shared)) * threads <= 1536 and blocks <= 16:
         figures.append(Figure("resident blocks", str(blocks), f"limited by {scarce}"))
     spills = Note(
-        "spills", "the tiles that are live at once do not fit in registers", None, "smaller tiles, or more warps"
+        "spills", "the assembler ran out of registers, and keeps values in memory", None, "smaller tiles, or more warps"
     )
     return figures, [spills] if spilled else []
 

@@ -79,7 +79,7 @@ impl Reporter<'_> {
         };
         let boxes = format!("{} of {} elements", copy.boxes.len(), extents(own_axes));
         remark.notes.push(Note::new("boxes", format!("{boxes}, started by the producer warp with {swizzle}")));
-        let doubts = self.unaligned_rows(pattern, "only if");
+        let doubts = self.unaligned_rows(pattern, "but");
         if !doubts.is_empty() {
             remark.grade = Grade::Costly;
             remark.notes.extend(doubts);

@@ -80,7 +80,7 @@ impl Reporter<'_> {
             notes.push(Note::new("stages", text).advising("use smaller tiles".to_string()));
         }
         if schedule.roles.is_some() {
-            let mut text = format!("one more warp starts the TMA copies, and {} compute", self.options.warps);
+            let mut text = format!("{} warps compute, and one more starts the TMA copies", self.options.warps);
             if let Some((producer, consumer)) = budget.exchange {
                 text +=
                     &format!("; its warpgroup keeps {producer} registers a thread, so that the others have {consumer}");
