@@ -3,7 +3,10 @@
 import html
 import json
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 import torch
@@ -264,3 +267,22 @@ def test_cpu_code_is_refused():
     kernelc.knobs.runtime.simulate = None
     with pytest.raises(ValueError, match="only code for a GPU"):
         copying().explain()
+
+
+def command(*words):
+    arguments = [sys.executable, "-m", "kernelc", "explain", *words]
+    return subprocess.run(arguments, cwd=Path(__file__).parents[1] / "benchmarks", capture_output=True, text=True)
+
+
+def test_the_command_takes_both_languages(tmp_path):
+    softmax = ("kernels_triton.py:softmax", "-s", "*fp16, *fp16, i32", "-D", "BLOCK=1024")
+    assert "1 × 16 bytes in each thread" in command(*softmax).stdout
+    text = command(*softmax, "--variant", "cols=1004", "-t", "sm_80").stdout
+    assert text.startswith("softmax for sm_80\n") and "`cols` is not known to be a multiple of 8" in text
+    assert command(*softmax, "-t", "cpu").stderr.startswith("kernelc: explain takes one GPU target")
+
+    sizes = {"M": 256, "N": 256, "K": 256, "dtype": "float16", "BM": 64, "BN": 64, "BK": 32, "threads": 64, "stages": 2}
+    constants = [f"-D{name}={value}" for name, value in sizes.items()]
+    assert command("kernels_tilelang.py:matmul", *constants, "-o", tmp_path / "page.html").returncode == 0
+    page = Page((tmp_path / "page.html").read_text("utf-8"))
+    assert "T.gemm(lhs, rhs, acc)" in page.text and "threads=128" in page.text

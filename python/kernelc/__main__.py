@@ -6,7 +6,7 @@ import runpy
 import sys
 from typing import Any
 
-from . import __version__, _compile_command, compat, knobs
+from . import __version__, _compile_command, _explain_command, compat, knobs
 
 _RUN_USAGE = "python -m kernelc run [--only PACKAGE,...] [--triton-version X] (FILE | -m MODULE) [ARGUMENT ...]"
 
@@ -58,6 +58,9 @@ def main(words: list[str]) -> None:
     compiling = commands.add_parser("compile", help="compile a kernel ahead of time, into a bundle or one stage")
     _compile_command.add_arguments(compiling)
     compiling.set_defaults(command=_compile_command.run)
+    explaining = commands.add_parser("explain", help="say what the GPU back end does with each line of a kernel")
+    _explain_command.add_arguments(explaining)
+    explaining.set_defaults(command=_explain_command.run)
     args = parser.parse_args(words)
     args.command(args)
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from . import _export, compat
-from .compiler._build import Code
 from .errors import KernelError
 
 
@@ -32,13 +31,13 @@ def _variant(text: str) -> dict[str, int]:
     return values
 
 
-def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
+def add_kernel_arguments(parser: argparse.ArgumentParser, targets: str) -> None:
     add = parser.add_argument
     repeated = functools.partial(add, action="append", default=[])
     add("kernel", metavar="FILE:KERNEL", help="a kernel in a Python file or module, or a file of IR text")
     add("-s", "--signature", metavar="TYPES", help="a Triton kernel's types, such as '*fp16, *fp16:16, i32, i32:1'")
     repeated("-D", "--constant", type=_assignment, metavar="NAME=VALUE", help="a constexpr, or a factory's argument")
-    repeated("-t", "--target", help="cpu (the default), sm_80, sm_90, ..., x86-64, x86-64-v2 to -v4, or aarch64")
+    repeated("-t", "--target", help=targets)
     repeated(
         "--variant", type=_variant, metavar="NAME=N,...", help="the integers of a launch to compile the best code for"
     )
@@ -48,7 +47,7 @@ def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_kernel_arguments(parser)
+    add_kernel_arguments(parser, "cpu (the default), sm_80, sm_90, ..., x86-64, x86-64-v2 to -v4, or aarch64")
     add = parser.add_argument
     add("--grid", metavar="FORMULA", help="for a bundle to compute a Triton kernel's grid: 'cdiv(M, BM), cdiv(N, BN)'")
     add("--emit", choices=["bundle", *_export.STAGES], help="what to write; by default, what the output's suffix says")
@@ -79,7 +78,7 @@ def _load(place: str) -> Any:
         raise ValueError(f"{source} has nothing named '{name}'") from None
 
 
-def _request(args: argparse.Namespace) -> _export.Request:
+def request_of(args: argparse.Namespace) -> _export.Request:
     counts = {name: count for name in ("num_warps", "num_stages") if (count := getattr(args, name)) is not None}
     targets = [name.strip() for names in args.target for name in names.split(",")] or ["cpu"]
     grid, options = getattr(args, "grid", None), dict(args.option) | counts
@@ -89,7 +88,7 @@ def _request(args: argparse.Namespace) -> _export.Request:
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def reporting() -> Iterator[None]:
     """Ends the program with a refusal's cause, and no traceback."""
     try:
         with warnings.catch_warnings():
@@ -99,15 +98,9 @@ def _reporting() -> Iterator[None]:
         sys.exit(f"kernelc: {error}")
 
 
-def compiled(args: argparse.Namespace) -> list[Code]:
-    """The code of each kernel that `add_kernel_arguments`'s arguments name."""
-    with _reporting():
-        return _export.compiled(_request(args))
-
-
 def run(args: argparse.Namespace) -> None:
-    with _reporting():
-        request = _request(args)
+    with reporting():
+        request = request_of(args)
         if args.output is None and args.emit not in (None, "bundle"):
             if _export.STAGES[args.emit][0] is None:
                 raise ValueError(f"the stage {args.emit} is not text, so it needs --output")

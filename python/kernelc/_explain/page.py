@@ -126,7 +126,7 @@ class _Section:
         return f'<dl class="notes">{"".join(rows)}</dl>' if rows else ""
 
     def _excerpt(self, excerpt: Excerpt) -> Iterator[str]:
-        yield f"<article><h2>{escape(excerpt.name)} <small>{escape(excerpt.file)}</small></h2>"
+        yield f"<article><h2>{escape(excerpt.name)} <small>{escape(excerpt.path)}</small></h2>"
         for number, line in excerpt.lines.items():
             anchor = self.anchors[Place(excerpt.file, number)]
             yield f'<div class="line" id="{anchor}"><i>{number}</i><pre>{_highlighted(line)}</pre></div>'

@@ -73,6 +73,10 @@ class Excerpt:
     lines: dict[int, str]
     remarks: dict[int, list[Remark]] = field(default_factory=dict)
 
+    @property
+    def path(self) -> str:
+        return self.file.removeprefix(os.getcwd() + os.sep)
+
 
 @dataclass
 class Report:

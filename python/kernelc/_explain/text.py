@@ -25,7 +25,7 @@ def _lines(report: Report) -> Iterator[str]:
     for note in report.notes:
         yield from _note(note, home, 2)
     for excerpt in (excerpt for excerpt in report.excerpts if excerpt.remarks):
-        yield from ("", ", in ".join(filter(None, (excerpt.file, excerpt.name))))
+        yield from ("", ", in ".join(filter(None, (excerpt.path, excerpt.name))))
         for number, remarks in sorted(excerpt.remarks.items()):
             yield f"{number:5} | {excerpt.lines[number].strip()}"
             for remark in remarks:
