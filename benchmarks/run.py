@@ -6,6 +6,7 @@
 Every compiler starts with an empty cache and keeps its fastest tile sizes from one list. Each result is checked
 against PyTorch in fp32, before and after timing. The contenders are then timed in alternating rounds (on a GPU
 as CUDA graphs, so without launch cost) and the median is reported. A ratio above 1 favours kernelc.
+On a CPU, `torch.compile` of PyTorch's formula is a contender in the memory group; it needs a C++ compiler.
 Exits 1 if any contender failed or gave a wrong result.
 """
 
@@ -25,6 +26,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import torch
+from library import LIBRARY
 from workloads import SUITE
 
 ROUNDS = 9
@@ -32,10 +34,10 @@ COPIES = count()
 KERNELC_PACKAGES = {"triton": "kernelc", "tilelang": "kernelc.tilelang"}
 
 
-def load_kernels(language, compiler, folder, device):
+def load_kernels(language, compiler, folder, device, file=None):
     """Imports a fresh copy of one language's kernels for the compiler, renamed so that no cache knows them."""
     package, copy = KERNELC_PACKAGES[language] if compiler == "kernelc" else language, next(COPIES)
-    text = Path(__file__).with_name(f"kernels_{language}.py").read_text()
+    text = Path(__file__).with_name(f"kernels_{file or language}.py").read_text()
     text = text.replace(f"import {language}\n", f"import {package} as {language}\n")
     text = text.replace(f"import {language}.language", f"import {package}.language")
     for name in re.findall(r"^def (\w+)\(", text, re.MULTILINE):
@@ -89,7 +91,7 @@ def race(timers):
     return {name: median(times[name] for times in rounds) for name in timers}
 
 
-def measure_workload(workload, compilers, device):
+def measure_workload(workload, compilers, device, torch_compile):
     libraries = workload.libraries or [partial(workload.formula, *workload.inputs)]
     timers = {"torch": fastest([timer(call, device) for call in libraries])}
     compile_ms, failed = {}, {}
@@ -116,6 +118,14 @@ def measure_workload(workload, compilers, device):
                 cold.append(max(checked(call, expected) - checked(call, expected), 1e-3))
                 candidates.append(timer(call, device))
             timers[name], compile_ms[name] = fastest(candidates), median(cold) * 1e3
+    if torch_compile:
+        with judged("torch.compile"):
+            # Like kernelc, it writes to a tensor that exists: a fresh one would cost it a page fault every 4 KiB.
+            compiled = torch.compile(lambda out, *inputs: out.copy_(workload.formula(*inputs)), dynamic=False)
+            call = partial(compiled, workload.out, *workload.inputs)
+            torch.compiler.reset()
+            compile_ms["torch.compile"] = (checked(call, expected) - checked(call, expected)) * 1e3
+            timers["torch.compile"] = timer(call, device)
     times = race(timers)
 
     # What was timed must still do the work, on other data.
@@ -165,24 +175,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=SUITE, required=True)
     parser.add_argument("--only", default="memory,tensor,tilelang,launch", help="groups or workloads, with commas")
-    parser.add_argument("--compilers", help="default: kernelc and, on a GPU, triton and tilelang where installed")
+    parser.add_argument(
+        "--compilers", help="default: kernelc; on a CPU, torch.compile; on a GPU, triton and tilelang where installed"
+    )
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     device, only = args.device, set(args.only.split(","))
-    if unknown := only - {"launch", *SUITE[device], *(name for group in SUITE[device].values() for name in group)}:
+    suite = SUITE[device] | ({"library": LIBRARY} if device == "cpu" else {})
+    if unknown := only - {"launch", *suite, *(name for group in suite.values() for name in group)}:
         parser.error(f"no such group or workload: {', '.join(sorted(unknown))}")
 
     scratch = tempfile.TemporaryDirectory()
-    os.environ.update({f"{name}_CACHE_DIR": f"{scratch.name}/{name}" for name in ("KERNELC", "TRITON", "TILELANG")})
+    for name in ("KERNELC", "TRITON", "TILELANG", "TORCHINDUCTOR"):
+        os.environ[f"{name}_CACHE_DIR"] = f"{scratch.name}/{name}"
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     sys.path.insert(0, scratch.name)
-    peers = [name for name in KERNELC_PACKAGES if device == "cuda" and importlib.util.find_spec(name)]
+    peers = [name for name in KERNELC_PACKAGES if importlib.util.find_spec(name)] if device == "cuda" else ["torch.compile"]
     names = args.compilers.split(",") if args.compilers else ["kernelc", *peers]
 
     def compilers(group):
         language = "tilelang" if group == "tilelang" else "triton"
         return {
-            name: partial(load_kernels, language, name, scratch.name, device)
+            name: partial(load_kernels, language, name, scratch.name, device, "library" if group == "library" else None)
             for name in names
             if name in ("kernelc", language)
         }
@@ -190,12 +204,13 @@ def main():
     print(torch.cuda.get_device_name() if device == "cuda" else f"CPU, {torch.get_num_threads()} threads")
 
     report = {"workloads": {}, "groups": {}}
-    for group, members in SUITE[device].items():
+    for group, members in suite.items():
         found = []
         for name, (make, *arguments) in members.items():
             if not only & {group, name}:
                 continue
-            row = report["workloads"][name] = measure_workload(make(device, *arguments), compilers(group), device)
+            workload, torch_compile = make(device, *arguments), group == "memory" and "torch.compile" in names
+            row = report["workloads"][name] = measure_workload(workload, compilers(group), device, torch_compile)
             found.append(ratios(row))
             print(
                 f"{name:21}{row['unit']:8}{cells(row['rate'], 0)} | compile ms: {cells(row['compile_ms'], 0)}"

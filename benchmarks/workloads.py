@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 f32, f16, bf16, fp8 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
-TOLERANCE = {f32: 1e-4, f16: 2e-3, bf16: 1.2e-2}
+TOLERANCE = {f32: 1e-4, f16: 2e-3, bf16: 1.2e-2, fp8: 4e-2}
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Workload:
     )  # PyTorch's ways (default: the formula); the fastest is the peer
 
     def reference(self):
-        return self.formula(*(tensor.float() for tensor in self.inputs))
+        return self.formula(*(x.float() if x.is_floating_point() else x for x in self.inputs)).float()
 
     def check(self, expected):
         """Every row (every element, of a vector) must be near the reference."""
