@@ -25,7 +25,9 @@ def by_blocks(name, inputs, out, formula, *scalars, **more):
     def launch(K, **c):
         getattr(K, name)[(cdiv(n, c["BLOCK"]),)](*inputs, out, *scalars, **c)
 
-    return Workload(inputs, out, formula, launch, configs("BLOCK", (1024,)), sum(x.nbytes for x in [*inputs, out]), **more)
+    return Workload(
+        inputs, out, formula, launch, configs("BLOCK", (1024,)), sum(x.nbytes for x in [*inputs, out]), **more
+    )
 
 
 def rms_norm(device, dtype, rows, cols):

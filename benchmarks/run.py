@@ -190,7 +190,9 @@ def main():
         os.environ[f"{name}_CACHE_DIR"] = f"{scratch.name}/{name}"
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     sys.path.insert(0, scratch.name)
-    peers = [name for name in KERNELC_PACKAGES if importlib.util.find_spec(name)] if device == "cuda" else ["torch.compile"]
+    peers = (
+        [name for name in KERNELC_PACKAGES if importlib.util.find_spec(name)] if device == "cuda" else ["torch.compile"]
+    )
     names = args.compilers.split(",") if args.compilers else ["kernelc", *peers]
 
     def compilers(group):

@@ -19,6 +19,11 @@ pub enum Backend {
     /// Checked mode, which must raise no alarm.
     Checked,
     Cpu,
+    /// Other processors, under qemu: baseline x86-64, x86-64-v3, Armv8.0 and Neoverse N1.
+    Sse2,
+    Avx2,
+    Neon,
+    Neoverse,
     /// MLIR's own lowering of the export, in a build with the feature `kernelc/mlir`.
     Mlir,
     #[serde(rename = "sm_80")]
@@ -152,6 +157,9 @@ fn run(case: &Case, backend: Backend, buffers: &mut [Buffer]) -> Result<(), Verd
         Backend::Optimized => {
             let optimized = kernelc_passes::optimize(&case.function);
             return interpret(case, &optimized, buffers).map_err(|message| Verdict::Fails(Failure::Run, message));
+        }
+        Backend::Sse2 | Backend::Avx2 | Backend::Neon | Backend::Neoverse => {
+            return crate::emulated::run(case, backend, &bind_on_host(case, buffers).0, buffers);
         }
         Backend::Checked => Target::Interpreter,
         Backend::Cpu => Target::Cpu,

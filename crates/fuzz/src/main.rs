@@ -4,6 +4,7 @@
 mod case;
 mod census;
 mod check;
+mod emulated;
 mod generate;
 mod memory;
 mod rota;
@@ -35,6 +36,7 @@ Runs the saved cases, or else random ones.
   --failures N      stop after this many different failures (default 5)
   --jobs N          how many cases to run at once (default 1)
   --backends LIST   of optimized, checked, cpu, sm_80, sm_90, ptx_80, ptx_90, mlir, cuda, cuda_sm_80
+                    and, under qemu, sse2, avx2, neon, neoverse
                     A/B runs each case on one of the two, and A:N runs one case in N
                     (default: cpu,sm_80/sm_90,checked:8, and cuda/cuda_sm_80 where there is a GPU)
   --out DIRECTORY   where failing cases go (default: here)

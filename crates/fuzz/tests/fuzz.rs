@@ -20,6 +20,13 @@ fn random_matmuls_agree_with_the_interpreter() {
 }
 
 #[test]
+fn other_processors_agree_with_the_interpreter() {
+    fuzz(&["--backends", "neon,avx2", "--seed", "2000", "--count", "25"]);
+    fuzz(&["--backends", "neoverse,sse2", "--seed", "3000", "--count", "10"]);
+    fuzz(&["--backends", "neoverse,avx2", "--matmuls", "--seed", "4000", "--count", "8"]);
+}
+
+#[test]
 fn saved_cases_stay_fixed() {
     let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cases")).unwrap();
     let paths: Vec<String> = cases.map(|entry| entry.unwrap().path().display().to_string()).collect();

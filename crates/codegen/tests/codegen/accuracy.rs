@@ -163,7 +163,7 @@ fn libdevice_rounding_modes() {
     let check = |case: &Case| {
         let mut rows = inputs(&case.operands, 100);
         rows.retain(|row| case.operands.iter().zip(row).all(ordinary));
-        failures(case, &machines()[..3], &rows, 0)
+        failures(case, &cpu_machines(), &rows, 0)
     };
     expect_none(cases.iter().flat_map(check).collect());
     assert!(!assemble_cases(&cases, &GpuTarget::SM_90, &[1]).contains("call"));
@@ -180,6 +180,6 @@ fn libdevice_functions_from_a_library() {
         (2, both_widths("atan2 hypot rhypot nextafter remainder", "ddd")),
         (4, both_widths("norm3d rnorm3d", "dddd")),
     ];
-    let cases = check_groups(&groups, &machines()[1..2], 300);
+    let cases = check_groups(&groups, &cpu_machines()[1..3], 300);
     assemble_cases(&cases, &GpuTarget::SM_90, &[1]);
 }

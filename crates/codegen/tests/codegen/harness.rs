@@ -1,6 +1,7 @@
 //! Runs one elementwise op over many inputs, on each machine.
 
 use kernelc_codegen::{Assembler, Cubin, LoadedObject, Options, compile_cpu, compile_gpu, host_cpu, named_cpu};
+use kernelc_emulator::{Argument, Emulator, Job};
 use kernelc_ir::float::{self, Format};
 use kernelc_ir::*;
 use kernelc_passes::numerics;
@@ -20,6 +21,8 @@ pub enum Machine {
     Reference,
     /// Native code, on vectors of this many lanes.
     Cpu(CpuTarget, u32),
+    /// Code for Armv8.0, on vectors of four lanes, under qemu.
+    Neon,
     /// The interpreter, on a GPU's expansion of the op.
     Gpu(GpuTarget),
 }
@@ -31,11 +34,14 @@ pub fn native_cpus() -> Vec<CpuTarget> {
     [host_cpu()].into_iter().chain(older).collect()
 }
 
-pub fn machines() -> Vec<Machine> {
-    let mut machines = vec![Machine::Cpu(host_cpu(), 16), Machine::Cpu(host_cpu(), 1)];
+pub fn cpu_machines() -> Vec<Machine> {
+    let mut machines = vec![Machine::Cpu(host_cpu(), 16), Machine::Cpu(host_cpu(), 1), Machine::Neon];
     machines.extend(native_cpus().into_iter().nth(1).map(|oldest| Machine::Cpu(oldest, 4)));
-    machines.extend([GpuTarget::SM_80, GpuTarget::SM_90].map(Machine::Gpu));
     machines
+}
+
+pub fn machines() -> Vec<Machine> {
+    cpu_machines().into_iter().chain([GpuTarget::SM_80, GpuTarget::SM_90].map(Machine::Gpu)).collect()
 }
 
 /// The tests need NVIDIA's wheels in the Python environment, which `./dev test` sets up.
@@ -90,7 +96,11 @@ impl Case {
 
     /// The result for each row of operands.
     pub fn run(&self, machine: &Machine, rows: &[Vec<u64>]) -> Vec<u64> {
-        let lanes = if let Machine::Cpu(_, lanes) = machine { *lanes } else { 64 };
+        let lanes = match *machine {
+            Machine::Cpu(_, lanes) => lanes,
+            Machine::Neon => 4,
+            _ => 64,
+        };
         let mut b = Builder::new("case", Stage::Loop);
         let arrays: Vec<Value> = (0..=self.operands.len()).map(|_| pointer_param(&mut b)).collect();
         let index = b.op(OpKind::ProgramId(0), &[], Scalar::I32);
@@ -114,6 +124,7 @@ impl Case {
         match machine {
             Machine::Reference => drop(interpret(function)),
             Machine::Gpu(target) => drop(interpret(numerics::for_gpu(&function, target))),
+            Machine::Neon => run_on_neon(&function, grid, &mut buffers),
             Machine::Cpu(target, _) => {
                 assert_eq!(run_native(&numerics::for_cpu(&function, target), target, grid, &arguments), 0);
             }
@@ -121,6 +132,19 @@ impl Case {
         let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         buffers[self.operands.len()].chunks(self.result.bytes() as usize).take(rows.len()).map(bits).collect()
     }
+}
+
+/// The kernel's parameters point to `buffers`.
+fn run_on_neon(function: &Function, grid: [u32; 3], buffers: &mut [Vec<u8>]) {
+    thread_local! {
+        static EMULATOR: std::cell::RefCell<Emulator> = Emulator::new("aarch64", "cortex-a53").unwrap().into();
+    }
+    let target = named_cpu("aarch64").unwrap();
+    let object = &compile_cpu(&numerics::for_cpu(function, &target), &target, &Options::default()).unwrap();
+    let arguments: Vec<_> = (0..buffers.len()).map(|region| Argument::Pointer { region, offset: 0 }).collect();
+    let regions = buffers.iter_mut().map(Vec::as_mut_slice).collect();
+    let job = Job { object, scratch_bytes: 0, grid, arguments: &arguments, regions };
+    assert_eq!(EMULATOR.with_borrow_mut(|emulator| emulator.run(job)).unwrap(), 0);
 }
 
 /// The arguments must suit the kernel.
@@ -197,6 +221,7 @@ impl std::fmt::Display for Machine {
         match self {
             Machine::Reference => f.write_str("the interpreter"),
             Machine::Cpu(target, lanes) => write!(f, "{} with {lanes} lanes", target.cpu),
+            Machine::Neon => f.write_str("NEON"),
             Machine::Gpu(target) => f.write_str(&target.arch()),
         }
     }
