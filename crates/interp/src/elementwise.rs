@@ -21,6 +21,11 @@ pub fn compile(kind: &OpKind, operands: &[Operand], result: Operand) -> Result<C
         OpKind::Cast(op) => cast(op, elem(0), result.ty.elem, to, slot(0)),
         OpKind::Select => map3(to, slot(0), slot(1), slot(2), |test, yes, no| if test != 0 { yes } else { no }),
         OpKind::Fma => fma(elem(0), to, slot(0), slot(1), slot(2)),
+        OpKind::DotBytes { unsigned } => map3(to, slot(0), slot(1), slot(2), move |lhs, rhs, sum| {
+            let left = |byte: u8| if unsigned { i32::from(byte) } else { i32::from(byte as i8) };
+            let pairs = (lhs as u32).to_le_bytes().into_iter().zip((rhs as u32).to_le_bytes());
+            (sum as u32).wrapping_add_signed(pairs.map(|(lhs, rhs)| left(lhs) * i32::from(rhs as i8)).sum()).into()
+        }),
         OpKind::PtrAdd { scale } => {
             let advance = move |base: u64, offset: u64| base.wrapping_add(offset.wrapping_mul(scale.into()));
             match elem(1) {

@@ -194,6 +194,10 @@ pub enum OpKind {
     Prefetch {
         level: u8,
     },
+    /// (lhs, rhs, sum), all i32: the sum plus the products of the four pairs of bytes. Those of `rhs` are signed.
+    DotBytes {
+        unsigned: bool,
+    },
     Gpu(GpuOp),
 }
 
@@ -449,6 +453,7 @@ impl OpKind {
     pub fn is_elementwise(&self) -> bool {
         use OpKind::*;
         matches!(self, Unary(_) | Binary(_) | Compare(_) | Cast(_) | Select | Fma | PtrAdd { .. } | Libdevice { .. })
+            || matches!(self, DotBytes { .. })
     }
 }
 

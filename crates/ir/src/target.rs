@@ -57,6 +57,10 @@ pub struct CpuTarget {
 }
 
 impl CpuTarget {
+    pub fn is_x86(&self) -> bool {
+        self.triple.starts_with("x86")
+    }
+
     /// Whether the feature that LLVM calls `name` is on.
     pub fn has_feature(&self, name: &str) -> bool {
         self.features.split(',').any(|feature| feature.strip_prefix('+') == Some(name))

@@ -1,21 +1,26 @@
 """Sorting, by bitonic networks on integer keys that order as the values do.
 
 An element finds its partner by a reduction over an axis of extent 2, which a GPU does with shuffles or in registers.
+On a CPU the network is a loop around a gather instead, so that its code does not grow with the tile.
 """
 
 from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from ._arithmetic import maximum, minimum, where
-from ._convert import as_tensor, convert, full, reinterpret, reshaped
+from ._convert import as_tensor, convert, expand, full, reinterpret, reshaped
 from ._reductions import at_least_32_bits, reduced
-from ._session import operation
-from ._shapes import concatenated, coordinates, sliced
-from ._tensor import method, replaced, static_axis, static_int, tensor
+from ._session import current, operation
+from ._shapes import concatenated, coordinates, gather, sliced
+from ._tensor import method, number, replaced, static_axis, static_int, tensor
 from ._types import dtype, get_int_dtype, int32
+
+# A tile cannot shrink in a loop, so on a CPU the first halvings of `topk`, which save the most work, come before it.
+_UNROLLED_HALVINGS = 2
 
 
 def _mirror_negatives(bits: tensor) -> tensor:
@@ -48,14 +53,49 @@ def _paired(keys: tensor, axis: int, distance: int) -> tensor:
     return reshaped(keys, (keys.numel // (2 * inner), 2, inner))
 
 
-def _merge(keys: tensor, axis: int, run: int) -> tensor:
-    """Sorts each bitonic run of `run` elements, upward and downward in turn."""
+def _on_cpu() -> bool:
+    return bool(current().options.machine.backend == "cpu")
+
+
+def _repeated(count: int, step: Callable[..., list[tensor]], *initial: tensor) -> list[tensor]:
+    """A run-time loop that applies `step` to its own results."""
+
+    def like_initial(handles: list[int]) -> list[tensor]:
+        return [tensor(handle, like.dtype, like.shape) for handle, like in zip(handles, initial, strict=True)]
+
+    builder, types = current().builder, [(value.dtype._ir, value.shape) for value in initial]
+    _, *carried = builder.open_region([(int32._ir, ()), *types], True)
+    region = builder.close_region([value.handle for value in step(*like_initial(carried))])
+    operands = [value.handle for value in (number(count, int32), *initial)]
+    return like_initial(builder.emit({"for": {}}, operands, types, [region]))
+
+
+def _along(keys: tensor, axis: int, positions: tensor) -> tensor:
+    return gather(keys, expand(positions, keys.shape), axis)
+
+
+def _exchange(keys: tensor, partner: tensor, axis: int, distance: int | tensor, run: int | tensor) -> tensor:
     position = coordinates(keys.shape, axis)
-    for distance in (run >> halvings for halvings in range(1, run.bit_length())):
+    takes_smaller = ((position & distance) == 0) == ((position & run) == 0)
+    return where(takes_smaller, minimum(keys, partner), maximum(keys, partner))
+
+
+def _merge(keys: tensor, axis: int, first: int, last: int) -> tensor:
+    """Sorts each bitonic run of `first` elements, upward and downward in turn, then each of twice as many, to `last`."""
+    runs = [1 << power for power in range(first.bit_length() - 1, last.bit_length())]
+    stages = [(run >> halvings, run) for run in runs for halvings in range(1, run.bit_length())]
+    if stages and _on_cpu():
+
+        def stage(keys: tensor, distance: tensor, run: tensor) -> list[tensor]:
+            partner, is_last = _along(keys, axis, coordinates(keys.shape, axis) ^ distance), distance == 1
+            following = [where(is_last, run, distance >> 1), where(is_last, run << 1, run)]
+            return [_exchange(keys, partner, axis, distance, run), *following]
+
+        return _repeated(len(stages), stage, keys, number(first // 2, int32), number(first, int32))[0]
+    for distance, run in stages:
         pairs = _paired(keys, axis, distance)
         partner = reshaped(pairs ^ reduced(pairs, 1, operator.xor, keep_dims=True), keys.shape)
-        takes_smaller = ((position & distance) == 0) == ((position & run) == 0)
-        keys = where(takes_smaller, minimum(keys, partner), maximum(keys, partner))
+        keys = _exchange(keys, partner, axis, distance, run)
     return keys
 
 
@@ -69,12 +109,22 @@ def _smallest(keys: tensor, axis: int, count: int) -> tensor:
         padding = full(replaced(keys.shape, axis, missing), keys.dtype.get_int_max_value(), keys.dtype)
         keys = concatenated(keys, padding, axis)
     run = _power_of_two_from(count)
-    for doublings in range(1, run.bit_length()):
-        keys = _merge(keys, axis, 1 << doublings)
+    keys = _merge(keys, axis, 2, run)
     # Of an upward and a downward run, the elementwise minima are the smaller half, and are bitonic.
-    while keys.shape[axis] > run:
+    halvings = (keys.shape[axis] // run).bit_length() - 1
+    unrolled = min(halvings, _UNROLLED_HALVINGS) if _on_cpu() else halvings
+    for _ in range(unrolled):
         halved = replaced(keys.shape, axis, keys.shape[axis] // 2)
-        keys = _merge(reshaped(reduced(_paired(keys, axis, run), 1, minimum, keep_dims=False), halved), axis, run)
+        minima = reshaped(reduced(_paired(keys, axis, run), 1, minimum, keep_dims=False), halved)
+        keys = _merge(minima, axis, run, run)
+
+    def halve_at_the_front(keys: tensor) -> list[tensor]:
+        position = coordinates(keys.shape, axis)
+        lower = position + (position & -run)
+        return [_merge(minimum(_along(keys, axis, lower), _along(keys, axis, lower + run)), axis, run, run)]
+
+    if unrolled < halvings:
+        keys = _repeated(halvings - unrolled, halve_at_the_front, keys)[0]
     return sliced(keys, axis, 0, count)
 
 
@@ -112,4 +162,4 @@ def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> t
     axis = _axis(x, dim)
     if x.shape[axis].bit_count() != 1:
         return sort(x, axis, descending)
-    return _values(_merge(_keys(x, descending), axis, x.shape[axis]), x.dtype, descending)
+    return _values(_merge(_keys(x, descending), axis, x.shape[axis], x.shape[axis]), x.dtype, descending)

@@ -9,6 +9,11 @@ use kernelc_ir::CpuTarget;
 pub fn host_cpu() -> CpuTarget {
     static HOST: OnceLock<CpuTarget> = OnceLock::new();
     let detect = || {
+        // This lets the whole test suite run as it would on an older processor.
+        let older = std::env::var("KERNELC_TEST_CPU").ok().filter(|_| cfg!(debug_assertions));
+        if let Some(older) = older.and_then(|name| named_cpu(&name)) {
+            return older;
+        }
         let listed = TargetMachine::get_host_cpu_features().to_string();
         // LLVM lists them in the order of a hash table, and the list is part of cache keys.
         let mut features: Vec<&str> = listed.split(',').collect();

@@ -29,7 +29,7 @@ impl Cpu<'_> {
     /// Changes the thread's rounding mode for one operation.
     fn directed(&self, Directed { operation, direction, unsigned }: Directed, operands: &[Val], result: Ty) -> Val {
         let ll = self.ll;
-        let [down, up] = if self.target.triple.starts_with("x86") { [0x400, 0x800] } else { [0x80_0000, 0x40_0000] };
+        let [down, up] = if self.target.is_x86() { [0x400, 0x800] } else { [0x80_0000, 0x40_0000] };
         let mode = match direction {
             Direction::Down => down,
             Direction::Up => up,

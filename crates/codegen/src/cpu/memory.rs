@@ -1,9 +1,9 @@
-//! Loads, stores and atomics. A lane that is masked off touches no memory.
+//! Loads and stores. A lane that is masked off touches no memory.
 
-use kernelc_ir::{AtomicOp, CachePolicy, CpuTarget, Function, MemoryOrder, OpData, OpKind, Scalar};
+use kernelc_ir::{CachePolicy, CpuTarget, Function, OpData, OpKind};
 
 use super::Cpu;
-use crate::llvm::{Int, Llvm, Opcode, Place, Ty, Val};
+use crate::llvm::{Llvm, Place, Ty, Val};
 
 /// One access, apart from its data.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ fn streams(function: &Function, op: &OpData) -> bool {
 /// On x86 such stores are not ordered before whatever tells other threads that the work is done.
 pub(super) fn finish_streaming(ll: &Llvm, function: &Function, target: &CpuTarget) {
     let has_streamed = function.ops_within(function.body).into_iter().any(|op| streams(function, &function[op]));
-    if has_streamed && target.triple.starts_with("x86") {
+    if has_streamed && target.is_x86() {
         ll.intrinsic("llvm.x86.sse.sfence", &[], &[]);
     }
 }
@@ -66,6 +66,25 @@ impl Cpu<'_> {
         Site { pointer, mask: ll.extract(site.mask, lane), align: site.align.min(bytes), ..site }
     }
 
+    /// Where the processor has no masked access, LLVM branches on every lane. One test spares most vectors that.
+    fn unless_all_live(&self, site: Site, data: Ty, masked: impl FnOnce() -> Val, plain: impl FnOnce() -> Val) -> Val {
+        let ll = self.ll;
+        let has_masks = self.target.vector_bytes == 64 || self.target.vector_bytes == 32 && data.bits() >= 32;
+        if has_masks || site.scattered() || site.mask.is_constant() {
+            return masked();
+        }
+        let (whole, partial, after) = (ll.label(), ll.label(), ll.label());
+        ll.branch(ll.apply("llvm.vector.reduce.and", &[site.mask]), whole, partial);
+        ll.enter(whole);
+        let (first, first_end) = (plain(), ll.jump(after));
+        ll.enter(partial);
+        let (second, second_end) = (masked(), ll.jump(after));
+        ll.enter(after);
+        let merged = ll.phi(first, first_end);
+        merged.add_incoming(second, second_end);
+        merged
+    }
+
     pub(super) fn load(&self, op: &OpData, operands: &[Val]) -> Option<Val> {
         let &[pointer, mask, other] = operands else { return None };
         self.load_at(Site::new(&op.kind, pointer, mask, other.ty())?, other)
@@ -82,9 +101,12 @@ impl Cpu<'_> {
             return Some(ll.pack(&(0..ty.lanes()?).map(lane).collect::<Option<Vec<_>>>()?));
         }
         let name = if site.scattered() { "llvm.masked.gather" } else { "llvm.masked.load" };
-        let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[site.pointer, site.mask, other]);
-        ll.attribute(call, Place::Parameter(0), "align", site.align.into());
-        Some(call)
+        let masked = || {
+            let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[site.pointer, site.mask, other]);
+            ll.attribute(call, Place::Parameter(0), "align", site.align.into());
+            call
+        };
+        Some(self.unless_all_live(site, ty, masked, || ll.load(ty, site.pointer, site.align)))
     }
 
     pub(super) fn store(&self, op: &OpData, operands: &[Val]) -> Option<()> {
@@ -121,47 +143,13 @@ impl Cpu<'_> {
                 .try_for_each(|lane| self.store_at(self.lane_of(site, ty, lane), ll.extract(value, lane)))?;
         } else {
             let name = if site.scattered() { "llvm.masked.scatter" } else { "llvm.masked.store" };
-            let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[value, site.pointer, site.mask]);
-            ll.attribute(call, Place::Parameter(1), "align", site.align.into());
+            let masked = || {
+                let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[value, site.pointer, site.mask]);
+                ll.attribute(call, Place::Parameter(1), "align", site.align.into());
+                value
+            };
+            self.unless_all_live(site, ty, masked, || (ll.store(site.pointer, value, site.align), value).1);
         }
         Some(())
-    }
-
-    pub(super) fn atomic(&self, kind: &OpKind, operands: &[Val], elem: Scalar, result: Ty) -> Option<Val> {
-        let ll = self.ll;
-        let adds_floats = matches!(kind, OpKind::Atomic { op: AtomicOp::FAdd, .. });
-        if elem == Scalar::Bool || adds_floats && elem.is_fp8() {
-            return None;
-        }
-        self.lane_by_lane(operands, result, |operands| {
-            let (pointer, value, mask) = (operands[0], operands[1], *operands.last()?);
-            ll.when(mask, Some(value.ty().zero()), || match *kind {
-                OpKind::Atomic { order, .. } if adds_floats && elem.bits() == 16 => {
-                    Some(self.add_half(pointer, value, elem, order))
-                }
-                OpKind::Atomic { op, order, .. } if adds_floats => Some(ll.atomic(op, pointer, value, order, "")),
-                OpKind::Atomic { op, order, .. } => {
-                    Some(ll.reinterpret(ll.atomic(op, pointer, ll.to_bits(value), order, ""), value.ty()))
-                }
-                OpKind::CompareExchange { order, .. } => {
-                    Some(ll.compare_exchange(pointer, value, operands[2], order, ""))
-                }
-                _ => None,
-            })
-        })
-    }
-
-    fn add_half(&self, pointer: Val, value: Val, elem: Scalar, order: MemoryOrder) -> Val {
-        let ll = self.ll;
-        let (attempt, after) = (ll.label(), ll.label());
-        // A first guess that is wrong only reads the value.
-        let before = ll.jump(attempt);
-        ll.enter(attempt);
-        let expected = ll.phi(value.ty().zero(), before);
-        let sum = ll.op(Opcode::LLVMFAdd, self.widen(expected, elem), self.widen(value, elem));
-        let old = ll.compare_exchange(pointer, expected, self.narrow(sum, elem), order, "");
-        expected.add_incoming(old, ll.branch(ll.icmp(Int::LLVMIntEQ, old, expected), after, attempt));
-        ll.enter(after);
-        old
     }
 }

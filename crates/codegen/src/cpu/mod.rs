@@ -1,5 +1,6 @@
 //! Loop IR to a native object.
 
+mod atomics;
 mod halves;
 mod host;
 mod libm;
@@ -49,7 +50,7 @@ pub fn cpu_assembly(function: &Function, target: &CpuTarget, options: &Options) 
 pub fn compile_llvm_ir(text: &str, target: &CpuTarget) -> Result<Vec<u8>, String> {
     // The processor's own conversion to `bf16` flushes subnormals.
     let features = format!("{},-avx512bf16,-avxneconvert", target.features);
-    let features = if target.triple.starts_with("x86") { features.trim_start_matches(',') } else { &target.features };
+    let features = if target.is_x86() { features.trim_start_matches(',') } else { &target.features };
     let ll = Llvm::new(llvm::target_machine(&target.triple, &target.cpu, features, OptimizationLevel::Less)?);
     ll.include(text)?;
     ll.optimize("default<O1>")?;
@@ -266,7 +267,8 @@ impl Cpu<'_> {
                 Some(self.scale(operands[0], operands[1]))
             }
             (OpKind::Load(_) | OpKind::VecLoad { .. }, ..) => self.load(op, operands),
-            (OpKind::Atomic { .. } | OpKind::CompareExchange { .. }, ..) => self.atomic(&op.kind, operands, to, result),
+            (OpKind::Atomic { .. } | OpKind::CompareExchange { .. }, ..) => self.atomic(&op.kind, operands, to),
+            (&OpKind::DotBytes { unsigned }, ..) => self.dot_bytes(unsigned, operands),
             (kind, ..) if kind.is_elementwise() => self.arithmetic.elementwise(kind, operands, from, to, result),
             (kind, ..) => self.rearrange(kind, operands, result),
         }

@@ -28,6 +28,23 @@ impl Cpu<'_> {
         })
     }
 
+    /// `vpdpbusd` or `sdot`, on one register.
+    pub(super) fn dot_bytes(&self, unsigned: bool, operands: &[Val]) -> Option<Val> {
+        let (ll, target, &[lhs, rhs, sum]) = (self.ll, self.target, operands) else { return None };
+        let bytes = ll.int(8).vector(4 * sum.ty().lanes()?);
+        let (bits, arguments) = (32 * sum.ty().lanes()?, [sum, ll.bitcast(lhs, bytes), ll.bitcast(rhs, bytes)]);
+        let has_vnni = target.has_feature(if target.vector_bytes == 64 { "avx512vnni" } else { "avxvnni" });
+        match bits {
+            128 | 256 | 512 if unsigned && has_vnni && bits <= 8 * target.vector_bytes => {
+                Some(ll.intrinsic(&format!("llvm.x86.avx512.vpdpbusd.{bits}"), &[], &arguments))
+            }
+            128 if !unsigned && target.has_feature("dotprod") => {
+                Some(ll.intrinsic("llvm.aarch64.neon.sdot", &[sum.ty(), bytes], &arguments))
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn rearrange(&self, kind: &OpKind, operands: &[Val], result: Ty) -> Option<Val> {
         let (ll, lanes) = (self.ll, result.lanes().unwrap_or(1));
         let moved = match (kind, operands) {

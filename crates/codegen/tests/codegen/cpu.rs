@@ -152,3 +152,34 @@ fn parallel_compiles_give_the_same_bytes_and_a_damaged_object_is_refused() {
     assert!(objects.iter().all(|object| *object == objects[0]));
     assert!(LoadedObject::load(&objects[0][..100]).is_err());
 }
+
+/// The register block must fit each processor's registers, and NEON must not broadcast through them.
+#[test]
+fn the_innermost_loop_of_a_dot_is_all_multiply_adds() {
+    let mut b = Builder::new("dot", Stage::Tile);
+    let (memory, shape) = (pointer_param(&mut b), Shape::new(&[96, 192]));
+    let (base, offsets, all) = (b.splat(memory, Shape::new(&[192 * 192])), b.iota(192 * 192), b.bool(true));
+    let (pointers, zero) = (b.ptr_add(base, offsets, 4), b.float(Type::new(Scalar::F32, &[192 * 192]), 0.0));
+    let mask = b.splat(all, b.shape(zero));
+    let flat = b.op(OpKind::Load(Access::default()), &[pointers, mask, zero], b.ty(zero));
+    let [rhs, pointers, mask] = [flat, pointers, mask].map(|tile| b.reshape(tile, Shape::new(&[192, 192])));
+    let [lhs, pointers, mask] = [rhs, pointers, mask]
+        .map(|tile| b.op(OpKind::Slice { axis: 0, start: 0 }, &[tile], b.ty(tile).with_shape(shape)));
+    let product = b.op(OpKind::Dot { precision: DotPrecision::Ieee }, &[lhs, rhs, lhs], b.ty(lhs));
+    b.effect(OpKind::Store(Access::default()), &[pointers, product, mask]);
+    let function = b.finish();
+
+    let expectations =
+        [("x86-64-v3", "vfmadd", "%rsp", 12), ("x86-64-v4", "vfmadd", "%rsp", 24), ("aarch64", "fmla", "[sp", 24)];
+    for (name, multiply_add, stack, fewest) in expectations {
+        let target = named_cpu(name).unwrap();
+        let lowered = kernelc_passes::cpu::lower(&function, &target).unwrap();
+        let assembly = cpu_assembly(&lowered, &target, &Options::default()).unwrap();
+        let block = assembly.split("\n.LBB").max_by_key(|block| block.matches(multiply_add).count()).unwrap();
+        let is_branch = |line: &&str| line.trim().starts_with(['j']) || line.trim().starts_with("b.");
+        let body: Vec<&str> = block.lines().skip(1).take_while(|line| !is_branch(line)).collect();
+        let count = |word: &str| body.iter().filter(|line| line.contains(word)).count();
+        let is_dense = count(multiply_add) >= fewest && body.len() <= 2 * count(multiply_add);
+        assert!(is_dense && count(stack) + count("dup") == 0, "on {name}:\n{block}");
+    }
+}

@@ -53,6 +53,11 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             numeric(same(same(a, b)?, c)?, true)?;
             s.gives(a)
         }
+        DotBytes { .. } => {
+            let [lhs, rhs, sum] = s.takes()?;
+            expect("each operand", same(same(lhs, rhs)?, sum)?, sum.with_elem(Scalar::I32))?;
+            s.gives(sum)
+        }
         PtrAdd { .. } => {
             let [base, offset] = s.takes()?;
             pointer(base)?;
@@ -209,7 +214,7 @@ fn is_legal(stage: Stage, kind: &OpKind) -> bool {
         Scratch | Pack | Extract(_) | Permute(_) | VecLoad { .. } | VecStore { .. } => !tile,
         Load(_) | Store(_) | Concat { .. } | Slice { .. } | Gather { .. } => !thread,
         InlineAsm { .. } => tile || thread,
-        Prefetch { .. } => stage == Stage::Loop,
+        Prefetch { .. } | DotBytes { .. } => stage == Stage::Loop,
         Gpu(_) => thread,
         _ => true,
     }
@@ -304,7 +309,10 @@ fn atomic_operand(op: AtomicOp, values: Type) -> Checked {
 }
 
 fn atomic(stage: Stage, pointers: Type, values: Type, mask: Type, s: Signature) -> Checked {
-    ensure!(stage == Stage::Tile || values.is_scalar(), "an atomic in lowered IR takes a scalar, not {values}");
+    ensure!(
+        !matches!(stage, Stage::Thread { .. }) || values.is_scalar(),
+        "an atomic in thread IR takes a scalar, not {values}"
+    );
     access(pointers, values, mask)?;
     s.gives(values)
 }

@@ -2,21 +2,33 @@
 
 use kernelc_ir::{Access, BinaryOp, Builder, CastOp, CompareOp, OpData, OpKind, Scalar, Shape, Type, Value, Values};
 
+use super::buffer::load_cells;
 use super::limits::MemoryAccess;
 use super::lowering::Lowering;
 use super::nest::{Nest, Point, Staged, Zone};
 use super::plan::space_of;
+use super::slope::Incline;
 use super::spaced::{Spaced, WIDEST_SPACING};
 use super::term::{Term, long_axes};
 use crate::analysis::Step;
 
 /// Where the elements of one vector are.
 enum Addresses {
-    /// From this pointer on, this many elements apart.
-    From(Value, i32),
+    From(Value, Pattern),
     /// One pointer for each lane.
     Each(Value),
 }
+
+/// How they follow the first.
+#[derive(Clone, Copy, PartialEq)]
+enum Pattern {
+    /// This many elements apart.
+    Spaced(i32),
+    /// Neighbours, each in this many lanes.
+    Repeated(u32),
+}
+
+const CONSECUTIVE: Pattern = Pattern::Spaced(1);
 
 /// The addresses of an affine tile, as i64 scalars.
 struct Extent {
@@ -48,10 +60,17 @@ impl Lowering<'_> {
         }
         let (ty, other) =
             (Type::vector(self.f.elem(term.value), point.place.lanes), point.place.widen(&mut self.b, other));
-        self.with_addresses(memory, true, point, &mut |this, addresses| {
+        let is_whole = self.b.constant(mask) == Some(1) && !access.volatile;
+        let admits = |pattern| is_whole || matches!(pattern, Pattern::Spaced(_));
+        self.with_addresses(memory, &admits, point, &mut |this, addresses| {
             let loaded = match addresses {
-                Addresses::From(only, 0) => load_once(&mut this.b, only, access, mask, other),
-                Addresses::From(first, spacing) => {
+                Addresses::From(first, Pattern::Repeated(times)) => {
+                    let lanes = ty.shape[0];
+                    let few = load_cells(&mut this.b, first, ty.elem, lanes / times);
+                    this.b.op(OpKind::Permute((0..lanes).map(|lane| lane / times).collect()), &[few, few], ty)
+                }
+                Addresses::From(only, Pattern::Spaced(0)) => load_once(&mut this.b, only, access, mask, other),
+                Addresses::From(first, Pattern::Spaced(spacing)) => {
                     Spaced { first, spacing, access }.load(&mut this.b, Some(mask), other)
                 }
                 Addresses::Each(pointers) => {
@@ -74,7 +93,7 @@ impl Lowering<'_> {
     fn with_addresses(
         &mut self,
         access: MemoryAccess,
-        is_load: bool,
+        admits: &dyn Fn(Pattern) -> bool,
         point: &Point,
         body: &mut dyn FnMut(&mut Self, Addresses) -> Values,
     ) -> Values {
@@ -84,36 +103,43 @@ impl Lowering<'_> {
             let zero = self.index(0);
             let row = self.evaluate(access.pointers, &mut point.element(zero));
             let first = self.b.ptr_add(row, index, access.bytes);
-            return body(self, Addresses::From(first, 1));
+            return body(self, Addresses::From(first, CONSECUTIVE));
         }
-        let (spacing, is_spaced) = self.spacing(access, point);
-        let is_spaced = if spacing == 0 && !is_load { self.b.bool(false) } else { is_spaced };
-        self.branch(is_spaced, &mut |this, is_spaced| {
-            let addresses = match is_spaced {
-                true => Addresses::From(this.evaluate(access.pointers, &mut point.element(index)), spacing),
+        let (pattern, holds) = self.pattern(access, point);
+        let holds = if admits(pattern) { holds } else { self.b.bool(false) };
+        self.branch(holds, &mut |this, holds| {
+            let addresses = match holds {
+                true => Addresses::From(this.evaluate(access.pointers, &mut point.element(index)), pattern),
                 false => Addresses::Each(this.evaluate_wide(access.pointers, &mut point.clone())),
             };
             body(this, addresses)
         })
     }
 
-    /// A small number of elements, and a scalar that says whether the lanes' addresses are that far apart.
-    fn spacing(&mut self, access: MemoryAccess, point: &Point) -> (i32, Value) {
+    /// The likely pattern of the lanes' addresses, and a scalar that says whether they keep to it.
+    fn pattern(&mut self, access: MemoryAccess, point: &Point) -> (Pattern, Value) {
         let (axis, lanes, bytes) = (point.place.axis, point.place.lanes, i64::from(access.bytes));
         let (always, never) = (self.b.bool(true), self.b.bool(false));
         if lanes == 1 {
-            return (1, never);
+            return (CONSECUTIVE, never);
         } else if self.strides.is_consecutive(access.pointers, axis, lanes, access.bytes) {
-            return (1, always);
+            return (CONSECUTIVE, always);
         } else if self.strides.step(access.pointers, axis) == Step::Uniform {
-            return (1, self.has_unit_stride(access, point.nest, Zone::General));
+            return (CONSECUTIVE, self.has_unit_stride(access, point.nest, Zone::General));
         }
-        let Some((slope, holds)) = self.slope(access.pointers, point) else { return (1, never) };
+        let Some(Incline { slope, holds, tread }) = self.incline(access.pointers, point) else {
+            return (CONSECUTIVE, never);
+        };
         let is_close =
             |&step: &i64| step % bytes == 0 && (step / bytes).unsigned_abs() <= WIDEST_SPACING.min(lanes).into();
-        let spacing = self.b.signed_constant(slope).filter(is_close).map_or(1, |step| step / bytes);
-        let matches = self.b.compare_imm(CompareOp::Eq, slope, spacing * bytes);
-        (spacing as i32, self.b.and(holds, matches))
+        let spacing = self.b.signed_constant(slope.per_lane).filter(is_close).map_or(1, |step| step / bytes);
+        let (pattern, per_lane, per_tread) = match tread {
+            Some(tread) => (Pattern::Repeated(tread), 0, bytes),
+            None => (Pattern::Spaced(spacing as i32), spacing * bytes, 0),
+        };
+        let matches = [(slope.per_lane, per_lane), (slope.per_tread, per_tread)]
+            .map(|(found, wanted)| self.b.compare_imm(CompareOp::Eq, found, wanted));
+        (pattern, matches.into_iter().fold(holds, |all, one| self.b.and(all, one)))
     }
 
     pub fn has_unit_stride(&mut self, access: MemoryAccess, nest: &Nest, zone: Zone) -> Value {
@@ -199,12 +225,16 @@ impl Lowering<'_> {
         let is_whole = point.zone == Zone::Clear && self.b.constant(mask) == Some(1);
         let streams =
             point.nest.streams.filter(|_| is_whole && point.nest.limits.consecutive.contains(&store.pointers));
-        self.with_addresses(store, false, point, &mut |this, addresses| {
+        let admits = |pattern| matches!(pattern, Pattern::Spaced(spacing) if spacing != 0);
+        self.with_addresses(store, &admits, point, &mut |this, addresses| {
             match addresses {
                 Addresses::From(first, _) if let Some(streams) = streams => {
                     this.store_streaming(store, first, values, streams, point);
                 }
-                Addresses::From(first, spacing) => Spaced { first, spacing, access }.store(&mut this.b, values, mask),
+                Addresses::From(first, Pattern::Spaced(spacing)) => {
+                    Spaced { first, spacing, access }.store(&mut this.b, values, mask)
+                }
+                Addresses::From(_, Pattern::Repeated(_)) => unreachable!("a store admits no repeats"),
                 Addresses::Each(pointers) => {
                     let mask = this.b.broadcast(mask, this.b.shape(values));
                     this.b.effect(OpKind::Store(access), &[pointers, values, mask]);

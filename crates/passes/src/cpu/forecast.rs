@@ -1,11 +1,12 @@
 //! Prefetching. The addresses of a load's next run, in the next iteration or the next program, are computed ahead, and
 //! the op with the most arithmetic asks for them as it works. A wrong guess costs only time.
 
-use kernelc_ir::{BinaryOp, Block, Builder, CastOp, CompareOp, Op, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, Block, CastOp, CompareOp, Function, Op, OpKind, Scalar, Shape, Value, Values};
 use rustc_hash::FxHashSet;
 
 use super::buffer::CACHE_LINE;
 use super::limits::MemoryAccess;
+use super::lookahead::Lines;
 use super::lowering::Lowering;
 use super::nest::Point;
 use super::plan::{can_be_lazy, cost_of};
@@ -20,9 +21,11 @@ const TILE_BYTES: std::ops::RangeInclusive<u64> = 512..=256 << 10;
 const NEAR_BYTES: u64 = 8 << 10;
 const NEAR_ROWS: u64 = 8;
 
-/// A dot asks for a line of this many rows in one burst, so that the walks to their pages overlap.
-const ROWS_AT_ONCE: u32 = 4;
-const MOST_BURSTS: u64 = 2;
+/// Memory serves several pages at once faster than one. So where each program reads one long row, the parts of that row
+/// are asked for from this many programs ahead, from one fewer, and so on.
+const STREAMS: u32 = 8;
+const STAGGERED_BYTES: std::ops::RangeInclusive<u64> = 2 << 10..=32 << 10;
+const FEWEST_STAGGERED_PROGRAMS: i64 = 64;
 
 /// A load or store that is worth prefetching.
 #[derive(Clone, Copy)]
@@ -52,18 +55,15 @@ pub(super) struct Row {
     /// False if it will be written past the caches.
     is_wanted: Value,
     level: u8,
+    /// The i64 bytes from one program's row to the next one's, and the elements in each part, if it is staggered.
+    stagger: Option<(Value, u32)>,
 }
 
-/// The cache lines of a tile's next run, in rows.
-#[derive(Clone, Copy)]
-pub(super) struct Lines {
-    first: Value,
-    /// In bytes.
-    pitch: Value,
-    rows: u32,
-    per_row: u32,
-    /// Whether every row starts on a line.
-    is_aligned: Value,
+impl Forecast {
+    /// The tile that it loads, if it is a load.
+    pub fn result(self, f: &Function) -> Option<Value> {
+        f[self.op].results.first().copied()
+    }
 }
 
 impl Lowering<'_> {
@@ -93,7 +93,19 @@ impl Lowering<'_> {
             }
             nests.iter().filter(|nest| nest.1 == load.shape).max_by_key(|nest| nest.2).map(|nest| (nest.0, load))
         };
-        loads.into_iter().enumerate().filter_map(carrier).collect()
+        let output = dots.last().and_then(|&dot| Some((Some(dot), self.output_after(block, dot)?)));
+        loads.into_iter().enumerate().filter_map(carrier).chain(output).collect()
+    }
+
+    /// The store of a tile like the dot's that follows the loop whose body is `block`.
+    fn output_after(&self, block: Block, dot: Op) -> Option<Forecast> {
+        let f = self.f;
+        let ops = f.ops_within(f.body);
+        let holder = ops.iter().position(|&op| matches!(f[op].kind, OpKind::For(_)) && f[op].regions[0] == block)?;
+        let later = ops[holder + 1 + f.ops_within(block).len()..].iter().take_while(|&&op| !is_loop(&f[op].kind));
+        let mut stores =
+            later.filter(|&&op| matches!(f[op].kind, OpKind::Store(_))).filter_map(|&op| self.forecast(op));
+        stores.find(|store| store.shape == f.shape(f[dot].results[0]) && long_axes(store.shape).count() == 2)
     }
 
     fn forecast(&self, op: Op) -> Option<Forecast> {
@@ -158,7 +170,23 @@ impl Lowering<'_> {
         let is_wanted = self.is_cached(access, first);
         let (count, extent) = (access.shape.count(), access.shape[access.axis]);
         let is_small = count * u64::from(access.bytes) <= NEAR_BYTES && count / u64::from(extent) <= NEAR_ROWS;
-        Some(Row { first, bytes: access.bytes, is_wanted, level: if is_small { 1 } else { 2 } })
+        let stagger = self.stagger(access, first, row);
+        Some(Row { first, bytes: access.bytes, is_wanted, level: if is_small { 1 } else { 2 }, stagger })
+    }
+
+    fn stagger(&mut self, access: Forecast, next: Value, row: &Point) -> Option<(Value, u32)> {
+        let extent = access.shape[access.axis];
+        let is_one_row = access.shape.count() == extent.into() && self.loops.is_empty();
+        if !is_one_row || !STAGGERED_BYTES.contains(&(u64::from(extent) * u64::from(access.bytes))) {
+            return None;
+        }
+        let replay = &mut Replay { index: row.place.index.clone(), unclamped: true, ..Replay::default() };
+        let (now, b) = (self.replay(access.pointers, replay)?, &mut self.b);
+        let [now, next] = [now, next].map(|pointer| b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
+        let programs = b.op(OpKind::NumPrograms(0), &[], Scalar::I32);
+        let are_few = b.compare_imm(CompareOp::LtU, programs, FEWEST_STAGGERED_PROGRAMS);
+        let (distance, zero) = (b.sub(next, now), b.int(Scalar::I64, 0));
+        Some((b.select(are_few, zero, distance), extent.next_power_of_two() / STREAMS))
     }
 
     /// Whether the access goes through the caches in the row that starts at `row`.
@@ -173,63 +201,51 @@ impl Lowering<'_> {
     /// Prefetches `count` elements of `row` from `index` on.
     pub fn prefetch_row(&mut self, row: Row, index: Value, count: u32) {
         self.when(row.is_wanted, &mut |this| {
-            let first = this.b.ptr_add(row.first, index, row.bytes);
-            for offset in (0..count * row.bytes).step_by(CACHE_LINE as usize) {
-                let address = this.b.ptr_add_bytes(first, offset.into());
-                this.b.effect(OpKind::Prefetch { level: row.level }, &[address]);
+            let b = &mut this.b;
+            let far = row.stagger.map(|(distance, part)| {
+                let most = b.int(Scalar::I64, (STREAMS - 1).into());
+                let number = b.binary_imm(BinaryOp::DivU, index, part.into());
+                let programs = b.sub(most, number);
+                let further = b.mul(programs, distance);
+                (b.ptr_add(row.first, further, 1), 2)
+            });
+            let near = (far.is_none() || row.level == 1).then_some((row.first, row.level));
+            for (start, level) in far.into_iter().chain(near) {
+                let first = b.ptr_add(start, index, row.bytes);
+                for offset in (0..count * row.bytes).step_by(CACHE_LINE as usize) {
+                    let address = b.ptr_add_bytes(first, offset.into());
+                    b.effect(OpKind::Prefetch { level }, &[address]);
+                }
             }
         });
     }
 
     /// The lines of the next run of a load with two long axes.
     pub fn next_lines(&mut self, load: Forecast) -> Option<Lines> {
-        let across = long_axes(load.shape).find(|&axis| axis != load.axis)?;
-        let mut index = Values::from_elem(self.index(0), load.shape.rank());
-        let first = self.next_address(load, &index)?;
-        index[across] = self.index(1);
-        let second = self.next_address(load, &index)?;
-        let b = &mut self.b;
-        let [low, high] = [first, second].map(|pointer| b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
-        let either = b.binary(BinaryOp::Or, low, high);
-        let within_line = b.binary_imm(BinaryOp::And, either, (CACHE_LINE - 1).into());
-        Some(Lines {
-            first,
-            pitch: b.sub(high, low),
-            rows: load.shape[across],
-            per_row: (load.shape[load.axis] * load.bytes).div_ceil(CACHE_LINE),
-            is_aligned: b.compare_imm(CompareOp::Eq, within_line, 0),
-        })
+        self.lines(load, |this, index| this.next_address(load, index))
     }
 
-    /// Prefetches the share of `lines` that falls to one of `turns`.
-    pub fn prefetch_share(&mut self, lines: Lines, turn: Value, turns: u64) {
-        const FRACTION_BITS: i64 = 24;
-        let (b, bands) = (&mut self.b, u64::from(lines.rows.div_ceil(ROWS_AT_ONCE)));
-        let each = (bands * u64::from(lines.per_row)).div_ceil(turns).min(MOST_BURSTS);
-        // A row that does not start on a line ends in one more.
-        let mut by_row_length = |formula: &dyn Fn(u64) -> u64| {
-            let [short, long] = [0, 1].map(|extra| b.bits(Scalar::I64, formula(u64::from(lines.per_row) + extra)));
-            b.select(lines.is_aligned, short, long)
-        };
-        let per_row = by_row_length(&|per_row| per_row);
-        let reciprocal = by_row_length(&|per_row| (1u64 << FRACTION_BITS).div_ceil(per_row));
-        let pace =
-            by_row_length(&|per_row| ((bands * per_row) << FRACTION_BITS).div_ceil(turns).min(each << FRACTION_BITS));
-        let scaled = |b: &mut Builder, count: Value, fraction: Value| {
-            let product = b.mul(count, fraction);
-            b.binary_imm(BinaryOp::ShrU, product, FRACTION_BITS)
-        };
-        let first = scaled(b, turn, pace);
-        for extra in 0..each {
-            let burst = b.binary_imm(BinaryOp::Add, first, extra as i64);
-            let band = scaled(b, burst, reciprocal);
-            let (down, earlier) = (b.mul(band, lines.pitch), b.mul(band, per_row));
-            let (row, line) = (b.ptr_add(lines.first, down, ROWS_AT_ONCE), b.sub(burst, earlier));
-            let mut address = b.ptr_add(row, line, CACHE_LINE);
-            for _ in 0..ROWS_AT_ONCE {
-                b.effect(OpKind::Prefetch { level: 2 }, &[address]);
-                address = b.ptr_add(address, lines.pitch, 1);
-            }
-        }
+    /// The lines of a store that follows the innermost loop, and whether they are wanted in this iteration.
+    pub fn later_store(&mut self, store: Forecast) -> Option<(Lines, Value)> {
+        let lines = self.lines(store, |this, index| {
+            this.replay(store.pointers, &mut Replay { index: index.into(), unclamped: true, ..Replay::default() })
+        })?;
+        let OpenLoop { index, count } = self.loops.pop()?;
+        let is_cached = self.is_cached(store, lines.first);
+        self.loops.push(OpenLoop { index, count });
+        let next = self.b.binary_imm(BinaryOp::Add, self.scalar(index), 1);
+        let is_last = self.b.compare(CompareOp::Eq, next, count);
+        Some((lines, self.b.and(is_last, is_cached)))
+    }
+
+    fn lines(&mut self, access: Forecast, address: impl Fn(&mut Self, &[Value]) -> Option<Value>) -> Option<Lines> {
+        let Forecast { shape, axis, bytes, .. } = access;
+        let across = long_axes(shape).find(|&other| other != axis)?;
+        let mut index = Values::from_elem(self.index(0), shape.rank());
+        let first = address(self, &index)?;
+        index[across] = self.index(1);
+        let second = address(self, &index)?;
+        let [low, high] = [first, second].map(|pointer| self.b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
+        Some(Lines { first, pitch: self.b.sub(high, low), rows: shape[across], length: shape[axis] * bytes })
     }
 }

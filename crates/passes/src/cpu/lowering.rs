@@ -1,11 +1,12 @@
-//! The walk over the program, and the ops that fill a buffer.
+//! The walk over the program, and the filling of buffers.
 
 use cranelift_entity::SecondaryMap;
-use kernelc_ir::{Access, Block, Builder, CompareOp, CpuTarget, Function, Op, OpData, OpKind, Scalar, Shape, Stage};
+use kernelc_ir::{Block, Builder, CpuTarget, Function, Op, OpData, OpKind, Scalar, Shape, Stage};
 use kernelc_ir::{Type, Value, Values};
 
 use super::buffer::Buffer;
 use super::forecast::{Forecast, OpenLoop};
+use super::limits::MemoryAccess;
 use super::nest::{Nest, Staged};
 use super::plan::{Plan, can_be_lazy};
 use super::strides::Strides;
@@ -195,56 +196,13 @@ impl Lowering<'_> {
         }
     }
 
-    fn reshape(&mut self, op: &OpData) {
-        let (source, result) = (op.operands[0], op.results[0]);
-        let (term, ty) = (Term::whole(self.f, source), self.f.ty(source));
-        self.homes[result] = if self.f.ty(result).is_scalar() {
-            let nest = self.scalar_nest(ty.shape, 0, &[term]);
-            let mut origin = self.origin(&nest);
-            Home::Scalar(self.evaluate(term, &mut origin))
-        } else {
-            let buffer = Buffer::dense(&mut self.b, ty);
-            self.fill(buffer, term);
-            Home::Buffer(buffer.reshaped(self.f.shape(result)))
-        };
-    }
-
-    fn concat(&mut self, op: &OpData, axis: usize) {
-        let terms: Vec<Term> = op.operands.iter().map(|&operand| Term::whole(self.f, operand)).collect();
-        let row_axis = self.best_axis(self.f.shape(op.operands[0]), &terms[..1]);
-        let (buffer, mut start) = (self.new_buffer(self.f.ty(op.results[0]), row_axis), 0);
-        for (&operand, term) in op.operands.iter().zip(terms) {
-            let extent = self.f.shape(operand)[axis];
-            self.fill(buffer.part(axis, start, extent), term);
-            start += extent;
-        }
-        self.homes[op.results[0]] = Home::Buffer(buffer);
-    }
-
-    fn gather(&mut self, op: &OpData, axis: usize) {
-        let (table, ty) = (op.operands[0], self.f.ty(op.results[0]));
-        let mut table = self.in_memory(Term::whole(self.f, table), self.f.shape(table));
-        let stride = std::mem::take(&mut table.strides[axis]);
-        let indices = Term::whole(self.f, op.operands[1]);
-        let row_axis = self.best_axis(ty.shape, &[indices]);
-        let (result, nest) = (self.new_buffer(ty, row_axis), self.nest(ty.shape, row_axis, &[indices]));
+    /// Sets every element of a buffer, whose rows lie along `axis`, to these bits.
+    pub fn fill_with(&mut self, buffer: Buffer, axis: usize, bits: u64) {
+        let nest = self.nest_over(buffer.shape, axis, self.lanes(buffer.shape[axis]), &[], Staged::default(), None);
         self.each_vector(&nest, &mut |this, point| {
-            let picked = this.evaluate(indices, point);
-            let (b, place) = (&mut this.b, &point.place);
-            let picked = place.widen(b, picked);
-            let in_range = b.compare_imm(CompareOp::LtU, picked, table.shape[axis].into());
-            let mask = place.in_tile(b).map_or(in_range, |in_tile| b.and(in_range, in_tile));
-            let (lanes, first) = (place.lane_numbers(b), table.address(b, &place.index, place.axis));
-            let along = b.binary_imm(kernelc_ir::BinaryOp::Mul, lanes, table.strides[place.axis].into());
-            let across = b.binary_imm(kernelc_ir::BinaryOp::Mul, picked, stride.into());
-            let (first, offsets) = (place.widen(b, first), b.add(along, across));
-            let pointers = b.ptr_add(first, offsets, ty.elem.bytes());
-            let zero = b.bits(Type::vector(table.cell(), place.lanes), 0);
-            let cells = b.op(OpKind::Load(Access::default()), &[pointers, mask, zero], b.ty(zero));
-            let value = table.decode(b, cells);
-            result.write(b, place, value);
+            let value = this.b.bits(buffer.elem, bits);
+            buffer.write(&mut this.b, &point.place, value);
         });
-        self.homes[op.results[0]] = Home::Buffer(result);
     }
 
     /// Runs an atomic, a print or an assertion on each element in row-major order.
@@ -252,12 +210,26 @@ impl Lowering<'_> {
         let shape = self.f.shape(op.operands[0]);
         let axis = shape.rank() - 1;
         let terms: Vec<Term> = op.operands.iter().map(|&operand| Term::whole(self.f, operand)).collect();
-        let types: Vec<Type> = op.results.iter().map(|&result| self.f.elem(result).into()).collect();
         let read = op.results.iter().filter(|&&result| self.plan.is_read(result));
         let results: Vec<Buffer> = read.map(|&result| self.new_buffer(self.f.ty(result), axis)).collect();
-        let nest = self.scalar_nest(shape, axis, &terms);
+        let is_shared = matches!(op.kind, OpKind::Atomic { .. }) && self.f.elem(op.operands[0]) == Scalar::PTR;
+        let nest = match terms[..] {
+            // The lanes of one vector take effect in order too.
+            [pointers, values, mask] if is_shared && shape[axis] >= Nest::SHORTEST_ROW => {
+                let access = MemoryAccess { pointers, mask, bytes: self.f.elem(values.value).bytes() };
+                let (lanes, only_effect) = (self.lanes(shape[axis]), results.is_empty().then_some(access));
+                let mut nest = self.nest_over(shape, axis, lanes, &terms, Staged::default(), only_effect);
+                nest.detour = Some(self.b.bool(true));
+                nest
+            }
+            _ => self.scalar_nest(shape, axis, &terms),
+        };
+        let types: Vec<Type> = op.results.iter().map(|&result| Type::vector(self.f.elem(result), nest.lanes)).collect();
         self.each_vector(&nest, &mut |this, point| {
-            let operands: Values = terms.iter().map(|&term| this.evaluate(term, point)).collect();
+            let mut operands: Values = terms.iter().map(|&term| this.evaluate_wide(term, point)).collect();
+            if let (Some(in_tile), Some(mask)) = (point.place.in_tile(&mut this.b), operands.last_mut()) {
+                *mask = this.b.and(*mask, in_tile);
+            }
             for (buffer, value) in results.iter().zip(this.b.emit(op.kind.clone(), &operands, &types, &[])) {
                 buffer.write(&mut this.b, &point.place, value);
             }

@@ -1,9 +1,10 @@
 //! The innermost loops of a dot: a block of the result stays in registers while the whole of K goes by.
 
-use kernelc_ir::{BinaryOp, Builder, OpKind, Scalar, Type, Value, Values};
+use kernelc_ir::{BinaryOp, Builder, Scalar, Type, Value, Values};
 
-use super::buffer::{Buffer, CACHE_LINE, load_cells, store_cells};
-use super::forecast::Lines;
+use super::buffer::{Buffer, load_cells, store_cells};
+use super::bytes::dot_bytes;
+use super::lookahead::Share;
 use super::lowering::Lowering;
 
 #[derive(Clone, Copy)]
@@ -17,15 +18,18 @@ pub(super) struct Matrix {
 #[derive(Clone, Copy)]
 pub(super) struct Microkernel {
     pub lhs: Matrix,
+    /// The last row of `lhs` that may be read, as an i64, unless all may. It stands in for those below.
+    pub last_row: Option<Value>,
     pub rhs: Matrix,
     pub result: Matrix,
+    /// One row, which is taken off every row of the sums.
+    pub excess: Option<Matrix>,
     /// The value that every sum starts from, unless it is in `result`.
     pub start: Option<Value>,
     /// K is walked in this many turns of `steps` each, with prefetches in between.
     pub turns: Value,
     pub steps: u32,
-    /// The most steps in the innermost loop's body.
-    pub unroll: u32,
+    pub arithmetic: Arithmetic,
     pub elem: Scalar,
     pub lanes: u32,
     /// In rows and vectors.
@@ -33,19 +37,20 @@ pub(super) struct Microkernel {
     pub width: u32,
 }
 
-/// The tiles that a dot prefetches, and how far it has come.
+/// How a product joins a sum.
 #[derive(Clone, Copy)]
-pub(super) struct Prefetching<'a> {
-    pub upcoming: &'a [Lines],
-    /// The number of the block's first turn, among all the dot's `turns`.
-    pub turn: Value,
-    pub turns: u64,
-    /// Whether to prefetch the sums of the next block too.
-    pub sums: bool,
+pub(super) enum Arithmetic {
+    Fused,
+    /// A multiplication, then an addition.
+    Separate(BinaryOp, BinaryOp),
+    /// Each element holds four bytes.
+    Bytes {
+        unsigned: bool,
+    },
 }
 
 /// The rows and vectors of the register block that covers a result of this many in the fewest cycles.
-pub(super) fn block_shape(rows: u32, vectors: u32, registers: u32) -> (u32, u32) {
+pub(super) fn block_shape(rows: u32, vectors: u32, tallest: u32, registers: u32) -> (u32, u32) {
     // A step waits for its multiply-adds, for their latency, and to a lesser degree for its loads.
     let step = |rows: u32, vectors: u32| 4 * (rows * vectors).max(10) + 2 * (rows + vectors);
     let pieces = |total: u32, size: u32| [(size, total / size), (total % size, u32::from(!total.is_multiple_of(size)))];
@@ -58,7 +63,7 @@ pub(super) fn block_shape(rows: u32, vectors: u32, registers: u32) -> (u32, u32)
         pieces(rows, height).into_iter().flat_map(each).sum::<u64>()
             * if is_exact || rows * vectors >= 1024 { 100 } else { 106 }
     };
-    let shapes = (1..=vectors.min(4)).flat_map(|width| (1..=rows.min(16)).map(move |height| (height, width)));
+    let shapes = (1..=vectors.min(4)).flat_map(|width| (1..=rows.min(tallest)).map(move |height| (height, width)));
     shapes.filter(|(height, width)| height * width + width + 1 < registers).min_by_key(cost).unwrap_or((1, 1))
 }
 
@@ -93,28 +98,27 @@ impl Matrix {
 }
 
 impl Lowering<'_> {
-    pub fn microkernel(&mut self, kernel: Microkernel, prefetching: Prefetching) {
+    pub fn microkernel(&mut self, kernel: Microkernel, shares: &[Share]) {
         let Microkernel { elem, lanes, steps, .. } = kernel;
         let cells = || (0..kernel.height).flat_map(|row| (0..kernel.width).map(move |vector| (row, vector * lanes)));
         let start = |(row, column)| match kernel.start {
             Some(start) => self.b.splat(start, Type::vector(elem, lanes).shape),
             None => kernel.result.read(&mut self.b, row, column, elem, lanes),
         };
-        let (sums, has_fma) = (cells().map(start).collect::<Values>(), self.target.fma);
+        let sums: Values = cells().map(start).collect();
         let sums = self.repeat(kernel.turns, &sums, &mut |this, turn, sums| {
-            let overall = this.b.add(prefetching.turn, turn);
-            prefetching.upcoming.iter().for_each(|&lines| this.prefetch_share(lines, overall, prefetching.turns));
-            if prefetching.sums {
-                kernel.prefetch_next_sums(&mut this.b, turn);
-            }
-            let copies = (1..=kernel.unroll).rfind(|&copies| steps.is_multiple_of(copies)).unwrap_or(1);
-            let (count, kernel) = (this.index(steps / copies), kernel.deeper(&mut this.b, turn, steps));
-            this.repeat(count, sums, &mut |this, trip, sums| {
-                let kernel = kernel.deeper(&mut this.b, trip, copies);
-                (0..copies).fold(sums.into(), |sums: Values, k| kernel.step(&mut this.b, k, &sums, has_fma))
+            shares.iter().for_each(|share| share.ask(&mut this.b, turn));
+            let (count, kernel) = (this.index(steps), kernel.deeper(&mut this.b, turn, steps));
+            this.repeat(count, sums, &mut |this, step, sums| {
+                kernel.deeper(&mut this.b, step, 1).step(&mut this.b, sums)
             })
         });
+        shares.iter().for_each(|share| share.finish(&mut self.b));
+        let mut excess_at = |matrix: Matrix, vector| matrix.read(&mut self.b, 0, vector * lanes, elem, lanes);
+        let excess: Option<Values> =
+            kernel.excess.map(|matrix| (0..kernel.width).map(|vector| excess_at(matrix, vector)).collect());
         for ((row, column), sum) in cells().zip(sums) {
+            let sum = excess.as_ref().map_or(sum, |excess| self.b.sub(sum, excess[(column / lanes) as usize]));
             let address = kernel.result.at(&mut self.b, row, column);
             store_cells(&mut self.b, address, sum);
         }
@@ -131,40 +135,28 @@ impl Microkernel {
         }
     }
 
-    /// Asks for two rows of the block below this one.
-    fn prefetch_next_sums(self, b: &mut Builder, turn: Value) {
-        let pair = b.binary_imm(BinaryOp::MinU, turn, (self.height.div_ceil(2) - 1).into());
-        let pair = self.result.advanced(b, 0, pair, 2);
-        for row in [self.height, self.height + 1] {
-            for column in (0..self.width * self.lanes).step_by((CACHE_LINE / self.elem.bytes()) as usize) {
-                let address = pair.at(b, row, column);
-                b.effect(OpKind::Prefetch { level: 1 }, &[address]);
-            }
-        }
-    }
-
-    /// Adds column `k` of `lhs` times row `k` of `rhs` to the sums.
-    fn step(self, b: &mut Builder, k: u32, sums: &[Value], has_fma: bool) -> Values {
+    /// Adds the first column of `lhs` times the first row of `rhs` to the sums.
+    fn step(self, b: &mut Builder, sums: &[Value]) -> Values {
         let Microkernel { elem, lanes, .. } = self;
-        let vectors: Values = (0..self.width).map(|vector| self.rhs.read(b, k, vector * lanes, elem, lanes)).collect();
+        let vectors: Values = (0..self.width).map(|vector| self.rhs.read(b, 0, vector * lanes, elem, lanes)).collect();
         let mut next = Values::new();
         for row in 0..self.height {
-            let factor = self.lhs.read(b, row, k, elem, 1);
+            let row = b.bits(Scalar::I64, row.into());
+            let row = self.last_row.map_or(row, |last| b.binary(BinaryOp::MinU, row, last));
+            let factor = self.lhs.advanced(b, 0, row, 1).read(b, 0, 0, elem, 1);
             let factor = b.splat(factor, Type::vector(elem, lanes).shape);
             for &vector in &vectors {
-                next.push(multiply_add(b, factor, vector, sums[next.len()], has_fma));
+                let sum = sums[next.len()];
+                next.push(match self.arithmetic {
+                    Arithmetic::Fused => b.fma(factor, vector, sum),
+                    Arithmetic::Separate(multiply, add) => {
+                        let product = b.binary(multiply, factor, vector);
+                        b.binary(add, sum, product)
+                    }
+                    Arithmetic::Bytes { unsigned } => dot_bytes(b, unsigned, factor, vector, sum),
+                });
             }
         }
         next
     }
-}
-
-fn multiply_add(b: &mut Builder, lhs: Value, rhs: Value, sum: Value, has_fma: bool) -> Value {
-    let (multiply, add) = match b.elem(sum) {
-        Scalar::F32 | Scalar::F64 if has_fma => return b.fma(lhs, rhs, sum),
-        Scalar::F32 | Scalar::F64 => (BinaryOp::FMul, BinaryOp::FAdd),
-        _ => (BinaryOp::Mul, BinaryOp::Add),
-    };
-    let product = b.binary(multiply, lhs, rhs);
-    b.binary(add, sum, product)
 }

@@ -5,17 +5,20 @@
 
 mod access;
 mod buffer;
+mod bytes;
 mod control;
 mod dot;
 mod evaluate;
 mod forecast;
 mod limits;
+mod lookahead;
 mod lowering;
 mod microkernel;
 mod nest;
 mod plain;
 mod plan;
 mod prepare;
+mod rearrange;
 mod reduce;
 mod replay;
 mod scratch;
@@ -40,7 +43,7 @@ pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerErr
     }
     let mut tiles = crate::printing::print_coordinates(expand_blocks(source));
     if ops.iter().any(|&op| matches!(source[op].kind, OpKind::Dot { .. })) {
-        tiles = prepare::widen_dots(&prepare::accumulate_in_dots(&tiles));
+        tiles = prepare::widen_dots(&prepare::accumulate_in_dots(&tiles), target);
     }
     eliminate_dead_code(&mut tiles);
     let mut loops = prepare::drop_needless_locks(&lowering::lower(&tiles, target));

@@ -1,9 +1,10 @@
 //! Loads that need no copy. Where no element is masked off and no index is clamped, a tile of an affine load is just a
 //! matrix in the tensor's own memory.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Type, Value, Values};
 use rustc_hash::FxHashSet;
 
+use super::buffer::Buffer;
 use super::limits::{Condition, MemoryAccess, keeps_strides};
 use super::lowering::Lowering;
 use super::nest::Staged;
@@ -11,27 +12,70 @@ use super::replay::Replay;
 use super::term::{Term, long_axes};
 use crate::analysis::Step;
 
-pub(super) struct PlainMatrix {
+struct PlainMatrix {
     /// The rest means nothing unless this scalar is true.
-    pub is_valid: Value,
+    is_valid: Value,
+    first: Value,
+    /// The i64 bytes from one row to the next.
+    pitch: Value,
+}
+
+/// A matrix with consecutive rows, which only the run time knows to be in its tensor or in a copy.
+#[derive(Clone, Copy)]
+pub(super) struct InPlace {
     pub first: Value,
     /// The i64 bytes from one row to the next.
     pub pitch: Value,
+    pub is_in_tensor: Value,
+    /// What `first` is in that case.
+    pub in_tensor: Value,
 }
 
 impl Lowering<'_> {
-    /// The load as a matrix with consecutive rows along the last axis, if it can be one.
-    pub fn plain_matrix(&mut self, load: MemoryAccess, shape: Shape) -> Option<PlainMatrix> {
-        let last = shape.rank() - 1;
-        let is_affine = |axis| self.strides.unclamped_step(load.pointers, axis) != Step::Unknown;
-        if !long_axes(shape).eq([last - 1, last]) || !long_axes(shape).all(is_affine) {
+    /// If `term` is a load that may be a plain matrix with rows along `axis`: a buffer that it is copied to where it is
+    /// not, and the place to read it. Only the first `rows` may be read there.
+    pub fn in_place_or_copied(
+        &mut self,
+        term: Term,
+        shape: Shape,
+        axis: usize,
+        rows: Value,
+    ) -> Option<(Buffer, InPlace)> {
+        let load = self.lazy_load(term, &Staged::default())?;
+        let is_volatile = matches!(self.f.producer(term.value)?.kind, OpKind::Load(access) if access.volatile);
+        let across = long_axes(shape).find(|&other| other != axis)?;
+        if is_volatile || long_axes(shape).count() != 2 || self.consecutive_axis(load, shape) != Some(axis) {
+            return None;
+        }
+        let plain = self.plain_matrix(load, shape, [across, axis], rows)?;
+        let buffer = self.new_buffer(Type { elem: self.f.elem(term.value), shape }, axis);
+        let is_copied = self.b.not(plain.is_valid);
+        self.when(is_copied, &mut |this| this.fill(buffer, term));
+
+        let (b, pitch) = (&mut self.b, i64::from(buffer.strides[across]) * i64::from(load.bytes));
+        let [tensor, scratch] =
+            [plain.first, buffer.base].map(|pointer| b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
+        let (address, pitch) = (b.select(plain.is_valid, tensor, scratch), b.int(Scalar::I64, pitch));
+        let (first, pitch) =
+            (b.cast(CastOp::IntToPtr, address, b.elem(plain.first)), b.select(plain.is_valid, plain.pitch, pitch));
+        Some((buffer, InPlace { first, pitch, is_in_tensor: plain.is_valid, in_tensor: plain.first }))
+    }
+
+    fn plain_matrix(
+        &mut self,
+        load: MemoryAccess,
+        shape: Shape,
+        [across, along]: [usize; 2],
+        rows: Value,
+    ) -> Option<PlainMatrix> {
+        if long_axes(shape).any(|axis| self.strides.unclamped_step(load.pointers, axis) == Step::Unknown) {
             return None;
         }
         let mut conditions = Vec::new();
         self.require_unmasked(load.mask, shape, &mut conditions)?;
         self.require_unclamped(load.pointers, shape, &mut conditions)?;
 
-        let [first, below, beside] = [None, Some(last - 1), Some(last)].map(|moved| {
+        let [first, below, beside] = [None, Some(across), Some(along)].map(|moved| {
             let index = (0..shape.rank()).map(|axis| self.index((moved == Some(axis)).into())).collect();
             self.replay(load.pointers, &mut Replay { index, unclamped: true, ..Replay::default() })
         });
@@ -42,7 +86,8 @@ impl Lowering<'_> {
         let mut is_valid = b.compare_imm(CompareOp::Eq, stride, load.bytes.into());
         for (axis, condition) in conditions {
             let clear = self.replayed_ends(condition, shape, axis)?.0;
-            let holds = self.b.compare_imm(CompareOp::Eq, clear, shape[axis].into());
+            let needed = if axis == across { rows } else { self.index(shape[axis]) };
+            let holds = self.b.compare(CompareOp::LeU, needed, clear);
             is_valid = self.b.and(is_valid, holds);
         }
         Some(PlainMatrix { is_valid, first, pitch })

@@ -47,8 +47,10 @@ impl Readers {
 pub(super) struct Plan {
     spans: SecondaryMap<Op, Span>,
     stored: SecondaryMap<Value, bool>,
-    /// The right operands of dots, which are read along their last axis.
+    /// The right operands of dots, which are read along their last axis unless they are to be packed into words.
     row_major: SecondaryMap<Value, bool>,
+    /// The operands of reshapes that merge or split axes.
+    reshaped: SecondaryMap<Value, bool>,
     readers: SecondaryMap<Value, Readers>,
 }
 
@@ -75,6 +77,7 @@ impl Plan {
             spans: SecondaryMap::new(),
             stored: SecondaryMap::new(),
             row_major: SecondaryMap::new(),
+            reshaped: SecondaryMap::new(),
             readers: SecondaryMap::new(),
         };
         let mut planner = Planner {
@@ -105,6 +108,10 @@ impl Plan {
 
     pub fn wants_row_major(&self, value: Value) -> bool {
         self.row_major[value]
+    }
+
+    pub fn is_reshaped(&self, value: Value) -> bool {
+        self.reshaped[value]
     }
 
     /// Whether nothing reads `value` after `op`, in this or a later iteration.
@@ -224,6 +231,8 @@ impl Planner<'_> {
             }
             if can_be_lazy(f, data) {
                 self.plan.stored[data.results[0]] = true;
+            } else if data.kind == OpKind::Reshape {
+                self.plan.reshaped[data.operands[0]] = true;
             }
             for (index, &operand) in data.operands.iter().enumerate() {
                 let readers = match data.kind {
@@ -233,7 +242,7 @@ impl Planner<'_> {
                         let source = f.producer(Term::whole(f, operand).unhinted(f).value);
                         let is_loaded = source.is_some_and(|op| matches!(op.kind, OpKind::Load(_)));
                         self.plan.stored[operand] |= index == 1 || !is_loaded || self.homes[operand] != Some(block);
-                        self.plan.row_major[operand] |= index == 1;
+                        self.plan.row_major[operand] |= index == 1 && f.elem(operand) != Scalar::I8;
                         nest(span.start, index)
                     }
                     // A store checks at run time that it does not change the values that it is still to load.

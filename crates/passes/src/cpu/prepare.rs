@@ -1,9 +1,11 @@
 //! Small rewrites before and after the lowering.
 
 use kernelc_ir::{
-    Access, BinaryOp, Builder, CastOp, Function, HintKind, OpData, OpKind, Scalar, Value, Values, rewrite_ops,
+    Access, BinaryOp, Builder, CastOp, CpuTarget, Function, HintKind, OpData, OpKind, Scalar, Value, Values,
+    rewrite_ops,
 };
 
+use super::bytes::multiplies_bytes;
 use super::term::is_view;
 use crate::flow::Nesting;
 
@@ -28,8 +30,8 @@ pub(super) fn accumulate_in_dots(source: &Function) -> Function {
     })
 }
 
-/// Gives the three operands of every dot one type that the machine multiplies natively.
-pub(super) fn widen_dots(source: &Function) -> Function {
+/// Gives the operands of every dot types that the machine multiplies natively.
+pub(super) fn widen_dots(source: &Function, target: &CpuTarget) -> Function {
     rewrite_ops(source, |b, op, operands| {
         let (kind @ OpKind::Dot { .. }, &[lhs, rhs, sum]) = (&source[op].kind, operands) else { return None };
         let dot = |b: &mut Builder, cast: CastOp, elem: Scalar, sum: Value| {
@@ -39,14 +41,16 @@ pub(super) fn widen_dots(source: &Function) -> Function {
             });
             b.op(kind.clone(), &[lhs, rhs, sum], b.ty(sum))
         };
-        let (ty, shape) = (b.ty(sum), b.shape(lhs));
+        let (ty, shape, has_bytes) = (b.ty(sum), b.shape(lhs), [b.elem(lhs), b.elem(rhs)] == [Scalar::I8; 2]);
         let result = if ty.elem.is_float() {
             let elem =
                 if operands.iter().any(|&value| b.elem(value) == Scalar::F64) { Scalar::F64 } else { Scalar::F32 };
             let wide = b.cast(CastOp::Float, sum, elem);
             let wide = dot(b, CastOp::Float, elem, wide);
             b.cast(CastOp::Float, wide, ty.elem)
-        } else if [b.elem(lhs), b.elem(rhs)] == [Scalar::I8; 2] && shape[shape.rank() - 1] <= EXACT_DEPTH {
+        } else if has_bytes && ty.elem == Scalar::I32 && multiplies_bytes(target, b.shape(rhs)) {
+            dot(b, CastOp::Sext, Scalar::I8, sum)
+        } else if has_bytes && shape[shape.rank() - 1] <= EXACT_DEPTH {
             // Float multiply-adds are about three times as fast as those of 32-bit integers.
             let zero = b.bits(ty.with_elem(Scalar::F32), 0);
             let product = dot(b, CastOp::SignedToFloat, Scalar::F32, zero);

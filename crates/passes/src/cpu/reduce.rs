@@ -84,14 +84,26 @@ impl<'f> Lowering<'f> {
             op.results.iter().map(|&value| self.new_buffer(self.f.ty(value), row_axis)).collect();
         let results: Vec<Buffer> =
             buffers.iter().map(|buffer| buffer.viewed(Term { value: op.results[0], view }, nest.shape)).collect();
-        if along_rows {
+        let lanes = nest.lanes;
+        if along_rows
+            && combining.simple.is_some()
+            && lanes >= Nest::SHORTEST_ROW
+            && shape[row_axis].is_multiple_of(lanes)
+        {
+            self.reduce_rows_together(&mut combining, &nest, results[0], row_axis + usize::from(row_axis >= axis));
+        } else if along_rows {
             self.each_row(&nest, &mut |this, row| {
                 let totals = this.reduce_row(&mut combining, row);
                 results.iter().zip(totals).for_each(|(result, total)| result.write(&mut this.b, &row.place, total));
             });
         } else {
+            let start = combining.simple.and_then(|op| identity(op, buffers[0].elem));
+            start.into_iter().for_each(|bits| self.fill_with(buffers[0], row_axis, bits));
             self.each_vector(&nest, &mut |this, point| {
-                let is_first = this.b.compare_imm(CompareOp::Eq, point.place.index[axis], 0);
+                let is_first = match start {
+                    Some(_) => this.b.bool(false),
+                    None => this.b.compare_imm(CompareOp::Eq, point.place.index[axis], 0),
+                };
                 let earlier = point.place.clone();
                 this.combine_rows(&combining, &results, is_first, &earlier, point);
             });
@@ -143,15 +155,48 @@ impl<'f> Lowering<'f> {
         results.iter().zip(combined).for_each(|(result, value)| result.write(&mut self.b, &point.place, value));
     }
 
-    fn reduce_row(&mut self, combining: &mut Combining, row: &Point) -> Values {
-        let mut lanes = row.nest.lanes;
+    /// Leaves a vector of partial results for each row. Then as many rows as there are lanes, neighbours along `across`,
+    /// are finished together, which takes a third of the shuffles.
+    fn reduce_rows_together(&mut self, combining: &mut Combining, nest: &Nest, result: Buffer, across: usize) {
+        let (axis, lanes) = (nest.axis, nest.lanes);
+        let partials = self.new_buffer(Type { elem: result.elem, shape: nest.shape.with(axis, lanes) }, axis);
+        self.each_row(nest, &mut |this, row| {
+            let partial = this.partial_results(combining, row)[0];
+            partials.write(&mut this.b, &Place { lanes, ..row.place.clone() }, partial);
+        });
+        let groups = nest.shape.with(axis, 1).with(across, nest.shape[across] / lanes);
+        let origin = Values::from_elem(self.index(0), groups.rank());
+        self.each_index(groups, 0, origin, &mut |this, mut index| {
+            index[across] = this.b.binary_imm(BinaryOp::Mul, index[across], lanes.into());
+            let read = |row: u32| {
+                let first = partials.part(across, row, 1);
+                first.read(&mut this.b, &Place { index: index.clone(), axis, lanes, end: None })
+            };
+            let mut vectors: Vec<Value> = (0..lanes).map(read).collect();
+            while vectors.len() > 1 {
+                let halve = |pair: &[Value]| {
+                    let picks = |parity| (0..lanes).map(|lane| 2 * lane + parity).collect();
+                    let [even, odd] = [0, 1].map(|parity| this.pick(pair[0], pair[1], picks(parity)));
+                    combining.combine(this, &[even], &[odd])[0]
+                };
+                vectors = vectors.chunks(2).map(halve).collect();
+            }
+            result.write(&mut this.b, &Place { index, axis: across, lanes, end: None }, vectors[0]);
+        });
+    }
+
+    /// What each lane has gathered by the end of the row.
+    fn partial_results(&mut self, combining: &mut Combining, row: &Point) -> Values {
         let start = |term: &Term| {
-            let elem = self.f.elem(term.value);
-            self.b.bits(Type::vector(elem, lanes), combining.simple.and_then(|op| identity(op, elem)).unwrap_or(0))
+            let ty = Type::vector(self.f.elem(term.value), row.nest.lanes);
+            self.b.bits(ty, combining.simple.and_then(|op| identity(op, ty.elem)).unwrap_or(0))
         };
         let initial: Values = combining.terms.iter().map(start).collect();
-        let mut partial = self.sweep(row, &initial, combining);
+        self.sweep(row, &initial, combining)
+    }
 
+    fn reduce_row(&mut self, combining: &mut Combining, row: &Point) -> Values {
+        let (mut partial, mut lanes) = (self.partial_results(combining, row), row.nest.lanes);
         let mut filled = if combining.simple.is_some() { lanes } else { lanes.min(row.nest.extent()) };
         while lanes > 1 {
             lanes /= 2;

@@ -1,9 +1,10 @@
 //! Strides that hold over one vector but not the whole row.
 //!
 //! A flat index that is split with `//` and `%` is affine between multiples of the divisor. A test on the first lane
-//! shows that a vector lies between two of them, which spares both a division in every lane and a gather.
+//! shows that a vector lies between two of them, which spares both a division in every lane and a gather. Where the divisor
+//! is less than a vector, as with packed weights, the quotient climbs in stairs, and each element is repeated.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, OpData, OpKind, Scalar, Value};
+use kernelc_ir::{BinaryOp, Builder, CastOp, CompareOp, OpData, OpKind, Scalar, Value};
 use rustc_hash::FxHashMap;
 
 use super::lowering::Lowering;
@@ -16,35 +17,63 @@ use crate::analysis::Step;
 /// A dividend moves less than this from lane to lane.
 const STEEPEST: u64 = 1 << 16;
 
+/// How a term changes along one vector. Each part is an i64 scalar.
+#[derive(Clone, Copy)]
+pub(super) struct Slope {
+    pub per_lane: Value,
+    /// What is added to that at the end of each tread.
+    pub per_tread: Value,
+}
+
+/// A slope, and a scalar that is true if all lanes keep to it.
+pub(super) struct Incline {
+    pub slope: Slope,
+    pub holds: Value,
+    /// The lanes in a tread, if there are stairs.
+    pub tread: Option<u32>,
+}
+
 struct Derivation<'n> {
     first_lane: Point<'n>,
     lanes: u32,
     /// True if the slopes so far are right.
     holds: Value,
-    slopes: FxHashMap<Term, Value>,
+    tread: Option<u32>,
+    slopes: FxHashMap<Term, Slope>,
     /// The present term is under a stored one.
     is_detached: bool,
 }
 
+impl Slope {
+    fn is_flat(self, b: &Builder) -> bool {
+        [self.per_lane, self.per_tread].iter().all(|&part| b.constant(part) == Some(0))
+    }
+
+    fn zip(self, other: Slope, mut combine: impl FnMut(Value, Value) -> Value) -> Slope {
+        Slope { per_lane: combine(self.per_lane, other.per_lane), per_tread: combine(self.per_tread, other.per_tread) }
+    }
+}
+
 impl Lowering<'_> {
-    /// The i64 difference between neighbouring lanes of `term`, and a scalar that is true if all are that far apart.
-    pub fn slope(&mut self, term: Term, point: &Point) -> Option<(Value, Value)> {
+    pub fn incline(&mut self, term: Term, point: &Point) -> Option<Incline> {
         let (first_lane, holds) = (point.element(point.place.index[point.place.axis]), self.b.bool(true));
         let mut derivation = Derivation {
             first_lane,
             lanes: point.place.lanes,
             holds,
+            tread: None,
             slopes: FxHashMap::default(),
             is_detached: false,
         };
-        Some((self.derive(term, &mut derivation, 0)?, derivation.holds))
+        let slope = self.derive(term, &mut derivation, 0)?;
+        Some(Incline { slope, holds: derivation.holds, tread: derivation.tread })
     }
 
-    fn derive(&mut self, term: Term, derivation: &mut Derivation, depth: u32) -> Option<Value> {
+    fn derive(&mut self, term: Term, derivation: &mut Derivation, depth: u32) -> Option<Slope> {
         use BinaryOp::*;
         let (f, nest) = (self.f, derivation.first_lane.nest);
         if let Step::Const(step) = self.strides.step(term, nest.axis) {
-            return Some(self.b.int(Scalar::I64, step));
+            return Some(Slope { per_lane: self.b.int(Scalar::I64, step), per_tread: self.index(0) });
         }
         if let Some(&slope) = derivation.slopes.get(&term) {
             return Some(slope);
@@ -57,24 +86,26 @@ impl Lowering<'_> {
         derivation.is_detached |= !is_lazy;
         let slopes = term.operands(f).map(|operand| self.derive(operand, derivation, depth + 1));
         let slopes = slopes.collect::<Option<Vec<_>>>()?;
-        let is_flat = |index: usize| self.b.constant(slopes[index]) == Some(0);
+        let is_flat = |index: usize| slopes[index].is_flat(&self.b);
         let slope = match op.kind {
-            _ if (0..slopes.len()).all(is_flat) => self.index(0),
+            _ if (0..slopes.len()).all(is_flat) => Slope { per_lane: self.index(0), per_tread: self.index(0) },
             OpKind::Hint { .. } => slopes[0],
             OpKind::Cast(CastOp::Sext) if f.elem(op.operands[0]) == Scalar::I32 => slopes[0],
-            OpKind::PtrAdd { scale } => {
-                let bytes = self.b.binary_imm(Mul, slopes[1], scale.into());
-                self.b.add(slopes[0], bytes)
-            }
+            OpKind::PtrAdd { scale } => slopes[0].zip(slopes[1], |base, offset| {
+                let bytes = self.b.binary_imm(Mul, offset, scale.into());
+                self.b.add(base, bytes)
+            }),
             _ if f.elem(term.value).bits() < 32 => return None,
-            OpKind::Binary(kind @ (Add | Sub)) => self.b.binary(kind, slopes[0], slopes[1]),
+            OpKind::Binary(kind @ (Add | Sub)) => slopes[0].zip(slopes[1], |lhs, rhs| self.b.binary(kind, lhs, rhs)),
             OpKind::Binary(Mul) => {
                 let flat = (0..2).find(|&index| is_flat(index))?;
                 let factor = self.first_lane(term.operand(f, flat), derivation)?;
                 let factor = self.b.resize(factor, Scalar::I64, true);
-                self.b.mul(slopes[1 - flat], factor)
+                slopes[1 - flat].zip(Slope { per_lane: factor, per_tread: factor }, |lhs, rhs| self.b.mul(lhs, rhs))
             }
-            OpKind::Binary(kind) if is_flat(1) => self.derive_division(kind, term, slopes[0], derivation)?,
+            OpKind::Binary(kind) if is_flat(1) && self.b.constant(slopes[0].per_tread) == Some(0) => {
+                self.derive_division(kind, term, slopes[0].per_lane, derivation)?
+            }
             _ => return None,
         };
         derivation.is_detached = was_detached;
@@ -95,7 +126,7 @@ impl Lowering<'_> {
         term: Term,
         slope: Value,
         derivation: &mut Derivation,
-    ) -> Option<Value> {
+    ) -> Option<Slope> {
         use {BinaryOp::*, CompareOp::*};
         let travel = self.b.constant(slope).filter(|&slope| slope < STEEPEST)? * u64::from(derivation.lanes - 1);
         let [first, right] = [0, 1].map(|index| self.first_lane(term.operand(self.f, index), derivation));
@@ -115,10 +146,19 @@ impl Lowering<'_> {
         // With everything between zero and the largest signed number, all kinds of division agree.
         let (zero, travel, rest) = (b.int(ty, 0), b.bits(ty, travel), b.binary(remainder, first, divisor));
         let (last, room) = (b.add(first, travel), b.sub(divisor, rest));
-        for (op, low, high) in [(LeS, zero, first), (LeS, first, last), (LtS, zero, divisor), (LtS, travel, room)] {
+        let is_remainder = matches!(op, RemS | RemU | FloorMod | And);
+        let has_stairs = |&tread: &u64| {
+            let fits = tread.is_power_of_two() && (2..u64::from(derivation.lanes)).contains(&tread);
+            fits && !is_remainder && b.constant(slope) == Some(1) && derivation.tread.is_none_or(|t| tread == t.into())
+        };
+        let tread = b.constant(divisor).filter(has_stairs);
+        let stays_in_step = if tread.is_some() { (Eq, rest, zero) } else { (LtS, travel, room) };
+        for (op, low, high) in [(LeS, zero, first), (LeS, first, last), (LtS, zero, divisor), stays_in_step] {
             let holds = b.compare(op, low, high);
             derivation.holds = b.and(derivation.holds, holds);
         }
-        Some(if matches!(op, RemS | RemU | FloorMod | And) { slope } else { b.int(Scalar::I64, 0) })
+        derivation.tread = derivation.tread.or(tread.map(|tread| tread as u32));
+        let per_lane = if is_remainder { slope } else { b.int(Scalar::I64, 0) };
+        Some(Slope { per_lane, per_tread: b.int(Scalar::I64, tread.is_some().into()) })
     }
 }

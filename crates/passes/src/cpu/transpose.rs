@@ -1,14 +1,22 @@
 //! Turns tiles whose rows lie across a nest's vectors, a square of vectors at a time, in registers.
 
-use kernelc_ir::{BinaryOp, Builder, OpKind, Shape, Type, Value, Values};
+use kernelc_ir::{BinaryOp, Builder, OpKind, Scalar, Shape, Type, Value, Values};
 
 use super::buffer::{Buffer, load_cells, store_cells};
 use super::lowering::Lowering;
 use super::nest::{Nest, Staged};
+use super::plain::InPlace;
 use super::term::{Term, long_axes};
 
 /// Shuffles are cheapest within aligned groups of this many bytes.
 const SHUFFLE_GROUP: u32 = 16;
+
+/// Where a tile that is to be turned lies.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Buffer(Buffer),
+    Matrix(InPlace),
+}
 
 impl Lowering<'_> {
     /// The natural axis of `leaf`, if it is not `axis` and turning the leaf beats gathering from it.
@@ -27,11 +35,10 @@ impl Lowering<'_> {
         });
         let mut staged = Staged::default();
         for (leaf, natural) in crossing {
-            let footprint = leaf.footprint(shape);
-            let rows = footprint[natural].next_multiple_of(self.side(footprint, natural, axis));
-            let ty = Type { elem: self.f.elem(leaf.value), shape: footprint.with(natural, rows) };
-            let copy = Buffer { shape: footprint, ..self.new_buffer(ty, axis) };
-            self.turn(leaf, natural, copy, axis);
+            let ty = Type { elem: self.f.elem(leaf.value), shape: leaf.footprint(shape) };
+            let (source, copy) =
+                (self.source(leaf, ty.shape, natural, axis), self.buffer_for_turning(ty, natural, axis));
+            self.turn(source, natural, copy, axis);
             staged.insert(leaf, copy);
         }
         staged
@@ -44,7 +51,8 @@ impl Lowering<'_> {
         let side = self.side(shape, natural, axis);
         let fits = buffer.strides[axis] == 1 && [natural, axis].iter().all(|&axis| shape[axis].is_multiple_of(side));
         if fits {
-            self.turn(term, natural, buffer, axis);
+            let source = self.source(term, shape, natural, axis);
+            self.turn(source, natural, buffer, axis);
         }
         fits
     }
@@ -53,10 +61,31 @@ impl Lowering<'_> {
         self.lanes(shape[from]).min(self.lanes(shape[to]))
     }
 
-    /// Copies `leaf`, whose rows lie along `from`, to `target`, whose rows lie along `to` and which has room to spare.
-    fn turn(&mut self, leaf: Term, from: usize, target: Buffer, to: usize) {
-        let shape = target.shape;
-        let source = self.in_buffer(leaf, shape).unwrap_or_else(|| self.copy_of(leaf, leaf.footprint(shape), from));
+    /// A buffer with rows along `to`, and room for whole squares.
+    pub fn buffer_for_turning(&mut self, ty: Type, from: usize, to: usize) -> Buffer {
+        let rows = ty.shape[from].next_multiple_of(self.side(ty.shape, from, to));
+        Buffer { shape: ty.shape, ..self.new_buffer(ty.with_shape(ty.shape.with(from, rows)), to) }
+    }
+
+    /// `leaf` in memory with rows along `from`. A copy is spared if squares fit its rows, and it would prefetch nothing.
+    fn source(&mut self, leaf: Term, shape: Shape, from: usize, to: usize) -> Source {
+        let (footprint, rows) = (leaf.footprint(shape), self.index(shape[to]));
+        let fits = footprint == shape && shape[from].is_multiple_of(self.side(shape, from, to));
+        if let Some(buffer) = self.in_buffer(leaf, shape) {
+            Source::Buffer(buffer)
+        } else if fits
+            && self.to_prefetch.is_empty()
+            && let Some((_, matrix)) = self.in_place_or_copied(leaf, shape, from, rows)
+        {
+            Source::Matrix(matrix)
+        } else {
+            Source::Buffer(self.copy_of(leaf, footprint, from))
+        }
+    }
+
+    /// Copies `source`, whose rows lie along `from`, to `target`, whose rows lie along `to` and which has room to spare.
+    pub fn turn(&mut self, source: Source, from: usize, target: Buffer, to: usize) {
+        let (shape, bytes) = (target.shape, target.elem.bytes());
         let side = self.side(shape, from, to);
         let squares = shape.with(from, shape[from].div_ceil(side)).with(to, shape[to].div_ceil(side));
         let origin = Values::from_elem(self.index(0), shape.rank());
@@ -65,18 +94,25 @@ impl Lowering<'_> {
             for axis in [from, to] {
                 index[axis] = b.binary_imm(BinaryOp::Mul, index[axis], side.into());
             }
-            let (first_read, first_written) = (source.address(b, &index, from), target.address(b, &index, to));
-            let pitch = |buffer: Buffer, axis: usize| i64::from(buffer.strides[axis]) * i64::from(buffer.elem.bytes());
+            let (first_written, top) = (target.address(b, &index, to), index[to]);
+            let pitch = |buffer: Buffer, axis: usize| i64::from(buffer.strides[axis]) * i64::from(bytes);
+            index[to] = b.int(Scalar::I64, 0);
+            let (column, source_pitch) = match source {
+                Source::Buffer(buffer) => (buffer.address(b, &index, from), b.int(Scalar::I64, pitch(buffer, to))),
+                Source::Matrix(matrix) => (b.ptr_add(matrix.first, index[from], bytes), matrix.pitch),
+            };
+            let above = b.mul(top, source_pitch);
+            let mut address = b.ptr_add(column, above, 1);
             let read = |row: u32| {
-                let address = if shape[to].is_multiple_of(side) {
-                    b.ptr_add_bytes(first_read, i64::from(row) * pitch(source, to))
-                } else {
-                    let mut index = index.clone();
-                    let wanted = b.binary_imm(BinaryOp::Add, index[to], row.into());
-                    index[to] = b.binary_imm(BinaryOp::MinU, wanted, (shape[to] - 1).into());
-                    source.address(b, &index, from)
-                };
-                load_cells(b, address, source.cell(), side)
+                if !shape[to].is_multiple_of(side) {
+                    let wanted = b.binary_imm(BinaryOp::Add, top, row.into());
+                    let inside = b.binary_imm(BinaryOp::MinU, wanted, (shape[to] - 1).into());
+                    let above = b.mul(inside, source_pitch);
+                    address = b.ptr_add(column, above, 1);
+                } else if row > 0 {
+                    address = b.ptr_add(address, source_pitch, 1);
+                }
+                load_cells(b, address, target.cell(), side)
             };
             let rows = (0..side).map(read).collect();
             for (row, vector) in (0..).zip(transpose_square(b, rows)) {

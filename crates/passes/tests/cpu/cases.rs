@@ -429,15 +429,16 @@ fn a_sum_joins_the_dot_that_only_it_uses() {
 
 #[test]
 fn sums_of_bytes_are_exact_at_any_depth() {
-    for depth in [1024, 1101] {
+    for (depth, columns) in [(1024, 3), (1101, 3), (1100, 5)] {
         let f = kernel(|b, [n]| {
             let byte = b.resize(n, Scalar::I8, true);
-            let (lhs, rhs) = (b.splat(byte, Shape::new(&[2, depth])), b.splat(byte, Shape::new(&[depth, 3])));
-            let sum = b.splat(n, Shape::new(&[2, 3]));
+            let (lhs, rhs) = (b.splat(byte, Shape::new(&[2, depth])), b.splat(byte, Shape::new(&[depth, columns])));
+            let sum = b.splat(n, Shape::new(&[2, columns]));
             let result = b.op(OpKind::Dot { precision: DotPrecision::Ieee }, &[lhs, rhs, sum], b.ty(sum));
             output(b, result, OUT, None);
         });
         check(&f, &[&[-128], &[127]]);
+        assert_eq!(count_ops(&widest(&f), |op| matches!(op.kind, OpKind::DotBytes { .. })) > 0, columns > 3);
     }
 }
 
@@ -520,7 +521,7 @@ fn an_assertion_sees_every_element_and_no_padding() {
         let holds = b.test(Ne, at, n);
         b.effect(OpKind::Assert { message: "found it".into() }, &[holds]);
     });
-    assert_eq!(failures(&f, &[21]), [None, None, None]);
+    assert_eq!(failures(&f, &[21]), [None, None, None, None]);
     assert!(failures(&f, &[20]).iter().all(|error| error.as_ref().is_some_and(|error| error.contains("found it"))));
 }
 

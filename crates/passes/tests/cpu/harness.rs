@@ -9,16 +9,17 @@ use kernelc_passes::{cpu, optimize};
 /// The words of memory that a kernel has.
 pub const WORDS: usize = 1 << 18;
 
-/// AVX-512, AVX2, and 16-byte vectors with no fused multiply-add.
-pub fn targets() -> [CpuTarget; 3] {
-    [(64, 32), (32, 16), (16, 16)].map(|(vector_bytes, vector_registers)| CpuTarget {
-        triple: "x86_64-unknown-linux-gnu".into(),
-        cpu: "x86-64".into(),
-        features: String::new(),
+/// AVX-512 with VNNI, AVX2, 16-byte vectors with no fused multiply-add, and NEON with dot products.
+pub fn targets() -> [CpuTarget; 4] {
+    let shapes = [(64, 32, "+avx512vnni"), (32, 16, ""), (16, 16, ""), (16, 32, "+dotprod")];
+    shapes.map(|(vector_bytes, vector_registers, features)| CpuTarget {
+        triple: String::new(),
+        cpu: String::new(),
+        features: features.into(),
         vector_bytes,
         vector_registers,
-        fma: vector_bytes > 16,
-        f16_conversions: vector_bytes > 16,
+        fma: (vector_bytes, vector_registers) != (16, 16),
+        f16_conversions: (vector_bytes, vector_registers) != (16, 16),
     })
 }
 
@@ -157,7 +158,7 @@ pub fn check(f: &Function, launches: &[&[i32]]) {
 }
 
 /// The error that each target's lowering stops with.
-pub fn failures(f: &Function, numbers: &[i32]) -> [Option<String>; 3] {
+pub fn failures(f: &Function, numbers: &[i32]) -> [Option<String>; 4] {
     targets().map(|target| run(&lower(f, &target), numbers).err())
 }
 
