@@ -266,6 +266,12 @@ impl Cpu<'_> {
             (OpKind::Binary(BinaryOp::FScale), Scalar::F32 | Scalar::F64, _) if self.target.has_feature("avx512f") => {
                 Some(self.scale(operands[0], operands[1]))
             }
+            // Arm's `fminnm` skips only quiet NaNs.
+            (&OpKind::Binary(op @ (BinaryOp::FMin | BinaryOp::FMax)), Scalar::F32 | Scalar::F64, _)
+                if !self.target.is_x86() =>
+            {
+                Some(self.ll.apply(if op == BinaryOp::FMin { "llvm.minimumnum" } else { "llvm.maximumnum" }, operands))
+            }
             (OpKind::Load(_) | OpKind::VecLoad { .. }, ..) => self.load(op, operands),
             (OpKind::Atomic { .. } | OpKind::CompareExchange { .. }, ..) => self.atomic(&op.kind, operands, to),
             (&OpKind::DotBytes { unsigned }, ..) => self.dot_bytes(unsigned, operands),
