@@ -81,7 +81,7 @@ def _exchange(keys: tensor, partner: tensor, axis: int, distance: int | tensor, 
 
 
 def _merge(keys: tensor, axis: int, first: int, last: int) -> tensor:
-    """Sorts each bitonic run of `first` elements, upward and downward in turn, then each of twice as many, to `last`."""
+    """Sorts each bitonic run of `first` elements, upward and downward in turn, then twice as many, to `last`."""
     runs = [1 << power for power in range(first.bit_length() - 1, last.bit_length())]
     stages = [(run >> halvings, run) for run in runs for halvings in range(1, run.bit_length())]
     if stages and _on_cpu():
