@@ -92,7 +92,7 @@ def reporting() -> Iterator[None]:
     """Ends the program with a refusal's cause, and no traceback."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"kernelc: warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: print(f"kernelc: warning: {message}", file=sys.stderr)
             yield
     except (KernelError, ImportError, KeyError, OSError, OverflowError, TypeError, ValueError) as error:
         sys.exit(f"kernelc: {error}")

@@ -209,7 +209,8 @@ def _entries(signature: str | Mapping[str, Any] | None, names: Sequence[str]) ->
 
 def _parse_signature(entries: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
     """Its types, its constants and its marks."""
-    types, constants, marks = {}, {}, {}
+    types, constants = {}, {}
+    marks: dict[str, int] = {}
     for name, entry in entries.items():
         found = re.fullmatch(r"(?:(\*)k?)?(\w+)(?::(\d+))?", entry) if isinstance(entry, str) else None
         if found and (element := type_name(found[2])):
@@ -284,7 +285,10 @@ def _from_tilelang(kernel: Any, request: Request, options: Callable[..., Options
     from .tilelang._kernel import JITKernel
     from .tilelang._trace.functions import PrimFunc
 
-    if not isinstance(kernel, JITKernel | PrimFunc) and callable(kernel):
+    if isinstance(kernel, JITKernel | PrimFunc):
+        if request.constants:
+            raise TypeError(f"{kernel!r} is already traced, so it takes no constants")
+    elif callable(kernel):
         kernel = getattr(kernel, "compile", kernel)(**request.constants)
     if not isinstance(kernel, JITKernel | PrimFunc):
         raise TypeError(f"{request.kernel!r} is neither a kernel nor a function that makes one")

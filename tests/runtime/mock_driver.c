@@ -87,7 +87,8 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t base
     if (!contexts[depth] || (uintptr_t)map % 64 || refuse_tensor_maps) return INVALID_VALUE;
     map[0] = base;
     uint64_t settings[] = {type, rank, base, interleave, swizzle, promotion, fill};
-    mix(&map_digest, settings, sizeof settings), mix(&map_digest, extents, 8 * rank), mix(&map_digest, strides, 8 * rank - 8);
+    mix(&map_digest, settings, sizeof settings), mix(&map_digest, extents, 8 * rank);
+    mix(&map_digest, strides, 8 * rank - 8);
     mix(&map_digest, tile, 4 * rank), mix(&map_digest, steps, 4 * rank);
     record.encodings++;
     return OK;

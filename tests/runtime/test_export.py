@@ -117,6 +117,34 @@ def test_every_layout_of_a_matmul_works(runtime, tmp_path, device, machine):
     bundle.launch(0, 0, 0, 0, 5, 5, 5, 1, 5, 1, **machine[1])
 
 
+@pytest.mark.backends("cuda")
+def test_a_cuda_graph_captures_a_first_launch(runtime, tmp_path, machine):
+    bundle = Bundle(runtime, bundles.export_matmul(tmp_path / "matmul.kcb", machine[0])[0])
+    a, b, out = (torch.randn(256, 256, device="cuda").half() for _ in range(3))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        bundle.launch(a, b, out, 256, 256, 256, 256, 1, 256, 1, stream=torch.cuda.current_stream().cuda_stream)
+    a.normal_()
+    graph.replay()
+    torch.testing.assert_close(out, (a.double() @ b.double()).half(), atol=1e-3, rtol=1e-3)
+
+
+@kernelc.jit
+def block_sums(source, pair):
+    out, scale = pair
+    block = source.load([tl.program_id(0) * 16, 0]).to(tl.float32)
+    tl.store(out + tl.program_id(0), tl.sum(block) * scale)
+
+
+@on_machines
+def test_descriptors_and_tuples_become_plain_parameters(runtime, tmp_path, device, machine):
+    signature = {"source": "tensordesc<fp16[16, 64]>", "pair": ("*fp32", "fp32")}
+    path, header, *_ = kernelc.export(block_sums, tmp_path / "sums.kcb", signature=signature, targets=machine[0])
+    run("cc", "-std=c99", *STRICT, "-fsyntax-only", write(tmp_path / "user.c", f'#include "{header.name}"'))
+    x, out = torch.randn(40, 48, device=device).half(), torch.full((3,), torch.nan, device=device)
+    Bundle(runtime, path).launch(x, 40, 48, 48, out, 2.0, grid=(3, 1, 1), **machine[1])
+    torch.testing.assert_close(out, torch.stack([part.float().sum() * 2 for part in x.split(16)]), atol=1e-4, rtol=1e-4)
+
+
 def row_sums(block):
     rows, columns, stride = T.dynamic("rows"), T.dynamic("columns"), T.dynamic("stride")
 
@@ -297,6 +325,7 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
         (add, "k.ll", ADD | {"targets": ["cpu", "sm_80"]}, ValueError, "only a bundle has several targets"),
         (row_sums(8), "k.kcb", {"grid": "1"}, TypeError, "its own grid"),
         (row_sums(8), "k.kcb", {"signature": "x=*fp16"}, TypeError, "disagrees about 'x'"),
+        (row_sums(8), "k.kcb", {"constants": {"block": 4}}, TypeError, "takes no constants"),
         (5, "k.kcb", {}, TypeError, "neither a kernel"),
         ("version 2\nkernel", "k.kcb", {}, CompilationError, "version 2"),
     ],

@@ -1,5 +1,7 @@
 """`tilelang.jit` in its three styles, the checks of a launch, the profiler and the autotuner."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -83,6 +85,56 @@ def test_numpy_arrays_give_numpy_outputs():
     np.testing.assert_array_equal(kernel(x), x * 2)
     with pytest.raises(ValueError, match="'x': stride 0"):
         kernel(np.asfortranarray(x))
+
+
+def test_a_number_is_never_taken_for_a_tensor():
+    @T.prim_func
+    def kernel(x: T.Tensor((), "float32"), at: T.handle):
+        with T.Kernel(1):
+            x[()] = 1
+
+    compiled, x = tilelang.compile(kernel), np.zeros((), np.float32)
+    for arguments, name in ((np.float32(4), None), "x"), ((x, 1.5), "at"), ((x, (x, x)), "at"), ((x, "text"), "at"):
+        with pytest.raises(TypeError, match=f"'{name}' must be a tensor"):
+            compiled(*arguments)
+    compiled(x, 16)
+    assert x == 1
+
+
+def test_a_launch_computes_its_grid_and_outputs_from_any_formula():
+    n = T.dynamic("n")
+    levels = T.ceil(T.log2(T.float32(n))).astype("int32")
+
+    @T.prim_func
+    def kernel(
+        x: T.Tensor((2 * n - 1,)),
+        extra: T.int8,
+        share: T.float32,
+        out: T.Tensor((levels, T.abs(n // (7 - n))), "int32"),
+    ):
+        with T.Kernel(T.if_then_else(share < 1, T.floor(levels * share).astype("int32"), 6 + extra)) as row:
+            out[row, 0] = row + 7
+
+    compiled = tilelang.compile(kernel, out_idx=-1)
+    out = compiled(torch.zeros(17), -2, 2.0)
+    assert out.shape == (4, 5) and out[:, 0].tolist() == [7, 8, 9, 10]
+    tilelang.compile(kernel)(torch.zeros(17), -2, 0.7, out.zero_())
+    assert out[:, 0].tolist() == [7, 8, 0, 0]
+    with pytest.raises(ValueError, match="divides by zero"):
+        compiled(torch.zeros(13), -6, 1.0)
+    with pytest.raises(ValueError, match="'x': extent 0 must be 17"):
+        compiled(torch.zeros(18), -6, 1.0)
+
+
+def test_a_warm_launch_runs_no_python_of_ours_but_the_call():
+    kernel, called = tilelang.compile(scaling(T.dynamic("n"), 4), out_idx=-1), []
+    kernel(torch.ones(3, 4)), kernel(np.ones((3, 4), np.float32))
+    for x in torch.ones(5, 4), np.ones((6, 4), np.float32):
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+        out = kernel(x)
+        sys.setprofile(None)
+        assert out.shape == x.shape and (out == 2).all()
+    assert called == ["__call__"] * 2
 
 
 def test_an_assertion_about_sizes_is_checked_at_launch():

@@ -23,9 +23,9 @@
 #include <time.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-#define TRY(call)                            \
-    do {                                     \
-        kernelc_status tried = (call);       \
+#define TRY(call)                              \
+    do {                                       \
+        kernelc_status tried = (call);         \
         if (tried != KERNELC_OK) return tried; \
     } while (0)
 

@@ -83,7 +83,8 @@ static kernelc_status choose_cpu_target(const kernelc_bundle *bundle, const Targ
     char name[64] = "this processor (aarch64)";
     pthread_once(&once, start_host);
     for (const Target *target = bundle->targets; target < bundle->targets + bundle->target_count; target++)
-        if (target->machine == HOST_MACHINE && target->level <= host_level && (!*chosen || target->level > (*chosen)->level))
+        if (target->machine == HOST_MACHINE && target->level <= host_level &&
+            (!*chosen || target->level > (*chosen)->level))
             *chosen = target;
     if (*chosen) return KERNELC_OK;
     if ((int)HOST_MACHINE == X86_64) snprintf(name, sizeof name, "this processor (x86-64-v%" PRIu32 ")", host_level);

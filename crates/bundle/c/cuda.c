@@ -23,22 +23,22 @@ typedef struct {
     _Alignas(128) uint64_t opaque[16];
 } EncodedMap;
 
-#define DRIVER_FUNCTIONS(F)                                                                                      \
-    F(cuDriverGetVersion, int *)                                                                                 \
-    F(cuGetErrorString, int, const char **)                                                                      \
-    F(cuCtxGetCurrent, void **)                                                                                  \
-    F(cuCtxGetId, void *, unsigned long long *)                                                                  \
-    F(cuCtxGetDevice, int *)                                                                                     \
-    F(cuDeviceGetAttribute, int *, int, int)                                                                     \
-    F(cuThreadExchangeStreamCaptureMode, int *)                                                                  \
-    F(cuModuleLoadDataEx, void **, const void *, unsigned, int *, void **)                                       \
-    F(cuModuleGetFunction, void **, void *, const char *)                                                        \
-    F(cuModuleUnload, void *)                                                                                    \
-    F(cuFuncSetAttribute, void *, int, int)                                                                      \
-    F(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                                   \
-    F(cuOccupancyMaxActiveClusters, int *, void *, const LaunchConfig *)                                         \
-    F(cuTensorMapEncodeTiled, EncodedMap *, int, uint32_t, uint64_t, const uint64_t *, const uint64_t *,         \
-      const uint32_t *, const uint32_t *, int, int, int, int)                                                    \
+#define DRIVER_FUNCTIONS(F)                                                                              \
+    F(cuDriverGetVersion, int *)                                                                         \
+    F(cuGetErrorString, int, const char **)                                                              \
+    F(cuCtxGetCurrent, void **)                                                                          \
+    F(cuCtxGetId, void *, unsigned long long *)                                                          \
+    F(cuCtxGetDevice, int *)                                                                             \
+    F(cuDeviceGetAttribute, int *, int, int)                                                             \
+    F(cuThreadExchangeStreamCaptureMode, int *)                                                          \
+    F(cuModuleLoadDataEx, void **, const void *, unsigned, int *, void **)                               \
+    F(cuModuleGetFunction, void **, void *, const char *)                                                \
+    F(cuModuleUnload, void *)                                                                            \
+    F(cuFuncSetAttribute, void *, int, int)                                                              \
+    F(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                           \
+    F(cuOccupancyMaxActiveClusters, int *, void *, const LaunchConfig *)                                 \
+    F(cuTensorMapEncodeTiled, EncodedMap *, int, uint32_t, uint64_t, const uint64_t *, const uint64_t *, \
+      const uint32_t *, const uint32_t *, int, int, int, int)                                            \
     F(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)
 
 static struct {
@@ -55,7 +55,8 @@ static void open_driver(void) {
         driver.problem = "no NVIDIA driver (libcuda.so.1) is installed";
         return;
     }
-#define FIND(name, ...) address = dlsym(library, #name), missing += !address, memcpy(&driver.name, &address, sizeof address);
+#define FIND(name, ...) \
+    address = dlsym(library, #name), missing += !address, memcpy(&driver.name, &address, sizeof address);
     DRIVER_FUNCTIONS(FIND)
     if (missing || driver.cuDriverGetVersion(&version) || version < OLDEST_DRIVER)
         driver.problem = "the NVIDIA driver is too old: R535 (CUDA 12.2) or later is needed";
@@ -89,7 +90,8 @@ static kernelc_status find_gpu(void) {
     pthread_once(&once, open_driver);
     if (driver.problem) return fail(KERNELC_CUDA_FAILED, "%s", driver.problem);
     if (driver.cuCtxGetCurrent(&context) || !context)
-        return fail(KERNELC_CUDA_FAILED, "this thread has no current CUDA context: call cudaSetDevice or cuCtxSetCurrent");
+        return fail(KERNELC_CUDA_FAILED,
+                    "this thread has no current CUDA context: call cudaSetDevice or cuCtxSetCurrent");
     TRY(CUDA(cuCtxGetId, context, &found.context));
     if (gpu.is_known && gpu.context == found.context) return KERNELC_OK;
     TRY(CUDA(cuCtxGetDevice, &device));
@@ -108,11 +110,13 @@ static kernelc_status choose_gpu_target(const kernelc_bundle *bundle, const Targ
     for (const Target *target = bundle->targets; target < bundle->targets + bundle->target_count; target++) {
         bool suits = target->machine == GPU ? target->level <= capability
                                             : target->machine == GPU_EXACTLY && target->level == capability;
-        if (suits && target->shared_bytes <= (uint32_t)gpu.shared_bytes && (!*chosen || target->level > (*chosen)->level))
+        if (suits && target->shared_bytes <= (uint32_t)gpu.shared_bytes &&
+            (!*chosen || target->level > (*chosen)->level))
             *chosen = target;
     }
     if (*chosen) return KERNELC_OK;
-    snprintf(name, sizeof name, "this GPU (sm_%" PRIu32 ", with %d bytes of shared memory)", capability, gpu.shared_bytes);
+    snprintf(name, sizeof name, "this GPU (sm_%" PRIu32 ", with %d bytes of shared memory)", capability,
+             gpu.shared_bytes);
     return no_code_for(bundle, name);
 }
 
@@ -123,7 +127,8 @@ static kernelc_status count_resident_blocks(const Variant *variant, Module *modu
              variant->scratch_bytes));
     uint32_t blocks = module->resident_blocks = (uint32_t)(most(each, 1) * gpu.multiprocessors);
     /* A pair must be on neighbouring multiprocessors, which can leave some unused. */
-    LaunchConfig config = {{blocks + blocks % 2, 1, 1}, {variant->threads, 1, 1}, variant->scratch_bytes, NULL, NULL, 0};
+    LaunchConfig config = {
+        {blocks + blocks % 2, 1, 1}, {variant->threads, 1, 1}, variant->scratch_bytes, NULL, NULL, 0};
     if (variant->flags & PAIRED && !driver.cuOccupancyMaxActiveClusters(&pairs, module->function, &config) && pairs > 0)
         module->resident_blocks = 2 * (uint32_t)pairs;
     return KERNELC_OK;
@@ -212,7 +217,8 @@ static kernelc_status launch_on_gpu(const Variant *variant, void *stream, uint32
         for (int axis = 0; axis < 3; axis++) *next++ = &grid[axis], config.grid[axis] = 1;
         config.grid[0] = (uint32_t)least(groups, most(module->resident_blocks / together, 1)) * together;
     }
-    if (variant->flags & COOPERATIVE) attributes[config.attribute_count++] = (LaunchAttribute){LAUNCH_COOPERATIVE, 0, {1}};
+    if (variant->flags & COOPERATIVE)
+        attributes[config.attribute_count++] = (LaunchAttribute){LAUNCH_COOPERATIVE, 0, {1}};
     if (variant->flags & DEPENDENT_LAUNCH)
         attributes[config.attribute_count++] = (LaunchAttribute){LAUNCH_SERIALIZATION, 0, {1}};
     return CUDA(cuLaunchKernelEx, &config, module->function, parameters, NULL);

@@ -72,8 +72,8 @@ kernelc_status kernelc_expect(const kernelc_bundle *bundle, uint64_t interface_i
 
 /* The bytes that the tensor at `index` spans for these arguments, whose addresses are ignored. Only a parameter with
  * a shape has an answer. */
-kernelc_status kernelc_tensor_bytes(const kernelc_bundle *bundle, size_t index, const uint64_t *arguments,
-                                    size_t count, uint64_t *bytes);
+kernelc_status kernelc_tensor_bytes(const kernelc_bundle *bundle, size_t index, const uint64_t *arguments, size_t count,
+                                    uint64_t *bytes);
 
 typedef struct {
     const char *name;

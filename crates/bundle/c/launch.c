@@ -25,7 +25,8 @@ kernelc_status kernelc_load(kernelc_bundle *bundle, kernelc_queue queue) {
 
 static void unload_variant(Variant *variant) {
     if (variant->image) munmap(variant->image, variant->binary.size);
-    if (variant->modules && find_gpu() == KERNELC_OK && module_of(variant)) driver.cuModuleUnload(module_of(variant)->handle);
+    if (variant->modules && find_gpu() == KERNELC_OK && module_of(variant))
+        driver.cuModuleUnload(module_of(variant)->handle);
 }
 
 void kernelc_close(kernelc_bundle *bundle) {
@@ -40,8 +41,10 @@ void kernelc_close(kernelc_bundle *bundle) {
 kernelc_status kernelc_expect(const kernelc_bundle *bundle, uint64_t interface_id) {
     TRY(check_open(bundle));
     if (bundle->interface_id == interface_id) return KERNELC_OK;
-    return fail(KERNELC_BAD_ARGUMENT, "this bundle of %s is not the one that the header was written for: its "
-                "parameters, constants or grid differ", bundle->name);
+    return fail(KERNELC_BAD_ARGUMENT,
+                "this bundle of %s is not the one that the header was written for: its "
+                "parameters, constants or grid differ",
+                bundle->name);
 }
 
 static kernelc_status check_arguments(const kernelc_bundle *bundle, const uint64_t *arguments, size_t count) {
@@ -68,8 +71,8 @@ static kernelc_status evaluate_or_refuse(const kernelc_bundle *bundle, Evaluatio
     return fail(KERNELC_BAD_ARGUMENT, "%s: %s", bundle->name, bundle->messages[e->unmet->b]);
 }
 
-kernelc_status kernelc_tensor_bytes(const kernelc_bundle *bundle, size_t index, const uint64_t *arguments,
-                                    size_t count, uint64_t *bytes) {
+kernelc_status kernelc_tensor_bytes(const kernelc_bundle *bundle, size_t index, const uint64_t *arguments, size_t count,
+                                    uint64_t *bytes) {
     Evaluation e;
     TRY(check_arguments(bundle, arguments, count));
     if (index >= count || !bundle->parameters[index].about.has_shape)
@@ -99,7 +102,8 @@ static kernelc_status launch_step(kernelc_bundle *bundle, kernelc_queue queue, c
     uint64_t arguments[MAX_ARGUMENTS];
     EncodedMap maps[MAX_TENSOR_MAPS];
     if (!grid[0] || !grid[1] || !grid[2]) return KERNELC_OK;
-    for (uint32_t index = 0; index < step->argument_count; index++) arguments[index] = call_arguments[step->arguments[index]];
+    for (uint32_t index = 0; index < step->argument_count; index++)
+        arguments[index] = call_arguments[step->arguments[index]];
     for (Variant *variant = choice->variants; variant < choice->variants + choice->variant_count; variant++) {
         Evaluation e;
         TRY(evaluate(&e, &variant->program, arguments, grid));
@@ -131,7 +135,8 @@ kernelc_status kernelc_launch(kernelc_bundle *bundle, kernelc_queue queue, const
     for (int is_launching = 0; is_launching < 2; is_launching++) {
         for (uint32_t index = 0; index < bundle->step_count && status == KERNELC_OK; index++) {
             status = read_grid(bundle, &bundle->steps[index], &call, queue.is_cuda, extents);
-            if (is_launching) status = launch_step(bundle, queue, &bundle->steps[index], &target->steps[index], extents, arguments);
+            if (is_launching)
+                status = launch_step(bundle, queue, &bundle->steps[index], &target->steps[index], extents, arguments);
         }
     }
     end_evaluation(&call);

@@ -4,10 +4,11 @@
  * depends on an OP_BELOW. Floats are the bits of a double. */
 
 /* The numbers are part of the format. */
+/* clang-format off */
 enum {
     /* `a` and `b` are the low and high words; a position; an axis. */
     OP_CONST, OP_ARGUMENT, OP_GRID,
-    /* One operand. OP_BELOW is any index below it, OP_ALWAYS whether it is surely true; OP_REQUIRE's `b` is a message. */
+    /* One operand. OP_BELOW is any index below it, OP_ALWAYS whether it must hold. OP_REQUIRE's `b` is a message. */
     OP_BELOW, OP_ALWAYS, OP_REQUIRE, OP_TRUNC, OP_SEXT, OP_ZEXT,
     OP_FROM_SIGNED, OP_TO_SIGNED, OP_FROM_F32, OP_FLOOR, OP_CEIL, OP_LOG2, OP_FABS,
     /* Two operands. */
@@ -18,6 +19,7 @@ enum {
     /* Three. */
     OP_SELECT, OP_COUNT
 };
+/* clang-format on */
 
 __extension__ typedef __int128 Wide;
 __extension__ typedef unsigned __int128 UnsignedWide;
@@ -32,8 +34,12 @@ static int64_t signed_of(uint64_t bits, unsigned width) { return (int64_t)(bits 
 static Wide least(Wide a, Wide b) { return a < b ? a : b; }
 static Wide most(Wide a, Wide b) { return a > b ? a : b; }
 static bool is_point(Interval x) { return x.low == x.high; }
-static Interval exactly(uint64_t bits, unsigned width) { return (Interval){signed_of(bits, width), signed_of(bits, width)}; }
-static Interval anything(unsigned width) { return (Interval){~(int64_t)(mask_of(width) >> 1), (int64_t)(mask_of(width) >> 1)}; }
+static Interval exactly(uint64_t bits, unsigned width) {
+    return (Interval){signed_of(bits, width), signed_of(bits, width)};
+}
+static Interval anything(unsigned width) {
+    return (Interval){~(int64_t)(mask_of(width) >> 1), (int64_t)(mask_of(width) >> 1)};
+}
 
 /* These bounds, unless values between them wrap. */
 static Interval between(Wide low, Wide high, unsigned width) {
@@ -91,20 +97,30 @@ static Interval integer_bounds(uint8_t op, unsigned width, Interval x, Interval 
     bool natural = x.low >= 0 && y.low >= 0, short_shift = y.low >= 0 && y.high < width;
     Wide largest_rest = most(y.high, 1) - 1;
     switch (op) {
-    case OP_ADD: case OP_SUB: case OP_MUL: case OP_MIN_S: case OP_MAX_S:
-        return corners(op, width, x, y);
-    case OP_MIN_U: case OP_MAX_U: case OP_DIV_U:
+    case OP_ADD:
+    case OP_SUB:
+    case OP_MUL:
+    case OP_MIN_S:
+    case OP_MAX_S: return corners(op, width, x, y);
+    case OP_MIN_U:
+    case OP_MAX_U:
+    case OP_DIV_U:
         if (natural) return corners(op, width, x, y);
         break;
-    case OP_DIV_S: case OP_FLOOR_DIV:
+    case OP_DIV_S:
+    case OP_FLOOR_DIV:
         if (y.low >= 0) return corners(op, width, x, y);
         break;
-    case OP_REM_S: case OP_REM_U: case OP_FLOOR_MOD:
+    case OP_REM_S:
+    case OP_REM_U:
+    case OP_FLOOR_MOD:
         if (natural) return x.high < y.low ? x : between(0, least(x.high, largest_rest), width);
         if (op == OP_REM_S && x.low >= 0) return between(0, x.high, width);
         if (y.low >= 0) return between(op == OP_REM_S ? -largest_rest : 0, largest_rest, width);
         break;
-    case OP_SHL: case OP_SHR_S: case OP_SHR_U:
+    case OP_SHL:
+    case OP_SHR_S:
+    case OP_SHR_U:
         if (short_shift && (op != OP_SHR_U || natural)) return corners(op, width, x, y);
         if (short_shift && y.low > 0) return between(0, mask_of(width) >> y.low, width);
         break;
@@ -112,7 +128,8 @@ static Interval integer_bounds(uint8_t op, unsigned width, Interval x, Interval 
         if (natural) return between(0, least(x.high, y.high), width);
         if (x.low >= 0 || y.low >= 0) return between(0, x.low >= 0 ? x.high : y.high, width);
         break;
-    case OP_OR: case OP_XOR:
+    case OP_OR:
+    case OP_XOR:
         if (natural) return between(0, UINT64_MAX >> __builtin_clzll((uint64_t)(x.high | y.high | 1)), width);
         break;
     }
@@ -170,7 +187,8 @@ static Interval node_value(const Node *node, const Interval *earlier, const uint
     bool exact = is_point(x) && is_point(y);
     switch (op) {
     case OP_BELOW: return x.low >= 0 ? between(0, most(x.high, 1) - 1, width) : anything(width);
-    case OP_ALWAYS: case OP_REQUIRE: return exactly(x.high < 0 || x.low > 0, 1);
+    case OP_ALWAYS:
+    case OP_REQUIRE: return exactly(x.high < 0 || x.low > 0, 1);
     case OP_TRUNC: return exact ? exactly((uint64_t)x.low, width) : between(x.low, x.high, width);
     case OP_SEXT: return x;
     case OP_ZEXT:

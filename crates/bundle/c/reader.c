@@ -1,7 +1,7 @@
 /* ---- Reading a bundle. Every count and index is checked here, so that launches need not. ----
  *
- * The header is the same in every version: the magic bytes, the CRC-64/XZ of all that follows it, the size of the whole,
- * and the version. The rest is little-endian 32-bit words, in the order that the functions below read them. */
+ * The header is the same in every version: the magic bytes, the CRC-64/XZ of all that follows it, the size of the
+ * whole, and the version. The rest is little-endian 32-bit words, in the order that is read below. */
 
 static const char MAGIC[8] = "\x89KCB\r\n\x1a\n";
 enum { CHECKSUM_AT = 8, SIZE_AT = 16, VERSION_AT = 24, HEADER_BYTES = 28 };
@@ -58,8 +58,9 @@ static void *make_list(Reader *r, uint32_t *count, size_t item_bytes) {
     return items;
 }
 
-#define READ_LIST(r, list, count, limit) \
-    ((count) = read_below(r, (uint64_t)(limit) + 1, "a list is too long"), (list) = make_list(r, &(count), sizeof *(list)))
+#define READ_LIST(r, list, count, limit)                                   \
+    ((count) = read_below(r, (uint64_t)(limit) + 1, "a list is too long"), \
+     (list) = make_list(r, &(count), sizeof *(list)))
 
 /* A size, that many bytes, and one to four NULs. */
 static Bytes read_bytes(Reader *r) {
@@ -208,8 +209,11 @@ static kernelc_status read_bundle(kernelc_bundle *bundle, const char *bytes, siz
     if (checksum((const unsigned char *)bytes + SIZE_AT, size - SIZE_AT) != expected)
         return fail(KERNELC_DAMAGED, "the bundle is damaged: its checksum is wrong");
     if (version > KERNELC_BUNDLE_VERSION)
-        return fail(KERNELC_TOO_NEW, "the bundle is in format version %" PRIu32 ", and this runtime reads up to %d: "
-                    "use the runtime of the release that wrote it", version, KERNELC_BUNDLE_VERSION);
+        return fail(KERNELC_TOO_NEW,
+                    "the bundle is in format version %" PRIu32
+                    ", and this runtime reads up to %d: "
+                    "use the runtime of the release that wrote it",
+                    version, KERNELC_BUNDLE_VERSION);
     Reader r = {bundle, bytes, bytes + HEADER_BYTES, bytes + size, KERNELC_OK};
     insist(&r, version, "there is no format version 0");
     read_body(&r);
@@ -248,7 +252,8 @@ kernelc_status kernelc_open(const char *path, kernelc_bundle **bundle) {
     long size = -1;
     *bundle = NULL;
     FILE *file = fopen(path, "rbe");
-    if (file && (fread(header, 1, sizeof header, file) || !ferror(file)) && !fseek(file, 0, SEEK_END)) size = ftell(file);
+    if (file && (fread(header, 1, sizeof header, file) || !ferror(file)) && !fseek(file, 0, SEEK_END))
+        size = ftell(file);
     kernelc_status status = size < 0 || fseek(file, 0, SEEK_SET)
                                 ? fail(KERNELC_UNREADABLE, "cannot read %s: %s", path, strerror(errno))
                                 : check_size(header, (uint64_t)size);

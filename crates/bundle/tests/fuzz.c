@@ -1,5 +1,5 @@
-/* `fuzz BUNDLE CASES SEED` opens altered copies of a bundle under the sanitizers, with their checksums put right so that
- * the reader sees them. It then does all that a launch does with each one that opens, short of running its code. */
+/* `fuzz BUNDLE CASES SEED` opens altered copies of a bundle under the sanitizers, with their checksums put right so
+ * that the reader sees them. With each one that opens, it then does all that a launch does but run its code. */
 
 #include "kernelc.c"
 
@@ -15,7 +15,9 @@ static uint64_t random_bits(void) {
 static uint64_t below(uint64_t limit) { return random_bits() % limit; }
 
 /* Small numbers, and those around a power of two, are the ones that find faults. */
-static uint64_t awkward(void) { return below(2) ? below(70) : ((uint64_t)1 << below(64)) * (below(4) ? 1 : -1) + below(3) - 1; }
+static uint64_t awkward(void) {
+    return below(2) ? below(70) : ((uint64_t)1 << below(64)) * (below(4) ? 1 : -1) + below(3) - 1;
+}
 
 /* Gives the new size. Counts, indices and nodes are the small words; the rest is mostly code. */
 static size_t alter(char *bytes, size_t size) {
@@ -26,9 +28,15 @@ static size_t alter(char *bytes, size_t size) {
     switch (below(16)) {
     case 0: return at + 4 + below(size - at - 3);
     case 1: return memmove(bytes + at, bytes + at + 4, size - at - 4), size > 64 ? size - 4 : size;
-    case 2: case 3: case 4: word ^= 1u << below(32); break;
-    case 5: case 6: case 7: word += below(2) ? 1 : -1u; break;
-    case 8: case 9: case 10: word = (word & ~0xffu) | below(OP_COUNT + 1); break;
+    case 2:
+    case 3:
+    case 4: word ^= 1u << below(32); break;
+    case 5:
+    case 6:
+    case 7: word += below(2) ? 1 : -1u; break;
+    case 8:
+    case 9:
+    case 10: word = (word & ~0xffu) | below(OP_COUNT + 1); break;
     default: word = (uint32_t)awkward();
     }
     memcpy(bytes + at, &word, 4);
@@ -36,7 +44,8 @@ static size_t alter(char *bytes, size_t size) {
 }
 
 static int encode_nothing(EncodedMap *map, int type, uint32_t rank, uint64_t base, const uint64_t *extents,
-                          const uint64_t *strides, const uint32_t *tile, const uint32_t *steps, int a, int b, int c, int d) {
+                          const uint64_t *strides, const uint32_t *tile, const uint32_t *steps, int a, int b, int c,
+                          int d) {
     return 0;
 }
 
@@ -44,7 +53,8 @@ static void try_variant(const Variant *variant, const uint64_t *arguments, const
     Evaluation e;
     EncodedMap map;
     if (evaluate(&e, &variant->program, arguments, grid)) abort();
-    for (uint32_t index = 0; !e.unmet && index < variant->map_count; index++) encode_map(&variant->maps[index], &e, &map);
+    for (uint32_t index = 0; !e.unmet && index < variant->map_count; index++)
+        encode_map(&variant->maps[index], &e, &map);
     end_evaluation(&e);
     for (uint32_t index = 0; index < variant->import_count; index++) state += strlen(variant->imports[index]);
     state += strlen(variant->description) + variant->binary.data[variant->entry_offset];
@@ -61,7 +71,8 @@ static void try_bundle(kernelc_bundle *bundle) {
     no_code_for(bundle, "anything");
     Evaluation call;
     if (!evaluate_or_refuse(bundle, &call, &bundle->program, arguments, grid)) {
-        for (uint32_t step = 0; step < bundle->step_count; step++) read_grid(bundle, &bundle->steps[step], &call, 1, grid);
+        for (uint32_t step = 0; step < bundle->step_count; step++)
+            read_grid(bundle, &bundle->steps[step], &call, 1, grid);
         end_evaluation(&call);
     }
     for (uint32_t step = 0; step < bundle->step_count; step++) {

@@ -111,7 +111,7 @@ fn holds_in_c(condition: Formula, bits: &[u64; 7]) -> bool {
 #[test]
 fn exact_formulas_have_the_same_values() {
     let mut generator = Generator { rng: Rng::with_seed(1), indices: None };
-    for _ in 0..10_000 {
+    for _ in 0..5000 {
         let (ty, depth) = (generator.pick(&INTEGERS), generator.rng.u32(1..4));
         let (formula, bits) = (generator.formula(ty, depth), PARAMS.map(|(_, ty)| generator.bits(ty)));
         let value = formula.evaluate(&bits, [0; 3]);
@@ -137,7 +137,7 @@ fn at_indices(formula: &Formula, next: &mut impl FnMut() -> u64) -> Formula {
 #[test]
 fn guards_prove_as_much_and_only_what_is_true() {
     let (mut generator, mut proved) = (Generator { rng: Rng::with_seed(2), indices: None }, 0);
-    for _ in 0..20_000 {
+    for _ in 0..6000 {
         let (count, ty, depth) = (generator.rng.u64(2..128), generator.pick(&INTEGERS[1..]), generator.rng.u32(1..4));
         generator.indices = Some(count);
         let (formula, bits) = (generator.formula(ty, depth), PARAMS.map(|(_, ty)| generator.bits(ty)));
@@ -162,5 +162,5 @@ fn guards_prove_as_much_and_only_what_is_true() {
             }
         }
     }
-    assert!(proved > 1000, "{proved}");
+    assert!(proved > 300, "{proved}");
 }

@@ -116,6 +116,7 @@ impl Variant {
     }
 
     /// Whether these arguments fit the parameters and meet this code's assumptions.
+    #[doc(hidden)]
     pub fn accepts(&self, arguments: &[u64]) -> bool {
         let source = &self.recipe.source;
         let each = self.recipe.known.iter().zip(&source.function.params).zip(&source.params);
@@ -131,6 +132,7 @@ impl Variant {
     ///
     /// # Safety
     /// As for [`Kernel::launch_bits`](crate::Kernel::launch_bits).
+    #[doc(hidden)]
     pub unsafe fn launch(
         self: &Arc<Self>,
         grid: [u32; 3],

@@ -36,15 +36,21 @@ impl fmt::Display for Key {
     }
 }
 
+/// A directory of compiled code, which processes may share.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Cache {
+    /// It is made when something is first stored.
     pub directory: PathBuf,
+    /// Past this size, the entries that were used longest ago are removed.
     pub limit_bytes: u64,
 }
 
 impl Cache {
+    /// The limit that [`new`](Self::new) sets.
     pub const DEFAULT_LIMIT_BYTES: u64 = 2 << 30;
 
+    /// The cache in this directory.
     pub fn new(directory: impl Into<PathBuf>) -> Cache {
         Cache { directory: directory.into(), limit_bytes: Cache::DEFAULT_LIMIT_BYTES }
     }
@@ -57,6 +63,7 @@ impl Cache {
     }
 
     /// The parts that were stored under `key`, if they are there, intact, and from someone whose code may be run.
+    #[doc(hidden)]
     pub fn load(&self, key: Key) -> Option<Vec<Vec<u8>>> {
         // Without `O_NONBLOCK`, a pipe in an entry's place would hang.
         let path = self.shard(key).join(key.to_string());
@@ -81,6 +88,7 @@ impl Cache {
     }
 
     /// A failure leaves the cache as it was, so callers are free to ignore it.
+    #[doc(hidden)]
     pub fn store(&self, key: Key, parts: &[&[u8]]) -> io::Result<()> {
         let mut contents = Vec::new();
         for part in parts {

@@ -124,11 +124,9 @@ class JITKernel:
         return checked_geometry(name, value, param.dtype)
 
     @staticmethod
-    def _readable(name: str, tensor: Any) -> Any:
+    def _readable(tensor: Any) -> Any:
         """The tensor, as bytes if the native caller has no type for its elements."""
-        if not hasattr(tensor, "dtype"):
-            raise TypeError(f"argument '{name}' must be a tensor, not {tensor.__class__.__name__}")
-        if type_name(tensor.dtype):
+        if not hasattr(tensor, "dtype") or type_name(tensor.dtype):
             return tensor
         return tensor.view(sys.modules["torch"].uint8 if hasattr(tensor, "data_ptr") else "uint8")
 

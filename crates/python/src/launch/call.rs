@@ -127,13 +127,17 @@ impl<'a, 'py> Given<'a, 'py> {
     fn add_tensor(&mut self, owner: &Bound<'py, PyAny>, value: &Bound<'py, PyAny>) -> PyResult<()> {
         self.has_memory = true;
         // SAFETY: the table is that of this value's type.
-        if exchange_of(value).is_some_and(|table| unsafe { table.read(value) }.is_some())
-            || is_numpy(value) && tensor::read_numpy(value).is_some()
-        {
+        let is_exchanged = exchange_of(value).is_some_and(|table| unsafe { table.read(value) }.is_some());
+        if is_exchanged || is_numpy(value) && tensor::read_numpy(value).is_some() {
             return self.arguments.add(value, None);
         }
-        let readable = owner.call_method1(intern!(owner.py(), "_readable"), (self.arguments.name, value))?;
-        self.arguments.add(&readable, None)
+        let (name, count) = (self.arguments.name, self.arguments.bits.len());
+        self.arguments.add(&owner.call_method1(intern!(owner.py(), "_readable"), (value,))?, None)?;
+        let is_pointer = self.arguments.leaves.last().and_then(|leaf| leaf.kind).is_some_and(Kind::is_pointer);
+        if is_pointer && self.arguments.bits.len() == count + 1 {
+            return Ok(());
+        }
+        Err(PyTypeError::new_err(format!("argument '{name}' must be a tensor, not {}", value.get_type().name()?)))
     }
 }
 

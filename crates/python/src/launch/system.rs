@@ -15,7 +15,9 @@ pub struct Cache(pub kernelc::Cache);
 impl Cache {
     #[new]
     fn new(directory: PathBuf, limit_bytes: u64) -> Cache {
-        Cache(kernelc::Cache { directory, limit_bytes })
+        let mut cache = kernelc::Cache::new(directory);
+        cache.limit_bytes = limit_bytes;
+        Cache(cache)
     }
 
     fn load(&self, key: &str) -> Option<Vec<u8>> {
