@@ -184,16 +184,18 @@ def test_a_tilelang_bundle_holds_its_sizes_checks_outputs_and_grids(runtime, tmp
 @kernelc.jit
 def angles(x, out, n):
     tl.device_assert(n > 0, "there is something to do")
+    tl.device_print("angles", n)
     index = tl.arange(0, 64)
     tl.store(out + index, libdevice.atan2(tl.load(x + index, index < n), 2.0) + tl.exp(index / 64), index < n)
 
 
 @pytest.mark.parametrize("target", ["cpu", "x86-64" if platform.machine() == "x86_64" else "aarch64"])
-def test_cpu_code_calls_libm_and_reports_assertions(runtime, tmp_path, target):
+def test_cpu_code_calls_libm_and_reports_assertions(runtime, tmp_path, capfd, target):
     kernelc.export(angles, tmp_path / "angles.kcb", signature="*fp32, *fp32, i32", targets=target, grid=[1], debug=True)
     bundle, x, out = Bundle(runtime, tmp_path / "angles.kcb"), torch.randn(50), torch.full((50,), torch.nan)
     bundle.launch(x, out, 50)
     torch.testing.assert_close(out, torch.atan2(x, torch.tensor(2.0)) + (torch.arange(50) / 64).exp())
+    assert "angles: 50" in capfd.readouterr().out
     cause = refusal(bundles.ASSERTION_FAILED, bundle.launch, x, out, 0)
     assert "test_export.py" in cause and "there is something to do" in cause
 
@@ -264,6 +266,11 @@ def test_exporting_twice_gives_the_same_bytes(tmp_path):
 def test_each_stage_is_written(tmp_path, name, target, mark):
     [path] = kernelc.export(add, tmp_path / name, **ADD, targets=target)
     assert mark in path.read_bytes()
+
+
+@pytest.mark.backends("mlir")
+def test_mlir_is_a_stage(tmp_path, backend):
+    assert "func.func" in kernelc.export(add, tmp_path / "add.mlir", **ADD)[0].read_text()
 
 
 def test_a_variant_chooses_a_stages_code(tmp_path):

@@ -77,6 +77,9 @@ pub struct Step {
 /// A tensor's extents or strides.
 pub type Axes = SmallVec<[i64; 6]>;
 
+/// Addresses, and scalars' bits extended with zeros.
+pub type Bits = SmallVec<[u64; 32]>;
+
 /// A given tensor, in the elements of its own storage.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Geometry {
@@ -87,7 +90,7 @@ pub struct Geometry {
 /// The bits of each parameter, as far as they are known.
 #[derive(Clone, Debug)]
 pub struct Values {
-    pub bits: SmallVec<[u64; 32]>,
+    pub bits: Bits,
     is_known: SmallVec<[bool; 32]>,
 }
 
@@ -289,7 +292,7 @@ impl Call {
     }
 
     /// A step's arguments, and its grid unless that is the caller's.
-    pub fn launch_of(&self, step: &Step, values: &Values) -> Result<(SmallVec<[u64; 32]>, Option<[u32; 3]>), String> {
+    pub fn launch_of(&self, step: &Step, values: &Values) -> Result<(Bits, Option<[u32; 3]>), String> {
         self.need(&step.arguments, values)?;
         let mut grid = [0; 3];
         for (axis, term) in step.grid.iter().flatten().enumerate() {

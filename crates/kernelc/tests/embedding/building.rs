@@ -93,7 +93,8 @@ fn shapes_and_reductions() {
 #[test]
 fn loops_and_branches() {
     check(&[9], [9 + 6 + 3 + 300], |k, x| {
-        let (sum, count) = k.for_range(x.sum(0), 0, -3, (x * 0, k.constant(0)), |i, (sum, count)| (sum + i, count + 1));
+        let (sum, count) =
+            k.for_range(x.sum(0), 0, -3, (k.zeros::<i32>([1]), k.constant(0)), |i, (sum, count)| (sum + i, count + 1));
         sum + count * 100
     });
     check(&[27], [111], |k, x| {

@@ -35,6 +35,9 @@ enum Reading {
     Tensor(Vec<Kind>),
 }
 
+/// A name, a position in the plan, a type, and for a tensor the types that its elements may have.
+type InputFields = (String, usize, Option<String>, Option<Vec<String>>);
+
 struct Input {
     name: String,
     /// Among the plan's parameters.
@@ -143,13 +146,8 @@ impl<'a, 'py> Given<'a, 'py> {
 
 #[pymethods]
 impl Caller {
-    /// Each input has a name, a position in the plan, a type, and for a tensor the types that its elements may have.
     #[new]
-    fn new(
-        py: Python<'_>,
-        name: String,
-        inputs: Vec<(String, usize, Option<String>, Option<Vec<String>>)>,
-    ) -> PyResult<Self> {
+    fn new(py: Python<'_>, name: String, inputs: Vec<InputFields>) -> PyResult<Self> {
         let mut read = Vec::new();
         for (name, position, type_name, elements) in inputs {
             let reading = match (type_name.as_deref(), elements) {
@@ -287,10 +285,11 @@ impl Prepared {
             launches.push((step, kernel, bits, grid.unwrap_or_default()));
         }
         if !checked::is_enabled() {
-            let mut each = variants.iter().zip(&launches);
-            // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
             let run = || {
-                each.try_for_each(|(variant, (.., bits, grid))| unsafe { variant.launch(*grid, bits, queue) }.map(drop))
+                variants.iter().zip(&launches).try_for_each(|(variant, (.., bits, grid))| {
+                    // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
+                    unsafe { variant.launch(*grid, bits, queue) }.map(drop)
+                })
             };
             return py.detach(run).map(|()| variants).map_err(|error| to_python(py, error));
         }
