@@ -60,3 +60,12 @@ def assert_mlir_opt_accepts(text):
 
 def tensor_maps(code):
     return count(code, "tensor_map_prefetch")
+
+
+def threads(code):
+    return int(re.search(r" thread (\d+)", code)[1])
+
+
+def shared_bytes(code):
+    found = re.search(r" scratch (\d+)", code)
+    return int(found[1]) if found else 0

@@ -78,7 +78,7 @@ def copying(offset=0, row=1024, step=1, limit=1000, **options):
         ({"HOW": "inclusive"}, 2, "only `index < limit`", {}),
         ({"HOW": "loaded start"}, 2, "`tl.multiple_of(value, 8)`", {"HOW": "promised start"}),
         ({"HOW": "gathered"}, 2, "they come from a load from `table`", {"HOW": "promised runs"}),
-        ({"N": 256}, 4, "a larger tile, or `num_warps=1`", {"N": 256, "num_warps": 1}),
+        ({"N": 512}, 8, "a larger tile, or `num_warps=2`", {"N": 512, "num_warps": 2}),
         ({"N": 1022}, 4, "make that extent a multiple of 8", {}),
     ],
 )
@@ -111,20 +111,20 @@ def product(a, b, out, table, K, row, HOW: tl.constexpr = "", M: tl.constexpr = 
         rows = tl.load(table + m)
     if HOW == "loaded start":
         start = tl.load(table) * 64
+    if HOW == "loaded stride":
+        row = tl.load(table) * 64
     if HOW == "fill":
         other = 1.0
     for done in range(0, K, BK):
         live = k[None, :] < K - done
         if HOW == "diagonal":
             live = k[None, :] < 8 * m
-        if HOW == "own limit":
-            live = k[None, :] < tl.program_id(0) * tl.load(table) * 8
         lhs = tl.load(a + start + rows * row + done + k[None, :], mask=live, other=other)
         acc = tl.dot(lhs, tl.load(b + (done + k[:, None]) * 64 + n), acc)
         if HOW == "overwritten":
             tl.store(a + done, 0.0)
         if HOW == "chased":
-            start = tl.load(table + start) * 64
+            start = tl.max(acc).to(tl.int32) * 64
     tl.store(out + m * 64 + n, acc)
 
 
@@ -139,9 +139,9 @@ def multiplying(row=128, **options):
     [
         ({}, "TMA", "a ring of 3 buffers"),
         ({"HOW": "gathered"}, "cp.async", "times strides: they involve a load from `table`"),
-        ({"HOW": "loaded start"}, "cp.async", "fit in 32 bits, and they depend on a load from `table`"),
+        ({"HOW": "loaded start"}, "TMA", "a ring of 3 buffers"),
         ({"HOW": "diagonal"}, "cp.async", f"the mask involves a comparison (line {line_of(product, '8 * m')})"),
-        ({"HOW": "own limit"}, "cp.async", "depend on a load from `table`"),
+        ({"HOW": "loaded stride"}, "cp.async", "depend on a load from `table`"),
         ({"HOW": "fill"}, "plain", "only with zeros"),
         ({"HOW": "overwritten"}, "plain", f"across a store to `a` (line {line_of(product, 'a + done, 0.0')})"),
         ({"HOW": "chased"}, "plain", "they need a variable that the loop carries"),

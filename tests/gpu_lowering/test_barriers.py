@@ -70,4 +70,18 @@ def counted(bins, counts, out):
 
 def test_gathered_pointers_may_meet(device):
     bins, counts = torch.randint(0, 5, (128,), dtype=torch.int32), torch.zeros(5, dtype=torch.int32)
-    assert count(checked(device, counted, (1,), bins, counts, poison(128, dtype=torch.int32)), "barrier") == 1
+    code = checked(device, counted, (1,), bins, counts, poison(128, dtype=torch.int32), disable="warp-programs")
+    assert count(code, "barrier") == 1
+
+
+@kernelc.jit
+def rescaled(x, steps):
+    first = tl.load(x)
+    for step in range(steps):
+        at = x + step * 512 + tl.arange(0, 512)
+        tl.store(at, tl.load(at) + first)
+
+
+def test_a_barrier_for_what_precedes_a_loop_stays_outside(device):
+    code = checked(device, rescaled, (1,), small(3, 512) + 3, 3)
+    assert count(code, "barrier") == count(code.split(" for ")[0], "barrier") == 1

@@ -24,8 +24,8 @@ def product(a, b, step, acc):
 def disturbed(a, b, out, counter, steps, BY: tl.constexpr):
     acc, carried = tl.zeros((64, 16), tl.float32), 0
     for step in range(steps):
-        acc = product(a, b, carried if BY == "carried index" else step, acc)
-        carried = (carried * 2 + 1) % 5
+        acc = product(a, b, carried if "index" in BY else step, acc)
+        carried = (carried * 2 + 1 if BY == "carried index" else tl.max(tl.abs(acc)).to(tl.int32)) % 5
         if BY == "store elsewhere":
             tl.store(counter + step, step)
         elif BY == "relaxed atomic":
@@ -46,7 +46,8 @@ def disturbed(a, b, out, counter, steps, BY: tl.constexpr):
     [
         ("store elsewhere", True, True),
         ("relaxed atomic", True, True),
-        ("carried index", False, False),
+        ("carried index", True, True),
+        ("index from the sums", False, False),
         ("ordered atomic", False, False),
         ("barrier", False, False),
         ("stores to the operands", False, False),
@@ -306,3 +307,61 @@ def unrolled(a, b, out):
 
 def test_a_chain_of_dots_does_not_hold_all_of_its_operands(device):
     checked(device, unrolled, (1,), small(16, 64, 64), small(16, 64, 64), poison(64, 64))
+
+
+@kernelc.jit
+def dequantised(a, b, out, steps, N: tl.constexpr, HOW: tl.constexpr):
+    acc = tl.zeros((32, N), tl.float32)
+    for step in range(steps):
+        x, w = tl.load(tile(a, step, 32, 32)), tl.load(tile(b, step, 32, N))
+        if HOW != "loaded":
+            w = (w * 2).to(x.dtype)
+        if HOW == "both computed":
+            x = -x
+        acc = tl.dot(x, w, acc)
+    tl.store(tile(out, 0, 32, N), acc)
+
+
+@pytest.mark.backends(*HOPPER)
+@pytest.mark.parametrize(
+    "dtypes, n, how, disable, swapped",
+    [
+        ((torch.float16, torch.int8), 64, None, "", True),
+        ((torch.float16, torch.int8), 192, None, "", True),
+        ((torch.float32, torch.float32), 64, "loaded", "", True),
+        ((torch.float16, torch.float16), 64, "loaded", "", False),
+        ((torch.float16, torch.int8), 32, None, "", False),
+        ((torch.float16, torch.int8), 64, "both computed", "", False),
+        ((torch.float16, torch.int8), 64, None, "swap-operands", False),
+    ],
+    ids=str,
+)
+def test_a_second_operand_in_registers_becomes_the_first(device, dtypes, n, how, disable, swapped):
+    tensors = small(3, 32, 32, dtype=dtypes[0]), small(3, 32, n, dtype=dtypes[1]), poison(32, n)
+    # With 32 rows, only the transposed product is a wgmma.
+    assert bool(count(checked(device, dequantised, (1,), *tensors, 3, n, how, disable=disable), "wgmma")) == swapped
+
+
+@kernelc.jit
+def gradients(q, k, v, out, steps, HOW: tl.constexpr):
+    own, acc = tl.load(tile(q, 0, 64, 16)), tl.zeros((64, 16), tl.float32)
+    for step in range(steps):
+        keys = tl.load(tile(k, step, 16, 16))
+        weights = tl.abs(tl.dot(own, keys))
+        if HOW == "store between":
+            tl.store(tile(v, step, 16, 16), keys)
+        values = tl.load(tile(v, step, 16, 16))
+        second = tl.dot(weights.to(tl.float16) if HOW == "needs the first" else own, values)
+        acc += weights * second
+    tl.store(tile(out, 0, 64, 16), acc)
+
+
+@pytest.mark.backends(*HOPPER)
+@pytest.mark.parametrize(
+    "how, disable, together",
+    [(None, "", True), ("store between", "", False), ("needs the first", "", False), (None, "hoist-dots", False)],
+)
+def test_independent_dots_start_together(device, how, disable, together):
+    tensors = small(64, 16), small(3, 16, 16), small(3, 16, 16), poison(64, 16)
+    code = checked(device, gradients, (1,), *tensors, 3, how, disable=disable)
+    assert (code.rindex("wgmma_commit") < code.index("fabs")) == together

@@ -78,6 +78,15 @@ def test_boxes_are_copied(device, how):
     assert maps_used(device, how) == 2
 
 
+@pytest.mark.parametrize("how", ["two upper bounds", "loaded bound"])
+def test_limits_that_no_tensor_has_are_copied_too(device, how):
+    assert maps_used(device, how, low=70) == 2
+
+
+def test_a_batch_may_start_before_the_first(device):
+    assert maps_used(device, "offset of a batch", start=960, low=-3) == 2
+
+
 @pytest.mark.parametrize("skipped", [0, 2, 7])
 def test_a_scalar_mask_gives_a_tile_of_zeros(device, skipped):
     assert maps_used(device, "scalar mask", low=skipped) == 2
@@ -88,8 +97,6 @@ def test_a_scalar_mask_gives_a_tile_of_zeros(device, skipped):
     [
         "triangle",
         "either bound",
-        "two upper bounds",
-        "loaded bound",
         "loaded offset",
         "stride that grows",
         "every other column",
@@ -118,7 +125,6 @@ def test_a_narrow_index_wraps_into_its_bound(device):
         ("box", {"low": 60, "high": -4}),
         ("box", {"start": 4}),
         ("box", {"stride": 100}),
-        ("offset of a batch", {"start": 960, "low": -3}),
         ("upper bound of a halo", {"start": 96 * 96, "low": -80}),
         ("bound that wraps", {"low": 2**31 - 40, "high": 2**31 - 20}),
     ],
@@ -149,3 +155,22 @@ def wrapped_rows(a, b, out, first, rows, steps, HINTED: tl.constexpr):
 @pytest.mark.parametrize("hinted", [False, True])
 def test_rows_that_wrap_inside_a_tile(device, hinted):
     checked(device, wrapped_rows, (2,), small(256, 64), small(64, 16), poison(128, 16), 0, 100, 2, hinted)
+
+
+@kernelc.jit
+def clamped_rows(a, b, out, rows, steps, PROMISED: tl.constexpr):
+    m, k, n = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 32), tl.arange(0, 16)[None, :]
+    row = tl.where(m < rows, m, 0)
+    if PROMISED:
+        row = tl.max_contiguous(tl.multiple_of(row, 64), 64)
+    acc = tl.zeros((64, 16), tl.float32)
+    for step in range(steps):
+        x = tl.load(a + row[:, None] * 64 + step * 32 + k[None, :])
+        acc = tl.dot(x, tl.load(b + (step * 32 + k[:, None]) * 16 + n), acc)
+    tl.store(out + m[:, None] * 16 + n, acc)
+
+
+@pytest.mark.parametrize("rows, promised, maps", [(128, True, 2), (100, True, 0), (128, False, 1), (64, False, 1)])
+def test_clamped_rows(device, rows, promised, maps):
+    code = checked(device, clamped_rows, (2,), small(128, 64), small(64, 16), poison(128, 16), rows, 2, promised)
+    assert tensor_maps(code) == maps

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import kernelc
 import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
 
@@ -219,6 +220,7 @@ def test_a_reduction_by_shuffles_needs_no_shared_memory(backend):
                 total += T.shfl_xor(total, 1 << step)
             out[me] = total
 
+    kernelc.knobs.nvidia.disable = "warp-programs"
     source = tilelang.compile(kernel).get_kernel_source()
     assert source.count("shfl.sync") == 5 and ".shared" not in source
 

@@ -31,6 +31,8 @@ pub struct Builder {
 struct OpenBlock {
     block: Block,
     repeats: bool,
+    /// Nothing that is built inside it moves out.
+    sealed: bool,
     /// The current location when the block was opened.
     loc: Loc,
 }
@@ -58,7 +60,7 @@ impl Builder {
         let (name, params, needs) = (name.to_owned(), Vec::new(), LaunchNeeds::default());
         Builder {
             function: Function { name, stage, params, body, scratch_bytes: 0, needs, ops, values, blocks, locations },
-            open: vec![OpenBlock { block: body, repeats: false, loc: Loc::UNKNOWN }],
+            open: vec![OpenBlock { block: body, repeats: false, sealed: false, loc: Loc::UNKNOWN }],
             homes: SecondaryMap::new(),
             known: FxHashMap::default(),
             interned: FxHashMap::default(),
@@ -94,6 +96,11 @@ impl Builder {
     /// Says whether ops may move out of loops, which costs registers. Returns the previous setting.
     pub fn set_hoisting(&mut self, hoisting: bool) -> bool {
         std::mem::replace(&mut self.hoisting, hoisting)
+    }
+
+    /// Keeps ops from moving out of the innermost open region, into code that may never need them.
+    pub fn seal_region(&mut self) {
+        self.open.last_mut().expect("the body is open").sealed = true;
     }
 
     /// Whether the next op may use `value`.
@@ -146,7 +153,7 @@ impl Builder {
     /// Starts a region with parameters of these types, and returns them. `repeats` is true for a loop's regions.
     pub fn open_region(&mut self, types: &[Type], repeats: bool) -> Values {
         let block = self.function.blocks.push(BlockData::default());
-        self.open.push(OpenBlock { block, repeats, loc: self.loc });
+        self.open.push(OpenBlock { block, repeats, sealed: false, loc: self.loc });
         types.iter().map(|&ty| self.region_param(ty)).collect()
     }
 
@@ -167,7 +174,7 @@ impl Builder {
     /// Appends to a closed region that no op has taken yet, under the block that it was first opened in. It serves
     /// branches whose yields are known only once both have been built.
     pub fn reopen_region(&mut self, block: Block, repeats: bool) {
-        self.open.push(OpenBlock { block, repeats, loc: self.loc });
+        self.open.push(OpenBlock { block, repeats, sealed: false, loc: self.loc });
     }
 
     /// Where a pure op belongs: just outside the outermost loop that defines none of its operands.
@@ -177,7 +184,8 @@ impl Builder {
         match needed {
             None => 0,
             Some(needed) if self.hoisting => {
-                (needed..current).find(|&depth| self.open[depth + 1].repeats).unwrap_or(current)
+                let floor = self.open.iter().rposition(|open| open.sealed).unwrap_or(0);
+                (needed.max(floor)..current).find(|&depth| self.open[depth + 1].repeats).unwrap_or(current)
             }
             Some(_) => current,
         }

@@ -8,7 +8,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::op::attributes;
-use crate::{Builder, Effect, Function, OpKind, Scalar, Stage, Type, Value, Values};
+use crate::{Builder, Effect, Function, MemoryScope, OpKind, Scalar, Stage, Type, Value, Values};
 
 attributes! {
     pub enum GpuOp {
@@ -36,6 +36,11 @@ attributes! {
         GridRelease,
         /// (global pointer, enabled): asks for this address in the L2 cache. `prefetch.global.L2`
         CachePrefetch,
+        /// Orders this thread's earlier accesses before its later ones, for the threads of this scope. `fence.acq_rel`
+        Fence(MemoryScope),
+        /// (global pointer, i32 words × `words`, enabled): adds the floats in 1, 2 or 4 aligned words to memory, each
+        /// as a relaxed atomic. `red.add`
+        AddVector { elem: Scalar, words: u8, scope: MemoryScope },
 
         /// (A × 4, B × 2, accumulators × 4), giving the accumulators: `mma.sync` with M = 16, N = 8 and 32 bytes of K.
         ///
@@ -175,6 +180,8 @@ impl GpuOp {
             WgmmaFence | WgmmaWait { .. } => return None,
             SyncWarp | SetRegisters { .. } | GridWait | GridRelease | CopyCommit | CopyWait { .. } => (vec![], vec![]),
             PairSync | WgmmaCommit | ProxyFence | MbarrierInitFence | BulkCommit | BulkWait { .. } => (vec![], vec![]),
+            Fence(_) => (vec![], vec![]),
+            AddVector { words: count, .. } => ([vec![global], words(count), vec![Bool]].concat(), vec![]),
             ThreadId | BlockCount => (vec![], words(1)),
             Shuffle(_) => (words(2), words(1)),
             Elect => (vec![], vec![Bool]),

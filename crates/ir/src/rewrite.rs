@@ -85,12 +85,18 @@ pub trait Rewrite<'f> {
     fn inline(&mut self, block: Block, arguments: &[Value]) -> Values {
         let source = self.rewriter().source;
         self.rewriter().bind(&source[block].params, arguments);
-        for &op in &source[block].ops {
+        self.copy_ops(&source[block].ops);
+        self.rewriter().get_all(&source[block].yields)
+    }
+
+    /// Rewrites `ops` at the current place.
+    fn copy_ops(&mut self, ops: &[Op]) {
+        let source = self.rewriter().source;
+        for &op in ops {
             self.rewriter().builder.set_loc(source[op].loc);
             let results = self.rewrite_op(op);
             self.rewriter().bind(&source[op].results, &results);
         }
-        self.rewriter().get_all(&source[block].yields)
     }
 
     /// Rewrites the whole body. The result is in the rewriter's builder.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Scalar;
+
 /// What an NVIDIA GPU offers. Passes ask for features and never compare `capability`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GpuTarget {
@@ -33,6 +35,15 @@ impl GpuTarget {
             91.. => GpuTarget { hopper: false, ..GpuTarget::SM_90 },
         };
         Some(GpuTarget { shared_bytes, ..features })
+    }
+
+    /// The most bytes of `elem` that one atomic addition can take.
+    pub fn atomic_add_bytes(&self, elem: Scalar) -> u32 {
+        match elem {
+            Scalar::F16 | Scalar::BF16 | Scalar::F32 if self.capability >= 90 => 16,
+            Scalar::F16 => 4,
+            _ => elem.bytes(),
+        }
     }
 
     /// The name that PTX gives it, such as `sm_90a`.

@@ -36,6 +36,13 @@ pub(crate) fn is_loop(kind: &OpKind) -> bool {
     matches!(kind, OpKind::For(_) | OpKind::While)
 }
 
+/// The operands of `op` and of the ops in its regions, and what those regions yield.
+pub(crate) fn operands_within(f: &Function, op: Op) -> Vec<Value> {
+    let ops: Vec<Op> = [op].into_iter().chain(f[op].regions.iter().flat_map(|&region| f.ops_within(region))).collect();
+    let yields = ops.iter().flat_map(|&op| &f[op].regions).flat_map(|&region| &f[region].yields);
+    ops.iter().flat_map(|&op| &f[op].operands).chain(yields).copied().collect()
+}
+
 /// Which block holds each op, and which op owns each region.
 pub(crate) struct Nesting {
     blocks: SecondaryMap<Op, Option<Block>>,

@@ -35,6 +35,10 @@ impl Inductions<'_> {
         let mut steps = Vec::new();
         while next != param {
             let add = f.producer(next).filter(|_| self.nesting.is_inside(f, next, op))?;
+            if let OpKind::Hint { .. } = add.kind {
+                next = add.operands[0];
+                continue;
+            }
             let (lhs, rhs) = (*add.operands.first()?, *add.operands.get(1)?);
             let lhs_is_step = rhs == param || (f.uniform(rhs).is_none() && lhs != param);
             let (rest, step, factor) = match add.kind {

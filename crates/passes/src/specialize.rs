@@ -1,6 +1,6 @@
 //! Finds what is worth knowing about a kernel's arguments, and compiles such knowledge in.
 
-use kernelc_ir::{BinaryOp, CompareOp, Function, Op, OpKind, Rewrite, Rewriter, Shape, Value};
+use kernelc_ir::{AtomicOp, BinaryOp, CompareOp, Function, Op, OpKind, Rewrite, Rewriter, Shape, Value};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Analysis, Step};
@@ -85,25 +85,12 @@ pub fn demands(f: &Function) -> Vec<Demand> {
         dots.flat_map(|dot| &f[dot].operands[..2]).map(|&operand| View::of(f, operand).source).collect();
     let mut pending = Vec::new();
     f.walk(f.body, &mut |op| {
-        let data = &f[op];
-        let (mask, value) = match data.kind {
-            OpKind::Load(_) => (data.operands[1], data.results[0]),
-            OpKind::Store(_) => (data.operands[2], data.operands[1]),
-            _ => return,
-        };
-        let (pointers, ty) = (data.operands[0], f.ty(value));
-        let axes_where = |test: &dyn Fn(Step) -> bool| {
-            axis_set((0..ty.shape.rank()).filter(|&axis| ty.shape[axis] > 1 && test(analysis.step(pointers, axis))))
-        };
-        let contiguous = axes_where(&|step| step == Step::Const(ty.elem.bytes().into()));
-        let axes = if contiguous != 0 { contiguous } else { axes_where(&|step| !matches!(step, Step::Const(_))) };
-        if axes != 0 {
-            let need = Need { value: pointers, divisor: VECTOR_BYTES, axes, one: false, for_lines: false };
-            pending.extend([need, Need { value: mask, divisor: VECTOR_BYTES / ty.elem.bytes(), ..need }]);
-            let feeds_dots = |around: Op| is_loop(&f[around].kind) && is_operand.contains(&value);
-            if nesting.enclosing(nesting.block_of(op)).any(feeds_dots) {
-                pending.push(Need { divisor: LINE_BYTES, for_lines: true, ..need });
-            }
+        let needs = Need::of_access(f, &analysis, op);
+        pending.extend(needs.into_iter().flatten());
+        let feeds_dots =
+            |around: Op| is_loop(&f[around].kind) && f[op].results.iter().any(|tile| is_operand.contains(tile));
+        if let Some([need, _]) = needs.filter(|_| nesting.enclosing(nesting.block_of(op)).any(feeds_dots)) {
+            pending.push(Need { divisor: LINE_BYTES, for_lines: true, ..need });
         }
     });
 
@@ -117,23 +104,44 @@ pub fn demands(f: &Function) -> Vec<Demand> {
             demands[index].row = Some(f.shape(data.operands[0])[0]);
         }
     }
-    let mut seen = FxHashSet::default();
-    while let Some(need) = pending.pop() {
-        if f.elem(need.value).is_float() || !seen.insert(need) {
-            continue;
-        }
+    for need in trace_back(f, &analysis, &nesting, pending) {
         if let Some(index) = f.param_values().iter().position(|&param| param == need.value) {
             let demand = &mut demands[index];
             let divisor = if need.for_lines { &mut demand.line_divisor } else { &mut demand.divisor };
             *divisor = need.divisor.max(*divisor);
             demand.one |= need.one && f.elem(need.value).is_int();
-        } else if let Some(channel) = nesting.channel_into(f, need.value) {
-            pending.extend(channel.sources.iter().map(|&value| Need { value, ..need }));
-        } else {
-            need.pass_to_operands(f, &analysis, &mut pending);
         }
     }
     demands
+}
+
+/// The loaded scalars that decide how wide the accesses among `ops` can be, and what they should be multiples of.
+pub(crate) fn loaded_divisors(f: &Function, analysis: &Analysis, nesting: &Nesting, ops: &[Op]) -> Vec<(Value, u32)> {
+    let needs = ops.iter().filter_map(|&op| Need::of_access(f, analysis, op)).flatten().collect();
+    let is_loaded = |need: &Need| {
+        let is_load = f.producer(need.value).is_some_and(|op| matches!(op.kind, OpKind::Load(_)));
+        is_load && f.ty(need.value).is_scalar() && f.elem(need.value).bits() >= 32 && need.divisor > 1
+    };
+    let loaded = trace_back(f, analysis, nesting, needs).into_iter().filter(is_loaded);
+    let mut divisors: Vec<_> = loaded.map(|need| (need.value, need.divisor)).collect();
+    divisors.sort_by_key(|&(value, divisor)| (value, std::cmp::Reverse(divisor)));
+    divisors.dedup_by_key(|(value, _)| *value);
+    divisors
+}
+
+/// These needs, and all that follow from them.
+fn trace_back(f: &Function, analysis: &Analysis, nesting: &Nesting, mut pending: Vec<Need>) -> FxHashSet<Need> {
+    let mut seen = FxHashSet::default();
+    while let Some(need) = pending.pop() {
+        if f.elem(need.value).is_float() || !seen.insert(need) {
+            continue;
+        }
+        match nesting.channel_into(f, need.value) {
+            Some(channel) => pending.extend(channel.sources.iter().map(|&value| Need { value, ..need })),
+            None => need.pass_to_operands(f, analysis, &mut pending),
+        }
+    }
+    seen
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -148,6 +156,23 @@ struct Need {
 }
 
 impl Need {
+    /// What the pointers and the mask of an access need, if it could move vectors.
+    fn of_access(f: &Function, analysis: &Analysis, op: Op) -> Option<[Need; 2]> {
+        let data = &f[op];
+        let (mask, ty) = match data.kind {
+            OpKind::Load(_) => (data.operands[1], f.ty(data.results[0])),
+            OpKind::Store(_) | OpKind::Atomic { op: AtomicOp::FAdd, .. } => (data.operands[2], f.ty(data.operands[1])),
+            _ => return None,
+        };
+        let axes_where = |test: &dyn Fn(Step) -> bool| {
+            axis_set(ty.shape.long_axes().filter(|&axis| test(analysis.step(data.operands[0], axis))))
+        };
+        let contiguous = axes_where(&|step| step == Step::Const(ty.elem.bytes().into()));
+        let axes = if contiguous != 0 { contiguous } else { axes_where(&|step| !matches!(step, Step::Const(_))) };
+        let need = Need { value: data.operands[0], divisor: VECTOR_BYTES, axes, one: false, for_lines: false };
+        (axes != 0).then_some([need, Need { value: mask, divisor: VECTOR_BYTES / ty.elem.bytes(), ..need }])
+    }
+
     fn pass_to_operands(self, f: &Function, analysis: &Analysis, pending: &mut Vec<Need>) {
         let Some(op) = f.producer(self.value) else { return };
         let shape = f.shape(self.value);

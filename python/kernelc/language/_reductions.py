@@ -141,22 +141,18 @@ def at_least_32_bits(input: Any) -> tensor:
     return convert(input, float32 if input.dtype.is_floating() else int32)
 
 
-def _extreme_and_index(input: Any, axis: Any, beats: Combine, keep_dims: bool) -> tuple[tensor, tensor]:
+def _extreme_and_index(input: Any, axis: Any, better: Combine, keep_dims: bool) -> tuple[tensor, tensor]:
     input = widen_bfloat16(input)
     if axis is None:
         index = reshaped(coordinates((input.numel,), 0), input.shape)
     else:
         index = expand(coordinates(input.shape, static_axis(axis, len(input.shape))), input.shape)
 
-    def combine(first: tensor, first_index: tensor, second: tensor, second_index: tensor) -> tuple[tensor, tensor]:
-        earlier = first_index < second_index
-        wins = beats(first, second) | ((first == second) & earlier)
-        if first.dtype.is_floating():
-            # Any number beats NaN, so that the result does not depend on the order of combining.
-            wins = wins | ((second != second) & ((first == first) | earlier))
-        return where(wins, first, second), where(wins, first_index, second_index)
-
-    return reduced((input, index), axis, combine, keep_dims)
+    # Two plain reductions take half the work of one on pairs.
+    best = reduced(input, axis, better, keep_dims=True)
+    first = reduced(where(input == best, index, input.numel), axis, minimum, keep_dims)
+    # Only NaN equals nothing.
+    return reshaped(best, first.shape), where(first == input.numel, 0, first)
 
 
 @method
@@ -170,7 +166,7 @@ def max(
 ) -> Any:
     """The largest element along `axis`, or of all, skipping NaN. `return_indices` adds its lowest index."""
     if return_indices:
-        return _extreme_and_index(input, axis, operator.gt, keep_dims)
+        return _extreme_and_index(input, axis, maximum, keep_dims)
     return reduced(at_least_32_bits(input), axis, maximum, keep_dims)
 
 
@@ -185,7 +181,7 @@ def min(
 ) -> Any:
     """The smallest element along `axis`, or of all, skipping NaN. `return_indices` adds its lowest index."""
     if return_indices:
-        return _extreme_and_index(input, axis, operator.lt, keep_dims)
+        return _extreme_and_index(input, axis, minimum, keep_dims)
     return reduced(at_least_32_bits(input), axis, minimum, keep_dims)
 
 
@@ -193,11 +189,11 @@ def min(
 @operation
 def argmax(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
     """The lowest index of the largest element along `axis`, skipping NaN."""
-    return _extreme_and_index(input, axis, operator.gt, keep_dims)[1]
+    return _extreme_and_index(input, axis, maximum, keep_dims)[1]
 
 
 @method
 @operation
 def argmin(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
     """The lowest index of the smallest element along `axis`, skipping NaN."""
-    return _extreme_and_index(input, axis, operator.lt, keep_dims)[1]
+    return _extreme_and_index(input, axis, minimum, keep_dims)[1]

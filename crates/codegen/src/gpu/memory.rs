@@ -60,6 +60,14 @@ impl Plan {
     }
 }
 
+pub(super) fn scope_name(scope: MemoryScope) -> &'static str {
+    match scope {
+        MemoryScope::Program => "cta",
+        MemoryScope::Device => "gpu",
+        MemoryScope::System => "sys",
+    }
+}
+
 impl Gpu<'_> {
     /// A scalar pointer, with a constant step folded into the instruction.
     pub(super) fn address(&self, pointer: Value, values: &Table) -> Address {
@@ -160,12 +168,7 @@ impl Gpu<'_> {
             MemoryOrder::Release => "release",
             MemoryOrder::AcqRel => "acq_rel",
         };
-        let scope = match scope {
-            MemoryScope::Program => "cta",
-            MemoryScope::Device => "gpu",
-            MemoryScope::System => "sys",
-        };
-        let name = format!("{semantics}.{scope}.{}.{operation}", at.space());
+        let name = format!("{semantics}.{}.{}.{operation}", scope_name(scope), at.space());
         let reduces = !used
             && matches!(order, MemoryOrder::Relaxed | MemoryOrder::Release)
             && op.is_some_and(|op| op != AtomicOp::Exchange);
@@ -177,6 +180,28 @@ impl Gpu<'_> {
         let inputs: Vec<String> = data.iter().map(|&value| statement.input(ll.to_bits(value))).collect();
         let old = statement.finish(&format!("{guard}{start} {address}, {};", inputs.join(", ")));
         Some(ll.reinterpret(old.first().copied().unwrap_or(zero), data[0].ty()))
+    }
+
+    /// `None` if the target has no such instruction.
+    pub(super) fn add_vector(
+        &mut self,
+        elem: Scalar,
+        scope: MemoryScope,
+        op: &OpData,
+        values: &Table,
+    ) -> Option<Vec<Val>> {
+        let operands = values.singles(&op.operands[1..]);
+        let (&mask, words) = operands.split_last()?;
+        (4 * words.len() as u32 <= self.target.atomic_add_bytes(elem)).then_some(())?;
+        let count = if words.len() > 1 { format!(".v{}", words.len()) } else { String::new() };
+        if words.len() > 1 {
+            self.require_version(81);
+        }
+        let ty = if elem == F32 { format!("{count}.f32") } else { format!(".noftz{count}.{}x2", elem.name()) };
+        let mut statement = Statement::new(self);
+        let (guard, address) = (statement.guard(mask), statement.address(self.address(op.operands[0], values)));
+        let (scope, inputs) = (scope_name(scope), statement.inputs(words));
+        Some(statement.finish(&format!("{guard}red.relaxed.{scope}.global.add{ty} {address}, {inputs};")))
     }
 
     /// The end of the instruction's name, if there is one. No `op` means compare and swap.

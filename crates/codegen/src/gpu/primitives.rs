@@ -79,6 +79,8 @@ impl Gpu<'_> {
                     (statement.guard(operands[1]), statement.address(self.address(op.operands[0], values)));
                 statement.finish(&format!("{guard}prefetch.global.L2 {address};"))
             }
+            Fence(scope) => plain(&format!("fence.acq_rel.{};", super::memory::scope_name(scope))),
+            AddVector { elem, scope, .. } => self.add_vector(elem, scope, op, values)?,
             CopyCommit => plain("cp.async.commit_group;"),
             CopyWait { pending } => plain(&format!("cp.async.wait_group {pending};")),
             _ if self.target.hopper => self.hopper_primitive(primitive, op, values)?,

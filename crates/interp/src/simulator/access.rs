@@ -1,6 +1,6 @@
 //! A warp's loads, stores and atomics.
 
-use kernelc_ir::Scalar;
+use kernelc_ir::{BinaryOp, Scalar, eval};
 use smallvec::{SmallVec, smallvec};
 
 use super::races::{Event, Kind, Path};
@@ -66,6 +66,20 @@ impl<'a> Simulator<'a> {
                 false => self.global.write(operand(0), len)?,
             };
             issue.result(0)[lane].set(memory::update(&issue.call.kind, result.ty.elem, bytes, operand));
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_vector(&mut self, issue: Issue<'a>, elem: Scalar, words: usize) -> Result<(), String> {
+        let (lanes, size) = (issue.enabled(), elem.bytes() as usize);
+        self.begin_access(issue, Kind::Atomic, lanes, 4 * words);
+        for lane in lanes_in(lanes) {
+            let address = issue.operand(0)[lane].get();
+            check_alignment(address, 4 * words)?;
+            for (index, bytes) in self.global.write(address, 4 * words)?.chunks_mut(size).enumerate() {
+                let added = issue.operand(1 + index * size / 4)[lane].get() >> (index * size % 4 * 8) & elem.mask();
+                to_bytes(bytes, eval::binary(BinaryOp::FAdd, elem, from_bytes(bytes), added));
+            }
         }
         Ok(())
     }

@@ -155,7 +155,10 @@ impl<'a> Simulator<'a> {
             let bytes =
                 tensor.chunks(in_block(issue.operand(1)[lane].get(), block), &origin, |shared, global, valid| {
                     let mut data = [0; 16];
-                    if valid > 0 {
+                    if valid == 0 {
+                        // The hardware makes a request all the same, and faults if there is no memory at the base.
+                        self.global.read(tensor.base, 1)?;
+                    } else {
                         data[..valid].copy_from_slice(self.global.read(global, valid)?);
                     }
                     self.shared.write(&self.warps[warp].clock, shared, &data, lane as u8)

@@ -35,7 +35,8 @@ impl<'a> Simulator<'a> {
                 }
                 warp.registers = count;
             }
-            GridWait | GridRelease | CachePrefetch | TensorMapPrefetch => {}
+            GridWait | GridRelease | CachePrefetch | TensorMapPrefetch | Fence(_) => {}
+            AddVector { elem, words, .. } => self.add_vector(issue, elem, words.into())?,
 
             Mma(types) => {
                 self.statistics.matrix_ops += 1;

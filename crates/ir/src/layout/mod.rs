@@ -117,6 +117,15 @@ impl Layout {
         Layout { registers: self.registers & !threads.support(), threads }
     }
 
+    /// The layout in which each thread's elements along `axis` are neighbours.
+    pub fn with_runs_along(&self, shape: Shape, axis: usize) -> Layout {
+        let along = shape.axis_mask(axis);
+        let highest = bits_of(along).skip((self.registers & along).count_ones() as usize);
+        let moves: Vec<(u32, u32)> = bits_of(self.threads.support() & along).zip(highest).collect();
+        let moved = |&column: &u32| moves.iter().find(|&&(from, _)| from == column).map_or(column, |&(_, to)| to);
+        Layout::new(self.threads.iter().map(moved).collect(), shape.position_bits())
+    }
+
     pub fn lanes(&self) -> &[u32] {
         &self.threads[..LANE_BITS]
     }

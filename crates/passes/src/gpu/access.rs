@@ -1,8 +1,9 @@
 //! How a tile of pointers is best accessed, and what it costs in other layouts.
 
 use kernelc_ir::layout::{LANE_BITS, Layout, bits_of};
-use kernelc_ir::{Function, OpData, OpKind, Shape, Type, Value};
+use kernelc_ir::{AtomicOp, Function, OpData, OpKind, Scalar, Shape, Type, Value};
 
+use super::schedule::Context;
 use super::views::order_from;
 use crate::analysis::{Analysis, Step};
 use crate::specialize::{LINE_BYTES, VECTOR_BYTES};
@@ -53,6 +54,20 @@ impl AccessPattern {
         let axis = (0..shape.rank()).max_by_key(nearness).unwrap_or(0);
         let widest = if vectorises { VECTOR_BYTES / element_bytes } else { 1 };
         let pattern = AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest };
+        let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
+        Some(AccessPattern { vector, ..pattern })
+    }
+
+    /// The pattern in which `op` is lowered. Additions of floats whose old values nobody wants can be vectors too.
+    pub fn on_target(context: Context, op: &OpData, result_is_used: bool) -> Option<AccessPattern> {
+        let Context { f, analysis, target, .. } = context;
+        let pattern = AccessPattern::of(f, analysis, op)?;
+        let adds =
+            matches!(op.kind, OpKind::Atomic { op: AtomicOp::FAdd, .. }) && f.elem(pattern.pointers) == Scalar::PTR;
+        if !adds || result_is_used {
+            return Some(pattern);
+        }
+        let widest = target.atomic_add_bytes(f.elem(op.operands[1])) / pattern.element_bytes;
         let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
         Some(AccessPattern { vector, ..pattern })
     }

@@ -15,7 +15,7 @@ use kernelc_ir::{Block, Function, Op, OpKind, Shape, Value};
 use super::access::AccessPattern;
 use super::conversion::Conversion;
 use super::dots::DotPlans;
-use super::schedule::{Context, Schedule};
+use super::schedule::{Context, SMALL_BYTES, Schedule};
 use super::views::{View, dropping, halves_bit, row_major};
 use crate::analysis::Analysis;
 use crate::flow;
@@ -34,9 +34,11 @@ pub(super) struct Layouts {
 }
 
 impl Layouts {
-    pub fn choose(Context { f, analysis, dots, thread_bits, .. }: Context, schedule: &Schedule) -> Layouts {
-        let (layouts, edges, weights, early) = Default::default();
-        let mut graph = Graph { f, analysis, dots, schedule, thread_bits, layouts, edges, weights, early };
+    pub fn choose(context: Context, schedule: &Schedule) -> Layouts {
+        let Context { f, analysis, dots, thread_bits, .. } = context;
+        let (uses, (layouts, edges, weights, early, scans)) = (f.use_counts(), Default::default());
+        let mut graph =
+            Graph { context, f, analysis, dots, schedule, thread_bits, uses, layouts, edges, weights, early, scans };
         graph.add_block(f.body, 1.0);
         graph.solve();
         for &(value, edge) in &graph.early {
@@ -104,17 +106,21 @@ struct Edge {
 }
 
 struct Graph<'f> {
+    context: Context<'f>,
     f: &'f Function,
     analysis: &'f Analysis,
     dots: &'f DotPlans,
     schedule: &'f Schedule,
     thread_bits: u32,
+    uses: SecondaryMap<Value, u32>,
     layouts: Layouts,
     edges: Vec<Edge>,
     /// The weight of the place where each tile is made.
     weights: SecondaryMap<Value, f32>,
     /// Tiles that an edge reads inside a loop that they are made outside of.
     early: Vec<(Value, usize)>,
+    /// The shapes that are scanned, and along which axis.
+    scans: Vec<(Shape, usize)>,
 }
 
 impl Graph<'_> {
@@ -146,7 +152,7 @@ impl Graph<'_> {
             !self.analysis.recomputable(result) && View::step(f, result).is_none() && staged.is_none()
         };
         let kept = data.results.first().is_some_and(is_kept).then(|| self.holder(&data.results, weight));
-        let pattern = AccessPattern::of(f, self.analysis, data);
+        let pattern = AccessPattern::on_target(self.context, data, data.results.iter().any(|&old| self.uses[old] > 0));
         let shape = data.operands.first().map_or(Shape::SCALAR, |&operand| f.shape(operand));
         let work = match data.kind {
             _ if let Some(pattern) = pattern.filter(|_| staged.is_some()) => {
@@ -157,10 +163,16 @@ impl Graph<'_> {
             OpKind::Print { .. } | OpKind::Assert { .. } => Work::Holds,
             _ => return self.add_computation(op, kept, weight),
         };
+        if let OpKind::Scan { axis, .. } = data.kind {
+            self.scans.push((shape, axis.into()));
+        }
         let node = self.node(shape, weight, work);
         self.layouts.of_op[op] = Some(node);
         data.operands.iter().for_each(|&operand| self.read(node, operand, None, weight));
-        if let Some(consumer) = kept {
+        if kept.is_some() && self.is_loaded_for_later(op) {
+            // A conversion would wait for the load at once.
+            self.join(node, data.results[0], weight);
+        } else if let Some(consumer) = kept {
             let map = match data.kind {
                 OpKind::Reduce { axis } => dropping(shape, axis.into()),
                 _ => LinearMap::identity(shape.position_bits()),
@@ -168,6 +180,17 @@ impl Graph<'_> {
             let element_bytes = f.elem(data.results[0]).bytes();
             self.edges.push(Edge { producer: node, consumer, map, reduces: true, element_bytes, weight });
         }
+    }
+
+    /// Whether `op` is a small load that only the next iteration of a loop uses.
+    fn is_loaded_for_later(&self, op: Op) -> bool {
+        let (f, nesting, data) = (self.f, self.context.nesting, &self.f[op]);
+        let (block, result) = (nesting.block_of(op), data.results[0]);
+        matches!(data.kind, OpKind::Load(_))
+            && f.ty(result).bytes() <= SMALL_BYTES << self.thread_bits
+            && self.uses[result] == 1
+            && f[block].yields.contains(&result)
+            && nesting.owner(block).is_some_and(|around| flow::is_loop(&f[around].kind))
     }
 
     /// Connects the operands of an op that works in the layout of its result. Any other op goes through shared memory
@@ -190,7 +213,7 @@ impl Graph<'_> {
                     self.read(operand, fragment.value, None, weight);
                 }
                 let root = self.layouts.root(node);
-                if let Work::Holds = self.layouts.nodes[root].work {
+                if let Work::Holds | Work::Accesses(_) = self.layouts.nodes[root].work {
                     self.layouts.nodes[root].work = Work::Fixed(plan.layout.clone());
                 }
             }
@@ -223,7 +246,7 @@ impl Graph<'_> {
             let nodes = &mut self.layouts.nodes;
             nodes[merged].merged_into = Some(kept);
             nodes[kept].weight = nodes[kept].weight.max(nodes[merged].weight);
-            if let Work::Holds = nodes[kept].work {
+            if let (Work::Holds, _) | (Work::Accesses(_), Work::Fixed(_)) = (&nodes[kept].work, &nodes[merged].work) {
                 nodes[kept].work = std::mem::replace(&mut nodes[merged].work, Work::Holds);
             }
         }
@@ -256,13 +279,20 @@ impl Graph<'_> {
             let vector = if let Work::Accesses(pattern) = work { pattern.vector } else { 0 };
             Reverse((shape.position_bits(), matches!(work, Work::Fixed(_)), vector != 0, weight.to_bits(), vector))
         });
+        let sizes: Vec<u32> = self.layouts.nodes.iter().map(|node| node.shape.position_bits()).collect();
         let mut order = Vec::new();
         let is_fixed = |node: &&usize| matches!(self.layouts.nodes[**node].work, Work::Fixed(_));
         for fixed in seeds.iter().filter(is_fixed).copied().collect::<Vec<_>>() {
             self.settle(fixed);
         }
-        for seed in seeds {
-            self.settle_from(seed, &mut order);
+        for peers in seeds.chunk_by(|&a, &b| sizes[a] == sizes[b]) {
+            // What a larger tile repeats starts in that tile's layout, or it would never find its way there.
+            let is_repeated = |&&node: &&usize| {
+                let mut edges = self.layouts.nodes[node].edges.iter().map(|&edge| &self.edges[edge]);
+                edges.any(|edge| !edge.reduces && sizes[edge.consumer] > sizes[node])
+            };
+            let (repeated, others): (Vec<usize>, Vec<usize>) = peers.iter().partition(is_repeated);
+            repeated.into_iter().chain(others).for_each(|seed| self.settle_from(seed, &mut order));
         }
         for &node in order.iter().rev().chain(&order) {
             self.settle(node);
@@ -299,7 +329,10 @@ impl Graph<'_> {
             edges.iter().filter_map(|&edge| self.suggestion(node, &self.edges[edge])).collect();
         if let Work::Accesses(pattern) = work {
             let within_warps: Vec<Layout> = found.iter().map(|other| pattern.coalesced_within(other)).collect();
-            found.extend([pattern.coalesced(self.thread_bits)].into_iter().chain(within_warps));
+            let scans = self.scans.iter().filter(|&&(scanned, axis)| scanned == *shape && axis != pattern.axis);
+            let coalesced = pattern.coalesced(self.thread_bits);
+            let coalesced = scans.fold(coalesced, |layout, &(_, axis)| layout.with_runs_along(*shape, axis));
+            found.extend([coalesced].into_iter().chain(within_warps));
         }
         for layout in found.into_iter().chain([Layout::blocked(*shape, &row_major(*shape), 1, self.thread_bits)]) {
             if !candidates.contains(&layout) {

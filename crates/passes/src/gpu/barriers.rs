@@ -13,7 +13,7 @@ pub(super) type Candidates = FxHashMap<Op, Candidate>;
 
 /// A barrier that may turn out to be needless.
 pub(super) struct Candidate {
-    /// What it stands before.
+    /// What it stands before. One with nothing stands before a loop.
     pub touches: Vec<Touch>,
     /// It is known to be needless, and only says what is touched.
     pub needless: bool,
@@ -51,6 +51,8 @@ pub(super) enum TouchKind {
     Read,
     Write,
     Atomic,
+    /// It waits for all that came before, but nothing need wait for it.
+    Release,
 }
 
 impl Touch {
@@ -93,8 +95,17 @@ fn merge<'a>(into: &mut Unordered<'a>, from: impl IntoIterator<Item = &'a Touch>
 
 impl<'a> Placer<'a> {
     fn visit(&mut self, f: &Function, block: Block, state: &mut Unordered<'a>) {
-        for &op in &f[block].ops {
+        for (index, &op) in f[block].ops.iter().enumerate() {
             match f[op].kind {
+                OpKind::Barrier if self.candidates.get(&op).is_some_and(|candidate| candidate.touches.is_empty()) => {
+                    let next = f[block].ops.get(index + 1).into_iter().flat_map(|&next| &f[next].regions);
+                    if self.needed.contains(&op)
+                        || next.into_iter().any(|&body| self.meets_in_arguments(f, body, state))
+                    {
+                        self.needed.insert(op);
+                        state.clear();
+                    }
+                }
                 OpKind::Barrier if let Some(Candidate { touches, needless }) = self.candidates.get(&op) => {
                     if !needless
                         && touches.iter().any(|later| state.iter().any(|earlier| self.conflict(earlier, later)))
@@ -130,6 +141,14 @@ impl<'a> Placer<'a> {
         }
     }
 
+    /// Whether the accesses of `body` to global memory must wait for `state`. One barrier before the loop then does it.
+    fn meets_in_arguments(&self, f: &Function, body: Block, state: &Unordered) -> bool {
+        let is_global = |touch: &&Touch| !matches!(touch.memory, Memory::Shared(_));
+        let inside =
+            f[body].ops.iter().filter_map(|op| self.candidates.get(op)).flat_map(|candidate| &candidate.touches);
+        inside.filter(is_global).any(|later| state.iter().any(|earlier| self.conflict(earlier, later)))
+    }
+
     fn conflict(&self, earlier: &Touch, later: &Touch) -> bool {
         let overlap = match (earlier.memory, later.memory) {
             (Memory::Shared(first), Memory::Shared(second)) => {
@@ -144,6 +163,7 @@ impl<'a> Placer<'a> {
             TouchKind::Read => later.kind == TouchKind::Read,
             TouchKind::Atomic => later.kind == TouchKind::Atomic && !matches!(later.memory, Memory::Shared(_)),
             TouchKind::Write => false,
+            TouchKind::Release => true,
         };
         overlap && !commute && !(earlier.owners.is_some() && earlier.owners == later.owners)
     }

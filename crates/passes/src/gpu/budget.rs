@@ -7,6 +7,8 @@ use super::schedule::{GridOrder, Schedule};
 
 const WARP: u32 = 32;
 const WARPGROUP: u32 = 128;
+/// The warps of a block in which each runs programs of its own.
+pub(super) const PROGRAM_WARPS: u32 = 4;
 /// With no more accumulators than this in a thread, a block leaves room for a producer as it is.
 const FEW_ACCUMULATORS: u32 = 64;
 /// A `wgmma` with no more columns than this fits in the 128 registers that two blocks of 256 threads start with.
@@ -27,7 +29,10 @@ pub(super) struct RegisterBudget {
 impl RegisterBudget {
     pub fn new(schedule: &Schedule, dots: &DotPlans, thread_bits: u32, target: &GpuTarget) -> RegisterBudget {
         let consumers = 1 << thread_bits;
-        let Some(roles) = &schedule.roles else { return RegisterBudget { threads: consumers, exchange: None } };
+        let Some(roles) = &schedule.roles else {
+            let threads = if schedule.order == GridOrder::InWarps { PROGRAM_WARPS * WARP } else { consumers };
+            return RegisterBudget { threads, exchange: None };
+        };
         let mut layouts: Vec<_> = dots.values().map(|plan| (plan.operands[0].in_registers, &plan.layout)).collect();
         layouts.sort_by_key(|(chained, layout)| (*chained, std::cmp::Reverse(layout.registers.count_ones())));
         layouts.dedup_by_key(|(chained, _)| *chained);
@@ -47,9 +52,14 @@ impl RegisterBudget {
     }
 }
 
-/// How many blocks with `bytes` of buffers a multiprocessor holds.
-fn resident_blocks(bytes: u64, target: &GpuTarget) -> u64 {
-    ((u64::from(target.shared_bytes) + RESERVED_BYTES) / (bytes + SMALL_BYTES + RESERVED_BYTES)).clamp(1, MOST_BLOCKS)
+/// How many blocks with `bytes` of buffers a multiprocessor has shared memory for.
+pub(super) fn blocks_by_memory(bytes: u64, target: &GpuTarget) -> u64 {
+    (u64::from(target.shared_bytes) + RESERVED_BYTES) / (bytes + SMALL_BYTES + RESERVED_BYTES)
+}
+
+/// How many such blocks it holds, if they have large dots.
+pub(super) fn resident_blocks(bytes: u64, target: &GpuTarget) -> u64 {
+    blocks_by_memory(bytes, target).clamp(1, MOST_BLOCKS)
 }
 
 /// What a block with `bytes` of buffers can add to them without pushing another block out.

@@ -8,17 +8,21 @@ mod conversion;
 mod dots;
 mod emit;
 mod explain;
+mod load_once;
+mod long_rows;
 mod lower;
+mod pressure;
 mod schedule;
 mod scratch;
 mod speculate;
 mod switches;
+mod versions;
 pub(crate) mod views;
+mod warps;
 
 use std::ops::Range;
 
 use kernelc_ir::launch::Formula;
-use kernelc_ir::layout::LANE_BITS;
 use kernelc_ir::{BinaryOp, Diagnostic, Effect, Function, GpuTarget, Loc, OpKind, Scalar, Value};
 use rustc_hash::FxHashMap;
 
@@ -27,6 +31,7 @@ use self::budget::RegisterBudget;
 use self::emit::{Emitter, History};
 pub use self::explain::{Explanation, Language, explain};
 use self::schedule::{Context, GridOrder, Schedule};
+use self::scratch::Sharers;
 pub use self::switches::{Transformation, transformations};
 use crate::analysis::Analysis;
 use crate::flow::Nesting;
@@ -52,6 +57,10 @@ pub struct Options<'a> {
 impl Options<'_> {
     fn allows(&self, transformation: Transformation) -> bool {
         !self.disabled.contains(&transformation)
+    }
+
+    fn overlaps(&self, target: &GpuTarget) -> bool {
+        self.lifts_to_tensor_maps(target) && self.stages > 1 && self.allows(Transformation::Overlap)
     }
 
     fn lifts_to_tensor_maps(&self, target: &GpuTarget) -> bool {
@@ -115,30 +124,41 @@ fn lower_observed(
         let message = format!("num_warps must be a power of two up to {MAX_WARPS}, not {}", options.warps);
         return Err(f.diagnostic(Loc::UNKNOWN, message).into());
     }
-    let thread_bits = LANE_BITS as u32 + options.warps.ilog2();
-    let f = prepare(f, target, options);
+    let mut f = prepare(f, target, options);
+    let mut thread_bits = warps::thread_bits_of(if warps::wants_one(&f, options) { 1 } else { options.warps });
+    while with_context(&f, target, thread_bits, |context| warps::wants_more(context, options)) {
+        thread_bits += 1;
+    }
     check_legality(&f, thread_bits)?;
-    let overlaps =
-        options.lifts_to_tensor_maps(target) && options.stages > 1 && options.allows(Transformation::Overlap);
-    with_context(&f, target, thread_bits, |context| match overlaps.then(|| dots::overlap_dots(context)).flatten() {
-        Some(mut rotated) => {
-            eliminate_dead_code(&mut rotated);
-            with_context(&rotated, target, thread_bits, |context| fit(context, target, options, observe))
+    let mut apply = |wanted: bool, pass: &dyn Fn(Context) -> Option<Function>| {
+        if let Some(changed) = wanted.then(|| with_context(&f, target, thread_bits, pass)).flatten() {
+            f = changed;
+            eliminate_dead_code(&mut f);
         }
-        None => fit(context, target, options, observe),
-    })
+    };
+    apply(options.allows(Transformation::LongRows), &long_rows::park_long_rows);
+    apply(options.allows(Transformation::LoadEarly), &|context| schedule::load_early(context, options.stages));
+    apply(options.allows(Transformation::SwapOperands), &dots::swap_operands);
+    apply(options.allows(Transformation::HoistDots), &|context| {
+        let fits = |hoisted: Context| pressure::peak_registers(hoisted) <= pressure::registers_for_tiles(thread_bits);
+        dots::hoist_dots(context).filter(|hoisted| with_context(hoisted, target, thread_bits, fits))
+    });
+    apply(options.overlaps(target), &dots::overlap_dots);
+    with_context(&f, target, thread_bits, |context| fit(context, options, observe))
 }
 
 fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: impl FnOnce(Context) -> T) -> T {
     let (analysis, nesting) = (&Analysis::of(f), &Nesting::of(f));
-    work(Context { f, analysis, nesting, dots: &dots::plan_dots(f, nesting, target, thread_bits), thread_bits })
+    let dots = &dots::plan_dots(f, analysis, nesting, target, thread_bits);
+    work(Context { f, analysis, nesting, dots, thread_bits, target })
 }
 
 /// The first lowering that fits in shared memory. It gives up persistence, then large conversions, then stages.
-fn fit(context: Context, target: &GpuTarget, options: &Options, observe: Observer) -> Result<Lowered, LowerError> {
+fn fit(context: Context, options: &Options, observe: Observer) -> Result<Lowered, LowerError> {
+    let target = context.target;
     let (mut stage_limit, limit) = (MAX_STAGES, u64::from(target.shared_bytes));
     loop {
-        let mut schedule = Schedule::plan(context, target, options, stage_limit);
+        let mut schedule = Schedule::plan(context, options, stage_limit);
         let mut required = schedule.least_bytes();
         if required <= limit {
             let layouts = Layouts::choose(context, &schedule);
@@ -152,7 +172,7 @@ fn fit(context: Context, target: &GpuTarget, options: &Options, observe: Observe
                 beside_rings.into_iter().chain(CONVERSION_BYTES.map(|bytes| (plain, bytes)))
             {
                 schedule.order = order;
-                let function = write_code(context, target, &schedule, &layouts, conversion_bytes, observe);
+                let function = write_code(context, &schedule, &layouts, conversion_bytes, observe);
                 required = function.scratch_bytes.into();
                 if required <= limit {
                     return Ok(Lowered { function, stages });
@@ -176,6 +196,12 @@ fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
     if has_dots {
         f = dots::prepare_dots(&f, target);
     }
+    if has_dots && options.allows(Transformation::Versions) {
+        f = versions::split_by_alignment(&f).unwrap_or(f);
+    }
+    if options.allows(Transformation::LoadOnce) {
+        f = load_once::load_once(&f).unwrap_or(f);
+    }
     f = numerics::for_gpu(&f, target);
     eliminate_dead_code(&mut f);
     f
@@ -183,13 +209,12 @@ fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
 
 fn write_code(
     context: Context,
-    target: &GpuTarget,
     schedule: &Schedule,
     layouts: &Layouts,
     conversion_bytes: u32,
     observe: Observer,
 ) -> Function {
-    let Context { f, dots, thread_bits, .. } = context;
+    let Context { f, dots, thread_bits, target, .. } = context;
     let budget = RegisterBudget::new(schedule, dots, thread_bits, target);
     let emitter = Emitter::new(f, *target, thread_bits, budget.threads, conversion_bytes);
     let (mut function, candidates, history) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
@@ -198,9 +223,15 @@ fn write_code(
     eliminate_dead_code(&mut function);
     let (budget, code, history) = (&budget, &function, &history);
     observe(Draft { context, schedule, layouts, budget, conversion_bytes, code, extents: &extents, history });
-    let mut function = scratch::resolve(&function, &extents, schedule.roles.as_ref().map(|_| 1 << thread_bits));
+    let sharers = match schedule.order {
+        GridOrder::InWarps => Sharers::EachWarp,
+        _ if schedule.roles.is_some() => Sharers::First(1 << thread_bits),
+        _ => Sharers::All,
+    };
+    let mut function = scratch::resolve(&function, &extents, sharers);
     eliminate_dead_code(&mut function);
-    if let GridOrder::Persistent { paired } = schedule.order {
+    if let GridOrder::Persistent { .. } | GridOrder::InWarps = schedule.order {
+        let paired = schedule.order == GridOrder::Persistent { paired: true };
         let extents = (0..3).map(|axis| Formula::Grid(axis).resized(Scalar::I32, Scalar::I64));
         let programs = extents
             .fold(Formula::Const(1), |product, extent| Formula::binary(BinaryOp::Mul, Scalar::I64, product, extent));

@@ -3,16 +3,19 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use kernelc_ir::{Block, Function, GpuOp, OpKind, Scalar, Value, Values, rewrite_ops};
+use kernelc_ir::layout::LANE_BITS;
+use kernelc_ir::{BinaryOp, Block, Builder, Function, GpuOp, Op, OpKind, Scalar, Value, Values, rewrite_ops};
 use rustc_hash::FxHashMap;
 
 use super::barriers::{Candidates, Memory};
+use super::budget::PROGRAM_WARPS;
 use crate::flow;
 
 /// Buffers up to this size get space of their own, which saves the barrier that reuse needs.
 const SMALL_BYTES: u32 = 256;
 /// How much space all such buffers may take.
 const SMALL_TOTAL: u32 = 1024;
+const BANK_ROW_BYTES: u32 = 128;
 
 struct Buffer {
     pointer: Value,
@@ -79,19 +82,42 @@ fn find_lifetimes(f: &Function, block: Block, candidates: &Candidates, buffers: 
     }
 }
 
-/// Replaces each `Alloc` by its address. If only the first `consumers` threads hold tiles, barriers wait for just them.
-pub(super) fn resolve(f: &Function, extents: &FxHashMap<Value, Range<u32>>, consumers: Option<u32>) -> Function {
-    let mut resolved = rewrite_ops(f, |b, op, _| match f[op].kind {
-        OpKind::Alloc { .. } => {
-            let base = b.op(OpKind::Scratch, &[], Scalar::SHARED_PTR);
+/// The threads that hold one program's tiles, and so share its buffers and barriers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharers {
+    All,
+    First(u32),
+    EachWarp,
+}
+
+/// Replaces each `Alloc` by its address, and each barrier by one for `sharers`.
+pub(super) fn resolve(f: &Function, extents: &FxHashMap<Value, Range<u32>>, sharers: Sharers) -> Function {
+    let bytes = extents.values().map(|extent| extent.end).max().unwrap_or(0);
+    let of_warp = || bytes.next_multiple_of(BANK_ROW_BYTES);
+    let replace = |b: &mut Builder, op: Op| match (&f[op].kind, sharers) {
+        (OpKind::Alloc { .. }, _) => {
+            let mut base = b.op(OpKind::Scratch, &[], Scalar::SHARED_PTR);
+            if sharers == Sharers::EachWarp {
+                let thread = b.gpu(GpuOp::ThreadId, &[])[0];
+                let warp = b.binary_imm(BinaryOp::ShrU, thread, LANE_BITS as i64);
+                base = b.ptr_add(base, warp, of_warp());
+            }
             Some(Values::from_slice(&[b.ptr_add_bytes(base, extents[&f[op].results[0]].start.into())]))
         }
-        OpKind::Barrier => {
-            let (threads, barrier) = (consumers?, b.i32(0));
+        (OpKind::Barrier, Sharers::First(threads)) => {
+            let barrier = b.i32(0);
             Some(b.gpu(GpuOp::BarrierSync { threads }, &[barrier]))
         }
+        (OpKind::Barrier, Sharers::EachWarp) => Some(b.gpu(GpuOp::SyncWarp, &[])),
         _ => None,
+    };
+    let mut resolved = rewrite_ops(f, |b, op, _| {
+        // Ops have their places by now. Only the addresses of buffers are new, and may move.
+        b.set_hoisting(true);
+        let replaced = replace(b, op);
+        b.set_hoisting(f[op].results.iter().any(|&result| f.elem(result) == Scalar::SHARED_PTR));
+        replaced
     });
-    resolved.scratch_bytes = extents.values().map(|extent| extent.end).max().unwrap_or(0);
+    resolved.scratch_bytes = if sharers == Sharers::EachWarp { of_warp() * PROGRAM_WARPS } else { bytes };
     resolved
 }

@@ -21,10 +21,28 @@ pub enum Transformation {
     Prefetch,
     /// A load whose mask is all true takes a path that does not test it.
     Unmask,
+    /// A program whose tiles would spill, or whose one warpgroup would be alone, gets more warps.
+    MoreWarps,
+    /// Tiny programs get a warp each, which runs many of them.
+    WarpPrograms,
+    /// Repeated addresses are loaded once.
+    LoadOnce,
+    /// A loop's small loads are made one iteration early.
+    LoadEarly,
+    /// A loop of dots is written a second time, for loaded pointers and strides that turn out to be aligned.
+    Versions,
+    /// A ring has one buffer fewer, so that more blocks fit.
+    LeanRings,
+    /// Rows that would spill wait in shared memory.
+    LongRows,
+    /// A dot whose second operand is in registers is computed transposed.
+    SwapOperands,
+    /// A dot starts beside an earlier one that it does not need.
+    HoistDots,
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 8] = [
+    const NAMES: [(&'static str, Transformation); 17] = [
         ("tensor-maps", Transformation::TensorMaps),
         ("persistence", Transformation::Persistence),
         ("multicast", Transformation::Multicast),
@@ -33,6 +51,15 @@ impl Transformation {
         ("ping-pong", Transformation::PingPong),
         ("prefetch", Transformation::Prefetch),
         ("unmask", Transformation::Unmask),
+        ("more-warps", Transformation::MoreWarps),
+        ("warp-programs", Transformation::WarpPrograms),
+        ("load-once", Transformation::LoadOnce),
+        ("load-early", Transformation::LoadEarly),
+        ("versions", Transformation::Versions),
+        ("lean-rings", Transformation::LeanRings),
+        ("long-rows", Transformation::LongRows),
+        ("swap-operands", Transformation::SwapOperands),
+        ("hoist-dots", Transformation::HoistDots),
     ];
 }
 

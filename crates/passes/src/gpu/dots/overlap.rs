@@ -12,6 +12,7 @@ use kernelc_ir::{BinaryOp, Block, CompareOp, Def, Effect, Function, Op, OpKind, 
 use rustc_hash::FxHashSet;
 
 use super::Instruction;
+use crate::flow::operands_within;
 use crate::gpu::schedule::Context;
 use crate::gpu::views::View;
 
@@ -56,13 +57,6 @@ fn slice(f: &Function, block: Block, values: &[Value]) -> (Vec<Op>, bool) {
         }
     }
     (ops, f[block].params[1..].iter().any(|param| needed.contains(param)))
-}
-
-/// The operands of `op` and of the ops in its regions.
-fn operands_within(f: &Function, op: Op) -> Vec<Value> {
-    let inner = f[op].regions.iter().flat_map(|&region| f.ops_within(region));
-    let yields = f[op].regions.iter().flat_map(|&region| &f[region].yields);
-    [op].into_iter().chain(inner).flat_map(|op| &f[op].operands).chain(yields).copied().collect()
 }
 
 impl Rotation {
@@ -135,15 +129,6 @@ struct Rotator<'f> {
 }
 
 impl Rotator<'_> {
-    fn copy(&mut self, ops: &[Op]) {
-        for &op in ops {
-            let data = &self.rewriter.source[op];
-            self.rewriter.builder.set_loc(data.loc);
-            let results = self.copy_op(op);
-            self.rewriter.bind(&data.results, &results);
-        }
-    }
-
     /// The second dot of the iteration before `done`, which adds nothing if there was none.
     fn delayed_dot(&mut self, plan: &Rotation, done: Value, weights: Value, sum: Value) -> Value {
         let (f, b) = (self.rewriter.source, &mut self.rewriter.builder);
@@ -157,7 +142,7 @@ impl Rotator<'_> {
         self.rewriter.bind(&[index], &[earlier]);
 
         let split = plan.loading.iter().position(|&op| op == plan.load).expect("it is among them");
-        self.copy(&plan.loading[..split]);
+        self.copy_ops(&plan.loading[..split]);
         let (load, mut operands) = (&f[plan.load], self.rewriter.get_all(&f[plan.load].operands));
         let b = &mut self.rewriter.builder;
         b.set_loc(load.loc);
@@ -165,7 +150,7 @@ impl Rotator<'_> {
         operands[1] = b.and(operands[1], exists);
         let tile = b.emit(load.kind.clone(), &operands, &f.types(&load.results), &[]);
         self.rewriter.bind(&load.results, &tile);
-        self.copy(&plan.loading[split + 1..]);
+        self.copy_ops(&plan.loading[split + 1..]);
 
         let (dot, values) = (&f[plan.second], self.rewriter.get(f[plan.second].operands[1]));
         self.rewriter.restore(saved);
@@ -189,10 +174,10 @@ impl<'f> Rewrite<'f> for Rotator<'f> {
 
         let params = self.rewriter.builder.open_region(&types, true);
         self.rewriter.bind(&body.params, &params[..weights]);
-        self.copy(&plan.parts[0]);
+        self.copy_ops(&plan.parts[0]);
         let sum = self.delayed_dot(plan, params[0], params[weights], params[plan.carried + 1]);
         self.rewriter.bind(&[body.params[plan.carried + 1]], &[sum]);
-        self.copy(&plan.parts[1]);
+        self.copy_ops(&plan.parts[1]);
         let mut next = body.yields.clone();
         next[plan.carried] = dot.operands[2];
         next.push(dot.operands[0]);

@@ -4,10 +4,13 @@ use kernelc_ir::layout::{LANE_BITS, Layout, LinearMap, bits_of};
 use kernelc_ir::{DotPrecision, Function, GpuTarget, MatrixTypes, Op, OpKind, Scalar, Shape, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::analysis::Analysis;
 use crate::flow::Nesting;
+use crate::gpu::access::AccessPattern;
+use crate::gpu::schedule::Context;
 use crate::gpu::views::View;
 
-const WARPGROUP_BITS: u32 = 7;
+pub(super) const WARPGROUP_BITS: u32 = 7;
 const WGMMA_ROWS: u32 = 64;
 
 pub(in crate::gpu) type DotPlans = FxHashMap<Op, DotPlan>;
@@ -55,7 +58,7 @@ pub(in crate::gpu) struct Fragment {
     pub layout: Layout,
     /// The register bits of one instruction, in its order. Those beyond the tile's extents are zero.
     pub bits: Vec<u32>,
-    /// It is computed in registers and stays there. Otherwise it is read from shared memory.
+    /// The instruction takes it from registers. Otherwise it reads it from shared memory.
     pub in_registers: bool,
 }
 
@@ -66,14 +69,21 @@ impl Fragment {
     }
 }
 
-pub(in crate::gpu) fn plan_dots(f: &Function, nesting: &Nesting, target: &GpuTarget, thread_bits: u32) -> DotPlans {
+pub(in crate::gpu) fn plan_dots(
+    f: &Function,
+    analysis: &Analysis,
+    nesting: &Nesting,
+    target: &GpuTarget,
+    thread_bits: u32,
+) -> DotPlans {
+    let context = Context { f, analysis, nesting, dots: &DotPlans::default(), thread_bits, target };
     let dots: Vec<Op> =
         f.ops_within(f.body).into_iter().filter(|&op| matches!(f[op].kind, OpKind::Dot { .. })).collect();
     let sources: Vec<Vec<Op>> = dots.iter().map(|&dot| dots_behind(f, f[dot].operands[0])).collect();
     let plan = |(&op, after): (&Op, &Vec<Op>)| {
         // Where one dot feeds another, whole rows stay in one warp and nothing needs to move between them.
         let chained = !after.is_empty() || sources.iter().any(|feeding| feeding.contains(&op));
-        (op, plan_dot(f, nesting, target, thread_bits, op, chained, after.clone()))
+        (op, plan_dot(context, op, chained, after.clone()))
     };
     dots.iter().zip(&sources).map(plan).collect()
 }
@@ -92,15 +102,44 @@ fn dots_behind(f: &Function, value: Value) -> Vec<Op> {
     dots
 }
 
-fn plan_dot(
+/// Why `wgmma` cannot give a result of this shape from this much of K, if tensor cores take the types.
+pub(super) fn wgmma_shortfall(context: Context, shape: Shape, depth: u32, operand: Scalar) -> Option<Shortfall> {
+    let (rows, columns) = (shape.rank() - 2, shape.rank() - 1);
+    let column_unit = if operand == Scalar::I8 { 16 } else { 8 };
+    let needs = [
+        (context.target.hopper, Shortfall::Card),
+        (operand != Scalar::F64, Shortfall::Doubles),
+        (shape[..rows].iter().all(|&batch| batch == 1), Shortfall::Batch),
+        (shape[rows] >= WGMMA_ROWS, Shortfall::Rows(WGMMA_ROWS)),
+        (shape[columns].is_multiple_of(column_unit), Shortfall::Columns(column_unit)),
+        (depth.is_multiple_of(32 / operand.bytes()), Shortfall::Depth),
+        (context.thread_bits >= WARPGROUP_BITS, Shortfall::Warps),
+    ];
+    needs.into_iter().find(|(met, _)| !met).map(|(_, shortfall)| shortfall)
+}
+
+/// Whether an operand of `dot` is computed beside it, or is loaded there with an order that `wgmma` cannot read.
+pub(super) fn passes_through_registers(
     f: &Function,
+    analysis: &Analysis,
     nesting: &Nesting,
-    target: &GpuTarget,
-    thread_bits: u32,
-    op: Op,
-    chained: bool,
-    after: Vec<Op>,
-) -> DotPlan {
+    dot: Op,
+    operand: Value,
+    depth_axis: usize,
+) -> bool {
+    let View { source, map, .. } = View::of(f, operand);
+    let is_across = |load| {
+        let along_depth = map.apply(f.shape(operand).axis_mask(depth_axis));
+        AccessPattern::of(f, analysis, load).is_some_and(|pattern| {
+            pattern.element_bytes != 2 && pattern.vector > 1 && pattern.shape.axis_mask(pattern.axis) & along_depth == 0
+        })
+    };
+    let load = f.producer(source).filter(|op| matches!(op.kind, OpKind::Load(_)));
+    nesting.home(f, source) == nesting.block_of(dot) && load.is_none_or(is_across)
+}
+
+fn plan_dot(context: Context, op: Op, chained: bool, after: Vec<Op>) -> DotPlan {
+    let Context { f, analysis, nesting, thread_bits, .. } = context;
     use Scalar::*;
     let (data, shape) = (&f[op], f.shape(f[op].results[0]));
     let [a, b, accumulator] = [0, 1, 2].map(|index| f.elem(data.operands[index]));
@@ -112,22 +151,15 @@ fn plan_dot(
         _ => false,
     };
     let depth = 32 / a.bytes();
-    let column_unit = if a == I8 { 16 } else { 8 };
-    let wgmma_needs = [
-        (on_tensor_cores, Shortfall::Types),
-        (target.hopper, Shortfall::Card),
-        (a != F64, Shortfall::Doubles),
-        (shape[..rows].iter().all(|&batch| batch == 1), Shortfall::Batch),
-        (shape[rows] >= WGMMA_ROWS, Shortfall::Rows(WGMMA_ROWS)),
-        (shape[columns].is_multiple_of(column_unit), Shortfall::Columns(column_unit)),
-        (f.shape(data.operands[0])[columns].is_multiple_of(depth), Shortfall::Depth),
-        (thread_bits >= WARPGROUP_BITS, Shortfall::Warps),
-    ];
-    let shortfall = wgmma_needs.into_iter().find(|(met, _)| !met).map(|(_, shortfall)| shortfall);
+    let shortfall = if on_tensor_cores {
+        wgmma_shortfall(context, shape, f.shape(data.operands[0])[columns], a)
+    } else {
+        Some(Shortfall::Types)
+    };
     let (instruction, layout) = match shortfall {
         Some(Shortfall::Types) => (Instruction::Fma, register_blocks(shape, thread_bits)),
-        Some(_) => (Instruction::Mma, warp_tiles(shape, if a == F64 { 8 } else { 16 }, chained, thread_bits)),
         None => (Instruction::Wgmma, warpgroup_tiles(shape, a.bytes(), thread_bits)),
+        Some(_) => (Instruction::Mma, warp_tiles(shape, if a == F64 { 8 } else { 16 }, chained, thread_bits)),
     };
 
     let fragment = |side: usize| {
@@ -146,9 +178,11 @@ fn plan_dot(
             bits.extend((side == 0).then(|| outer(8)).into_iter().chain([along_depth(4 * per_word)]));
         }
         let is_loaded = f.producer(source).is_some_and(|op| matches!(op.kind, OpKind::Load(_)));
-        let in_registers = !is_loaded
-            && nesting.home(f, source) == nesting.block_of(op)
-            && (instruction == Instruction::Mma || instruction == Instruction::Wgmma && side == 0);
+        let in_registers = match instruction {
+            Instruction::Mma => !is_loaded && nesting.home(f, source) == nesting.block_of(op),
+            Instruction::Wgmma => side == 0 && passes_through_registers(f, analysis, nesting, op, value, depth_axis),
+            Instruction::Fma => false,
+        };
         let layout = Layout::new(threads.into_iter().collect(), own.position_bits());
         Fragment { value, shape: own, depth_axis, map, layout, bits, in_registers }
     };

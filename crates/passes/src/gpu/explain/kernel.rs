@@ -11,7 +11,7 @@ use crate::gpu::schedule::{GridOrder, Schedule};
 impl Reporter<'_> {
     /// The schedule if no loop had more than `limit` stages.
     fn schedule_within(&self, limit: u32) -> Schedule {
-        Schedule::plan(self.draft.context, self.target, self.options, limit)
+        Schedule::plan(self.draft.context, self.options, limit)
     }
 
     /// The most stages that a loop would have with unlimited shared memory.
@@ -80,7 +80,8 @@ impl Reporter<'_> {
             notes.push(Note::new("stages", text).advising("use smaller tiles".to_string()));
         }
         if schedule.roles.is_some() {
-            let mut text = format!("{} warps compute, and one more starts the TMA copies", self.options.warps);
+            let warps = 1 << (self.draft.context.thread_bits - 5);
+            let mut text = format!("{warps} warps compute, and one more starts the TMA copies");
             if let Some((producer, consumer)) = budget.exchange {
                 text +=
                     &format!("; its warpgroup keeps {producer} registers a thread, so that the others have {consumer}");
@@ -89,6 +90,7 @@ impl Reporter<'_> {
         }
         let order = match schedule.order {
             GridOrder::AsLaunched => None,
+            GridOrder::InWarps => Some("programs are so small that each gets one warp, which runs many of them"),
             GridOrder::Persistent { paired: false } => {
                 Some("only the blocks that fit are launched, and each runs many programs")
             }

@@ -114,7 +114,7 @@ pub fn explain(
         };
         found = Some(Explanation {
             arch: target.arch(),
-            warps: options.warps,
+            warps: 1 << (draft.context.thread_bits - 5),
             shared_limit: target.shared_bytes,
             notes: reporter.kernel_notes(refused_bytes),
             buffers: reporter.buffers(),

@@ -18,8 +18,9 @@ impl Reporter<'_> {
         let repeats = self.loop_around(op).is_some();
         let mut add = |label, why: Refusal| {
             use Refusal::*;
-            let by_design = matches!(why, NotAsked | Small | NotGlobal | NotInLoop | NoWgmma | NothingRepeats)
-                || why == Unavailable && !self.target.hopper;
+            let by_design =
+                matches!(why, NotAsked | Small | NotGlobal | NotInLoop | NoWgmma | NothingRepeats | BesideUnpacking)
+                    || why == Unavailable && !self.target.hopper;
             remark.grade = if repeats && !by_design { Grade::Costly } else { remark.grade };
             remark.notes.extend(self.refusal(label, why, pattern, repeats));
         };
@@ -97,6 +98,9 @@ impl Reporter<'_> {
                 return or(self.unaligned_rows(pattern, label), text);
             }
             Refusal::NoWgmma => note("TMA is used only in kernels that have a dot on `wgmma`"),
+            Refusal::BesideUnpacking => note(
+                "another tile of the loop is copied and converted by all threads, so a producer warp would not pay",
+            ),
             Refusal::ManyWarps => advised("the block has no room for a producer warp", &self.warps_option(16)),
             Refusal::ShortRows => {
                 let (extent, bytes) = (pattern.shape[pattern.axis], pattern.element_bytes);
@@ -128,7 +132,8 @@ impl Reporter<'_> {
             }
             Refusal::Unaligned => return or(self.unaligned_rows(pattern, label), "rows must start on 16 bytes"),
             Refusal::Varies(cause) => {
-                let text = "a tensor map's base, strides and limits are the same for a whole launch";
+                let text =
+                    "a tensor map's strides, and the argument that it starts from, are the same for a whole launch";
                 let blamed =
                     |value| blaming(&format!("{text}, and these depend on"), blame.unforeseeable(value, false));
                 cause.map_or(note(text), blamed)
@@ -136,8 +141,7 @@ impl Reporter<'_> {
             Refusal::Unbounded(cause) => {
                 let text = "a launch must prove that its offsets are not negative and fit in 32 bits";
                 let blamed = |value| blaming(&format!("{text}, and they depend on"), blame.unforeseeable(value, true));
-                let advice = self.for_triton("use a tensor descriptor, whose origin may be any value");
-                cause.map_or(note(text), blamed).advising(advice)
+                cause.map_or(note(text), blamed)
             }
             Refusal::Boxes => advised(
                 "the tile does not split into 16 or fewer aligned boxes",

@@ -6,6 +6,7 @@ use super::Lowering;
 use super::elementwise::{groups, packing_order};
 use super::in_flight::InFlight;
 use super::pipeline::Prefetcher;
+use crate::flow::is_loop;
 use crate::gpu::emit::{Registers, group};
 
 impl Lowering<'_> {
@@ -15,6 +16,10 @@ impl Lowering<'_> {
         let arm = |&region: &Block| {
             self.rings = before.clone();
             self.out.open_region(&[], false);
+            if self.f.ops_within(region).into_iter().any(|inner| is_loop(&self.f[inner].kind)) {
+                // What one arm's loops prepare would hold registers all through the other's.
+                self.out.seal_region();
+            }
             self.block(region);
             self.wait_through(|_| true);
             let mut yields = self.flatten(&self.f[region].yields, &data.results);
@@ -31,8 +36,10 @@ impl Lowering<'_> {
 
     pub(super) fn counted_loop(&mut self, op: Op) {
         let (f, data, body) = (self.f, &self.f[op], self.f[op].regions[0]);
-        let (rings, carried, prefetcher) = (self.rings_within(op), self.carried_dots(op), self.fill_pipeline(op));
+        let (rings, carried, mut prefetcher) = (self.rings_within(op), self.carried_dots(op), self.fill_pipeline(op));
         let mut operands = self.flatten(&data.operands, &f[body].params);
+        let own_words = operands.len();
+        operands.extend(prefetcher.iter().flat_map(|prefetcher| prefetcher.variables.clone()));
         operands.extend(self.turns(&rings));
         let types = self.out.types(&operands);
         let turn = self.turn_of(op);
@@ -42,17 +49,20 @@ impl Lowering<'_> {
 
         let params = self.out.open_region(&types, true);
         self.turn = turn;
-        let words = self.set_turns(&rings, &params);
+        let (words, ahead) = self.set_turns(&rings, &params).split_at(own_words);
+        prefetcher.iter_mut().for_each(|prefetcher| prefetcher.variables = ahead.into());
         self.resume_dots(&carried, &f[body].params[1..], params[0]);
         let resumed: Values = self.in_flight.iter().filter_map(|group| group.tile).collect();
         self.unflatten(&f[body].params, words, &resumed);
-        self.loop_body(body, &carried, prefetcher.as_ref(), params[0]);
+        self.loop_body(body, &carried, prefetcher.as_mut(), params[0]);
         self.wait_through(|group| carried.iter().all(|&(dot, _)| dot != group.dot));
         let running = std::mem::take(&mut self.in_flight);
         let mut yields = self.flatten(&f[body].yields, &data.results);
+        yields.extend(prefetcher.into_iter().flat_map(|prefetcher| prefetcher.variables));
         yields.extend(self.turns(&rings));
         let region = self.out.close_region(&yields);
 
+        self.out.touch(Vec::new());
         let results = self.out.emit(data.kind.clone(), &operands, &types[1..], &[region]);
         if self.turn.take().is_some() {
             self.end_turns();
@@ -86,22 +96,32 @@ impl Lowering<'_> {
         }
     }
 
-    fn loop_body(&mut self, body: Block, carried: &[(Op, usize)], mut prefetcher: Option<&Prefetcher>, index: Value) {
+    fn loop_body(
+        &mut self,
+        body: Block,
+        carried: &[(Op, usize)],
+        mut prefetcher: Option<&mut Prefetcher>,
+        index: Value,
+    ) {
         let deferred: Vec<Value> = carried.iter().flat_map(|&(dot, _)| self.loads_read_by(dot)).collect();
-        self.prefetch_ahead(self.nesting.owner(body).expect("it is a loop's"), index);
-        if let Some(prefetcher) = prefetcher {
+        let around = self.nesting.owner(body).expect("it is a loop's");
+        self.prefetch_ahead(around, index);
+        if let Some(prefetcher) = &prefetcher {
             self.await_copies(prefetcher, index);
         }
         let read_late = deferred.iter().any(|&load| self.ring_of(load).is_none());
-        if let Some(prefetcher) = prefetcher.take_if(|_| !read_late) {
+        let lean = self.schedule.pipelines.get(&around).filter(|pipeline| pipeline.lean);
+        let mut readers: Vec<Op> =
+            lean.iter().flat_map(|pipeline| &pipeline.loads).map(|load| self.schedule.staged[load].users[1]).collect();
+        if let Some(prefetcher) = prefetcher.take_if(|_| !read_late && readers.is_empty()) {
             self.refill_pipeline(prefetcher, index);
         }
         for &op in &self.f[body].ops {
             self.op_between_turns(op, &deferred);
-            // The last iteration's slot is free once its dots are done in every warpgroup.
-            if let Some(prefetcher) =
-                prefetcher.take_if(|_| self.in_flight.iter().all(|group| !group.from_last_iteration))
-            {
+            readers.retain(|&reader| reader != op);
+            // A slot is free once it has been read, by the last iteration's dots too, in every warp.
+            let is_free = readers.is_empty() && self.in_flight.iter().all(|group| !group.from_last_iteration);
+            if let Some(prefetcher) = prefetcher.take_if(|_| is_free) {
                 self.out.effect(OpKind::Barrier, &[]);
                 self.refill_pipeline(prefetcher, index);
             }

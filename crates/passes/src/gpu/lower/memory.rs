@@ -1,7 +1,7 @@
 //! Loads, stores and atomics through tiles of pointers.
 
 use kernelc_ir::layout::Layout;
-use kernelc_ir::{MemoryOrder, Op, OpKind, Value, Values};
+use kernelc_ir::{GpuOp, MemoryOrder, MemoryScope, Op, OpKind, Value, Values};
 
 use super::Lowering;
 use super::elementwise::groups;
@@ -50,7 +50,8 @@ impl Lowering<'_> {
 
     pub(super) fn access(&mut self, op: Op) {
         let (f, data, layout) = (self.f, &self.f[op], self.layouts.of_op(op));
-        let pattern = AccessPattern::of(f, self.analysis, data).expect("the op is an access");
+        let used = data.results.first().filter(|&&value| self.uses[value] > 0);
+        let pattern = AccessPattern::on_target(self.context, data, used.is_some()).expect("the op is an access");
         let (pointers, mask) = (self.operand(pattern.pointers, layout), self.operand(pattern.mask, layout));
         let values = match data.kind {
             OpKind::Load(_) => &data.operands[2..],
@@ -66,6 +67,7 @@ impl Lowering<'_> {
         let repeats = self.nesting.enclosing(self.nesting.block_of(op)).any(|around| is_loop(&f[around].kind));
         let interior =
             (self.schedule.unmask && !once && many && repeats).then(|| self.all_true(pattern.mask)).flatten();
+        let fenced = self.fence_before(op, used.is_some());
         let vectors = match interior.filter(|&interior| self.out.constant(interior).is_none()) {
             None => self.instructions(&site, Some(&mask)),
             Some(interior) => {
@@ -80,7 +82,11 @@ impl Lowering<'_> {
             }
         };
 
-        let Some(&value) = data.results.first().filter(|&&value| self.uses[value] > 0) else { return };
+        if let Some(scope) = fenced {
+            self.out.gpu(GpuOp::Fence(scope), &[]);
+        }
+
+        let Some(&value) = used else { return };
         let mut result = Registers::empty(layout.clone(), f.elem(value));
         for (first, vector) in groups(layout, shape, &bits).zip(vectors) {
             let elements = self.out.elements_of(vector, result.elem);
@@ -91,6 +97,21 @@ impl Lowering<'_> {
             result = self.out.convert_through_shared(&result, &home, &|position| shape.holds(position));
         }
         self.define(value, result);
+    }
+
+    /// An ordered atomic on a tile is relaxed ones between two fences, in place of two for each instruction. This emits
+    /// the first, and gives the scope of the second, unless nothing can follow that it would order.
+    fn fence_before(&mut self, op: Op, is_used: bool) -> Option<MemoryScope> {
+        let f = self.f;
+        let (OpKind::Atomic { order, scope, .. }, 2..) = (&f[op].kind, f.shape(*f[op].results.first()?).count()) else {
+            return None;
+        };
+        if let MemoryOrder::Release | MemoryOrder::AcqRel = order {
+            self.out.gpu(GpuOp::Fence(*scope), &[]);
+        }
+        let is_last = |op: Op| f[self.nesting.block_of(op)].ops.last() == Some(&op) && !is_loop(&f[op].kind);
+        let ends = !is_used && is_last(op) && self.nesting.enclosing(self.nesting.block_of(op)).all(is_last);
+        (matches!(order, MemoryOrder::Acquire | MemoryOrder::AcqRel) && !ends).then_some(*scope)
     }
 
     /// Emits one instruction for each vector, and returns what they fetch.
@@ -121,6 +142,16 @@ impl Lowering<'_> {
                 OpKind::Store(access) => {
                     self.out.emit(OpKind::VecStore { align, access }, &[address, vectors[0], enabled], &[], &[])
                 }
+                OpKind::Atomic { scope, .. } if !bits.is_empty() => {
+                    let elements = self.out.gather(&values[0], first, &bits);
+                    let words = self.out.int_words(&elements);
+                    let add = GpuOp::AddVector { elem: values[0].elem, words: words.len() as u8, scope };
+                    self.out.gpu(add, &[&[address], &words[..], &[enabled]].concat())
+                }
+                OpKind::Atomic { op, scope, .. } if shape.count() > 1 => {
+                    let relaxed = OpKind::Atomic { op, order: MemoryOrder::Relaxed, scope };
+                    self.out.emit(relaxed, &[address, vectors[0], enabled], &[ty], &[])
+                }
                 ref atomic => {
                     self.out.emit(atomic.clone(), &[&[address], &vectors[..], &[enabled]].concat(), &[ty], &[])
                 }
@@ -145,9 +176,11 @@ impl Lowering<'_> {
             _ => (TouchKind::Write, MemoryOrder::Relaxed),
         };
         let mut touches = self.touches_of(pattern.pointers, kind, owners.clone());
-        // One thread takes or releases a lock for the whole program, so all others must be on the right side of it.
+        // One thread takes or releases a lock for the whole program, so all others must be done first. If they are to
+        // learn the result, the barrier that passes it on holds them back.
         if single && order != MemoryOrder::Relaxed {
-            touches.push(Touch { memory: Memory::AnyGlobal, kind: TouchKind::Write, owners });
+            let kind = if order == MemoryOrder::Acquire { TouchKind::Write } else { TouchKind::Release };
+            touches.push(Touch { memory: Memory::AnyGlobal, kind, owners });
         }
         self.out.touch(touches);
     }

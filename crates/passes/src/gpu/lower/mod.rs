@@ -1,6 +1,7 @@
 //! Turns each op of tile IR into one thread's part of it, in the layouts that were chosen.
 
 mod control;
+mod corners;
 mod elementwise;
 mod fma;
 mod in_flight;
@@ -44,6 +45,7 @@ pub(super) fn emit(
 ) -> Emitter {
     let Context { f, analysis, nesting, dots, .. } = context;
     let mut lowering = Lowering {
+        context,
         f,
         analysis,
         nesting,
@@ -106,6 +108,7 @@ fn early_operands(
 }
 
 struct Lowering<'f> {
+    context: Context<'f>,
     f: &'f Function,
     analysis: &'f Analysis,
     nesting: &'f Nesting,

@@ -1,10 +1,10 @@
 //! Loops whose loads run ahead, by `cp.async` or by prefetching.
 //!
 //! Iteration `i` reads slot `i % stages`. Once every warp is done with the slot of the iteration before, the copies
-//! for iteration `i + stages - 1` go into it.
+//! for iteration `i + stages - 1` go into it. A lean ring has `stages - 1` slots, so those copies go into this iteration's.
 
 use kernelc_ir::layout::Layout;
-use kernelc_ir::{BinaryOp, CompareOp, Def, GpuOp, Op, OpKind, Scalar, Value};
+use kernelc_ir::{BinaryOp, CompareOp, Def, GpuOp, Op, OpKind, Scalar, Value, Values};
 
 use super::Lowering;
 use super::elementwise::groups;
@@ -22,6 +22,8 @@ pub(super) struct Prefetcher {
     around: Op,
     /// The first slot of each load's ring.
     rings: Vec<SharedTile>,
+    /// The pipeline's variables, as they are in the next iteration to be copied.
+    pub variables: Values,
 }
 
 impl Lowering<'_> {
@@ -31,10 +33,13 @@ impl Lowering<'_> {
         let ring = |load: &Value| {
             let placement = self.schedule.staged[load].placement.clone();
             let buffer =
-                self.out.op(OpKind::Alloc { bytes: pipeline.stages * placement.bytes() }, &[], Scalar::SHARED_PTR);
+                self.out.op(OpKind::Alloc { bytes: pipeline.slots() * placement.bytes() }, &[], Scalar::SHARED_PTR);
             SharedTile { buffer, base: buffer, placement, elem: self.f.elem(*load) }
         };
-        let prefetcher = Prefetcher { around, rings: pipeline.loads.iter().map(ring).collect() };
+        let rings = pipeline.loads.iter().map(ring).collect();
+        let variables =
+            pipeline.variables.iter().map(|&index| self.scalar(self.f[around].operands[index + 1])).collect();
+        let mut prefetcher = Prefetcher { around, rings, variables };
         let mut touches: Vec<Touch> =
             prefetcher.rings.iter().map(|ring| Touch::shared(ring.buffer, TouchKind::Write)).collect();
         for &load in &pipeline.loads {
@@ -43,10 +48,14 @@ impl Lowering<'_> {
         self.out.touch(touches);
 
         let ty = self.f.ty(self.f[around].operands[0]);
-        let (ahead, index) = (self.out.int(ty, (pipeline.stages - 1).into()), self.out.open_region(&[ty], true)[0]);
-        self.start_copies(&prefetcher, index);
-        let body = self.out.close_region(&[]);
-        self.out.emit(OpKind::For(Default::default()), &[ahead], &[], &[body]);
+        let mut operands = Values::from_slice(&[self.out.int(ty, (pipeline.stages - 1).into())]);
+        operands.extend_from_slice(&prefetcher.variables);
+        let types = self.out.types(&operands);
+        let params = self.out.open_region(&types, true);
+        prefetcher.variables = params[1..].into();
+        self.start_copies(&mut prefetcher, params[0]);
+        let body = self.out.close_region(&prefetcher.variables);
+        prefetcher.variables = self.out.emit(OpKind::For(Default::default()), &operands, &types[1..], &[body]);
         Some(prefetcher)
     }
 
@@ -59,13 +68,13 @@ impl Lowering<'_> {
         }
         self.out.effect(OpKind::Barrier, &[]);
         for (&load, ring) in pipeline.loads.iter().zip(&prefetcher.rings) {
-            let slot = self.slot_for(ring, index, pipeline.stages);
+            let slot = self.slot_for(ring, index, pipeline.slots());
             self.arrived.insert(load, slot);
         }
     }
 
     /// Starts the copies that take the place of the iteration before `index`.
-    pub(super) fn refill_pipeline(&mut self, prefetcher: &Prefetcher, index: Value) {
+    pub(super) fn refill_pipeline(&mut self, prefetcher: &mut Prefetcher, index: Value) {
         let ahead = self.schedule.pipelines[&prefetcher.around].stages - 1;
         let later = self.out.binary_imm(BinaryOp::Add, index, ahead.into());
         self.start_copies(prefetcher, later);
@@ -77,24 +86,26 @@ impl Lowering<'_> {
         SharedTile { base: self.out.ptr_add(ring.base, slot, ring.placement.bytes()), ..ring.clone() }
     }
 
-    fn start_copies(&mut self, prefetcher: &Prefetcher, index: Value) {
+    fn start_copies(&mut self, prefetcher: &mut Prefetcher, index: Value) {
         let (pipeline, always) = (&self.schedule.pipelines[&prefetcher.around], self.out.bool(true));
-        self.in_iteration(prefetcher.around, index, always, &pipeline.addressing, |this| {
-            for (&load, ring) in pipeline.loads.iter().zip(&prefetcher.rings) {
-                let Def::Result(op, _) = this.f.def(load) else { unreachable!("a load gives it") };
-                let slot = this.slot_for(ring, index, pipeline.stages);
-                let (pattern, layout) = (
-                    AccessPattern::of(this.f, this.analysis, &this.f[op]).expect("it is a load"),
-                    this.layouts.of_op(op),
-                );
-                this.each_vector(op, pattern, layout, |out, Vector { first, bytes, source, enabled, owned }| {
-                    let destination = out.shared_address(&slot, &layout.threads, first);
-                    out.when(owned, |builder| {
-                        _ = builder.gpu(GpuOp::CopyAsync { bytes }, &[destination, source, enabled])
+        let variables: Vec<_> = pipeline.variables.iter().copied().zip(prefetcher.variables.iter().copied()).collect();
+        prefetcher.variables =
+            self.in_iteration(prefetcher.around, index, &variables, always, &pipeline.addressing, |this| {
+                for (&load, ring) in pipeline.loads.iter().zip(&prefetcher.rings) {
+                    let Def::Result(op, _) = this.f.def(load) else { unreachable!("a load gives it") };
+                    let slot = this.slot_for(ring, index, pipeline.slots());
+                    let (pattern, layout) = (
+                        AccessPattern::of(this.f, this.analysis, &this.f[op]).expect("it is a load"),
+                        this.layouts.of_op(op),
+                    );
+                    this.each_vector(op, pattern, layout, |out, Vector { first, bytes, source, enabled, owned }| {
+                        let destination = out.shared_address(&slot, &layout.threads, first);
+                        out.when(owned, |builder| {
+                            _ = builder.gpu(GpuOp::CopyAsync { bytes }, &[destination, source, enabled])
+                        });
                     });
-                });
-            }
-        });
+                }
+            });
         self.out.gpu(GpuOp::CopyCommit, &[]);
     }
 
@@ -115,7 +126,7 @@ impl Lowering<'_> {
         let (distance, wanted) =
             if prefetch.always { (self.out.select(few, far, near), self.out.bool(true)) } else { (far, few) };
         let later = self.out.add(index, distance);
-        self.in_iteration(around, later, wanted, &prefetch.addressing, |this| {
+        self.in_iteration(around, later, &[], wanted, &prefetch.addressing, |this| {
             for &(load, sectors) in &prefetch.loads {
                 let layout = Layout::blocked(
                     sectors.shape,
@@ -132,31 +143,44 @@ impl Lowering<'_> {
     }
 
     /// Lowers a loop's `addressing` once more and then does `work`, if iteration `index` exists and is `wanted`.
+    /// It starts from these values of the loop's `variables`, and gives their next ones.
     fn in_iteration(
         &mut self,
         around: Op,
         index: Value,
+        variables: &[(usize, Value)],
         wanted: Value,
         addressing: &[Op],
         work: impl FnOnce(&mut Self),
-    ) {
+    ) -> Values {
         let (f, count) = (self.f, self.scalar(self.f[around].operands[0]));
-        let own_index = f[f[around].regions[0]].params[0];
-        let rebound = addressing.iter().flat_map(|&op| f[op].results.iter().copied()).chain([own_index]);
+        let body = &f[f[around].regions[0]];
+        let given =
+            variables.iter().map(|&(place, value)| (body.params[place + 1], value)).chain([(body.params[0], index)]);
+        let rebound = addressing
+            .iter()
+            .flat_map(|&op| f[op].results.iter().copied())
+            .chain(given.clone().map(|(param, _)| param));
         let saved: Vec<_> =
             rebound.map(|value| (value, self.scalars[value], std::mem::take(&mut self.tiles[value]))).collect();
         let exists = self.out.compare(CompareOp::LtU, index, count);
         let runs = self.out.and(exists, wanted);
 
         self.out.open_region(&[], false);
-        self.scalars[own_index] = Some(index);
+        given.for_each(|(param, value)| self.scalars[param] = Some(value));
         addressing.iter().for_each(|&op| self.op(op));
         work(self);
-        self.out.close_as_branch(runs);
+        let next: Values = variables.iter().map(|&(place, _)| self.scalar(body.yields[place])).collect();
+        let taken = self.out.close_region(&next);
+        self.out.open_region(&[], false);
+        let unchanged: Values = variables.iter().map(|&(_, value)| value).collect();
+        let (skipped, types) = (self.out.close_region(&unchanged), self.out.types(&unchanged));
+        let next = self.out.emit(OpKind::If, &[runs], &types, &[taken, skipped]);
         for (value, scalar, tiles) in saved {
             (self.scalars[value], self.tiles[value]) = (scalar, tiles);
         }
         self.elements.clear();
+        next
     }
 
     fn each_vector(

@@ -1,10 +1,9 @@
 //! Splits the block into its two roles, and writes the producer's.
 
-use kernelc_ir::{BinaryOp, Block, Builder, CompareOp, GpuOp, Op, OpKind, Scalar, Value, Values};
+use kernelc_ir::{Block, Builder, CompareOp, GpuOp, Op, OpKind, Value, Values};
 
 use super::Lowering;
 use super::rings::Slot;
-use crate::analysis::polynomial::{Atom, Polynomial};
 use crate::flow::channels;
 use crate::gpu::barriers::{Touch, TouchKind};
 use crate::gpu::budget::RegisterBudget;
@@ -109,7 +108,7 @@ impl Lowering<'_> {
     fn start_tensor_copy(&mut self, load: Value, map: u32, elected: Value) {
         let (ring, copy) = self.schedule.staged[&load].produced.as_ref().expect("the producer loads it");
         let TensorCopy { corner, conditions, boxes, .. } = copy;
-        let mut coordinates: Vec<Value> = corner.iter().map(|(origin, unit)| self.coordinate(origin, *unit)).collect();
+        let mut coordinates = self.corner(corner);
         for &condition in conditions {
             let (holds, outside) = (self.scalar(condition), self.out.i32(i32::MIN / 2));
             coordinates[0] = self.out.select(holds, coordinates[0], outside);
@@ -149,24 +148,5 @@ impl Lowering<'_> {
             boxes.iter().for_each(|each| start(b, GpuOp::TensorLoad { rank }, [each, each]));
             Values::new()
         });
-    }
-
-    /// `polynomial / unit`, which guards keep within an i32.
-    fn coordinate(&mut self, polynomial: &Polynomial, unit: u32) -> Value {
-        let divides = polynomial.terms().all(|(_, coefficient)| coefficient % i64::from(unit) == 0);
-        let (ty, early, late) = if divides { (Scalar::I32, unit, 1) } else { (Scalar::I64, 1, unit) };
-        let mut sum = self.out.int(ty, 0);
-        for (atoms, coefficient) in polynomial.terms() {
-            let mut product = self.out.int(ty, coefficient / i64::from(early));
-            for atom in atoms {
-                let &Atom::Scalar(value) = atom else { unreachable!("a corner has no coordinates") };
-                let factor = self.scalar(value);
-                let factor = self.out.resize(factor, ty, true);
-                product = self.out.mul(product, factor);
-            }
-            sum = self.out.add(sum, product);
-        }
-        let quotient = self.out.binary_imm(BinaryOp::ShrS, sum, late.ilog2().into());
-        self.out.resize(quotient, Scalar::I32, true)
     }
 }

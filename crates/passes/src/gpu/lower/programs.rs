@@ -1,8 +1,9 @@
 //! Which programs a block runs.
 
-use kernelc_ir::{BinaryOp, CompareOp, GpuOp, OpKind, Scalar, Value, Values};
+use kernelc_ir::{BinaryOp, CompareOp, GpuOp, LoopHints, OpKind, Scalar, Value, Values};
 
 use super::Lowering;
+use crate::gpu::budget::PROGRAM_WARPS;
 use crate::gpu::schedule::GridOrder;
 
 /// About how many programs are sorted together. Sorting more would spread them over more data than the cache holds.
@@ -17,6 +18,7 @@ impl Lowering<'_> {
             GridOrder::AsLaunched => block.into_iter().collect(),
             GridOrder::LongestFirst { axis, rising } => self.longest_first(block, grid, axis, rising),
             GridOrder::Persistent { .. } => return self.in_turn(block[0], grid, producing, program),
+            GridOrder::InWarps => return self.in_warps(block[0], grid, program),
         };
         program(self);
     }
@@ -66,16 +68,49 @@ impl Lowering<'_> {
             index = self.out.binary(BinaryOp::MinU, wanted, last);
         }
         self.set_turns(&rings, &params);
-        self.program_ids.clear();
-        for &extent in &grid[..2] {
-            self.program_ids.push(self.out.binary(BinaryOp::RemU, index, extent));
-            index = self.out.binary(BinaryOp::DivU, index, extent);
-        }
-        self.program_ids.push(index);
+        self.program_ids = self.ids_of(index, grid);
         program(self);
         let turns: Values = self.turns(&rings).collect();
         let body = self.out.close_region(&turns);
         let turns = self.out.emit(OpKind::For(Default::default()), &operands, &types[1..], &[body]);
         self.set_turns(&rings, &turns);
+    }
+
+    /// A program here is so short that dividing to find its ids would show, so they are added up as digits instead.
+    fn in_warps(&mut self, block: Value, grid: [Value; 3], program: impl FnOnce(&mut Self)) {
+        let (warp, b) = (self.out.uniform_warp(), &mut self.out);
+        // A small grid then spreads over the GPU, with one busy warp in each block.
+        let blocks = b.gpu(GpuOp::BlockCount, &[])[0];
+        let before = b.mul(warp, blocks);
+        let (first, step) = (b.add(before, block), b.binary_imm(BinaryOp::Mul, blocks, PROGRAM_WARPS.into()));
+        let total = grid[1..].iter().fold(grid[0], |product, &extent| b.mul(product, extent));
+        let mut operands = vec![b.trip_count(first, total, step, false)];
+        operands.extend(self.ids_of(first, grid));
+        let (steps, types) = (self.ids_of(step, grid), self.out.types(&operands));
+
+        self.program_ids = self.out.open_region(&types, true)[1..].into();
+        program(self);
+        let (b, mut next) = (&mut self.out, Values::new());
+        let mut carry = b.i32(0);
+        for ((&id, step), extent) in self.program_ids.iter().zip(steps).zip(grid) {
+            let sum = b.add(id, step);
+            let sum = b.add(sum, carry);
+            let (wraps, wrapped) = (b.compare(CompareOp::LeU, extent, sum), b.sub(sum, extent));
+            carry = b.resize(wraps, Scalar::I32, false);
+            next.push(b.select(wraps, wrapped, sum));
+        }
+        let body = b.close_region(&next);
+        b.emit(OpKind::For(LoopHints { unroll: Some(1), ..Default::default() }), &operands, &types[1..], &[body]);
+    }
+
+    /// The ids of the program with this number, counting along x first.
+    fn ids_of(&mut self, mut index: Value, grid: [Value; 3]) -> Values {
+        let mut ids = Values::new();
+        for &extent in &grid[..2] {
+            ids.push(self.out.binary(BinaryOp::RemU, index, extent));
+            index = self.out.binary(BinaryOp::DivU, index, extent);
+        }
+        ids.push(index);
+        ids
     }
 }

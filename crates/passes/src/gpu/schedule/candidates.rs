@@ -12,6 +12,8 @@ use crate::gpu::views::{View, order_from};
 use crate::specialize::VECTOR_BYTES;
 
 const MAX_SLAB_BYTES: u32 = 128;
+/// A tile with no more than this for each thread waits in registers, if it is loaded early.
+pub(in crate::gpu) const SMALL_BYTES: u64 = 8;
 
 pub(super) struct Candidate {
     pub load: Op,
@@ -66,7 +68,7 @@ pub(super) fn find(context: Context, kernel_stages: u32, stage_limit: u32, refus
 }
 
 /// Through conversions and other elementwise work in the load's own block, as in dequantisation.
-fn loads_feeding_dots(Context { f, nesting, dots, .. }: Context) -> FxHashSet<Op> {
+fn loads_feeding_dots(Context { f, nesting, dots, thread_bits, .. }: Context) -> FxHashSet<Op> {
     let (mut loads, mut seen) = (FxHashSet::default(), FxHashSet::default());
     for (&dot, plan) in dots {
         let mut pending: Vec<(Value, bool)> = plan.operands.iter().map(|operand| (operand.value, true)).collect();
@@ -74,10 +76,11 @@ fn loads_feeding_dots(Context { f, nesting, dots, .. }: Context) -> FxHashSet<Op
         while let Some((value, direct)) = pending.pop() {
             let source = View::of(f, value).source;
             let Def::Result(op, _) = f.def(source) else { continue };
-            let nearby = nesting.block_of(op) == nesting.block_of(dot) && f.shape(source).count() > smallest;
+            let is_large = f.shape(source).count() > smallest || f.ty(source).bytes() > SMALL_BYTES << thread_bits;
+            let nearby = nesting.block_of(op) == nesting.block_of(dot) && is_large;
             match f[op].kind {
                 OpKind::Load(_) if direct || nearby => _ = loads.insert(op),
-                ref kind if nearby && kind.is_elementwise() && seen.insert((dot, op)) => {
+                ref kind if nearby && only_prepares(kind) && seen.insert((dot, op)) => {
                     pending.extend(f[op].operands.iter().map(|&operand| (operand, false)));
                 }
                 _ => {}
@@ -87,9 +90,17 @@ fn loads_feeding_dots(Context { f, nesting, dots, .. }: Context) -> FxHashSet<Op
     loads
 }
 
+fn only_prepares(kind: &OpKind) -> bool {
+    kind.is_elementwise()
+        || matches!(
+            kind,
+            OpKind::Concat { .. } | OpKind::Reshape | OpKind::Slice { .. } | OpKind::InlineAsm { pure: true, .. }
+        )
+}
+
 /// The first and last op of `block` that read `tile`, unless it outlives the block.
-fn users(f: &Function, block: Block, tile: Value) -> Option<[Op; 2]> {
-    let shows_tile = |&value: &Value| f.shape(value).rank() > 0 && View::of(f, value).source == tile;
+pub(super) fn users(f: &Function, block: Block, tile: Value) -> Option<[Op; 2]> {
+    let shows_tile = |&value: &Value| value == tile || f.shape(value).rank() > 0 && View::of(f, value).source == tile;
     let reads = |op: Op| {
         let is_view = f[op].results.first().is_some_and(|&result| View::step(f, result).is_some());
         let yields = f[op].regions.iter().flat_map(|&region| &f[region].yields);

@@ -23,9 +23,11 @@ pub(in crate::gpu) enum GridOrder {
     /// Programs do more work the further they are along `axis`, or with `rising` false the less. The longest start
     /// first, so that the GPU does not end on them.
     LongestFirst { axis: usize, rising: bool },
+    /// As `Persistent`, but each warp of a block takes programs by itself.
+    InWarps,
 }
 
-pub(super) fn programs_are_independent(f: &Function) -> bool {
+pub(in crate::gpu) fn programs_are_independent(f: &Function) -> bool {
     let uses = f.use_counts();
     f.ops_within(f.body).into_iter().all(|op| match f[op].kind {
         OpKind::Store(access) => !access.volatile,
@@ -53,9 +55,8 @@ pub(super) fn is_worth_pairing(Context { f, analysis, .. }: Context, schedule: &
             .filter_map(|(&load, staged)| Some((load, staged.axis, &staged.produced.as_ref()?.1)))
     };
     let moves_with_x = |value: Value| f.producer(value).is_some_and(|op| op.kind == OpKind::ProgramId(0));
-    let may_share = |copy: &TensorCopy| {
-        copy.halves().is_some() && !copy.corner.iter().flat_map(|(origin, _)| origin.scalars()).any(moves_with_x)
-    };
+    let may_share =
+        |copy: &TensorCopy| copy.halves().is_some() && !copy.corner.scalars(f).into_iter().any(moves_with_x);
     let straddles = |load: Value, axis: usize, copy: &TensorCopy| {
         let pointers = f.producer(load).expect("a load gives it").operands[0];
         analysis.facts(pointers).axes[axis].start < copy.map.tile[0] * copy.map.element_bytes

@@ -7,22 +7,26 @@
 mod candidates;
 mod copy_ahead;
 mod grid;
+mod load_early;
 mod prefetch;
 mod refusal;
 mod roles;
 mod tensor_copy;
+mod window;
 
 use kernelc_ir::layout::Placement;
 use kernelc_ir::{Function, GpuTarget, Op, Value};
 use rustc_hash::FxHashMap;
 
-pub(super) use self::candidates::slab_placement;
+pub(super) use self::candidates::{SMALL_BYTES, slab_placement};
 pub(super) use self::copy_ahead::Pipeline;
-pub(super) use self::grid::GridOrder;
+pub(super) use self::grid::{GridOrder, programs_are_independent};
+pub(super) use self::load_early::load_early;
 pub(super) use self::prefetch::Prefetch;
 pub(super) use self::refusal::{Refusal, Refusals};
 pub(super) use self::roles::{Ring, Roles};
-pub(super) use self::tensor_copy::{TensorCopy, TileBox};
+pub(super) use self::tensor_copy::{Corner, TensorCopy, TileBox};
+pub(super) use self::window::{HIGH_BIT, Limit, Window};
 use super::dots::DotPlans;
 use super::{Options, Transformation};
 use crate::analysis::Analysis;
@@ -64,19 +68,23 @@ pub(super) struct Context<'a> {
     pub nesting: &'a Nesting,
     pub dots: &'a DotPlans,
     pub thread_bits: u32,
+    pub target: &'a GpuTarget,
 }
 
 impl Schedule {
     /// No loop gets more than `stage_limit` stages.
-    pub fn plan(context: Context, target: &GpuTarget, options: &Options, stage_limit: u32) -> Schedule {
+    pub fn plan(context: Context, options: &Options, stage_limit: u32) -> Schedule {
         let mut schedule = Schedule::default();
         let candidates = candidates::find(context, options.stages, stage_limit, &mut schedule.refusals);
-        if options.lifts_to_tensor_maps(target) {
+        if options.lifts_to_tensor_maps(context.target) {
             roles::specialize_warps(context, &candidates, &mut schedule);
         } else {
             roles::refuse_all(&candidates, Refusal::Unavailable, &mut schedule);
         }
         copy_ahead::pipeline_loops(context, &candidates, &mut schedule);
+        if options.allows(Transformation::LeanRings) {
+            copy_ahead::make_rings_lean(context, &mut schedule);
+        }
         if options.allows(Transformation::Prefetch) {
             prefetch::prefetch_loops(context, &mut schedule);
         }
@@ -87,13 +95,16 @@ impl Schedule {
             let sorted = || grid::longest_first(context).filter(|_| options.allows(Transformation::LongestFirst));
             let paired = options.allows(Transformation::Multicast) && grid::is_worth_pairing(context, &schedule);
             schedule.order = if persistent { GridOrder::Persistent { paired } } else { sorted().unwrap_or_default() };
+        } else if super::warps::wants_one(context.f, options) {
+            schedule.order = GridOrder::InWarps;
         }
         schedule
     }
 
     /// The most stages that any loop has.
     pub fn stages(&self) -> Option<u32> {
-        self.staged.values().map(|staged| staged.slots).max()
+        let copied = self.pipelines.values().map(|pipeline| pipeline.stages);
+        self.staged.values().map(|staged| staged.slots).chain(copied).max()
     }
 
     /// The shared memory that is certainly in use at one time.

@@ -34,6 +34,8 @@ pub(in crate::gpu) enum Refusal {
     ShortRows,
     /// No load that could use TMA would get a second buffer.
     NothingRepeats,
+    /// Another load is copied by the threads that compute with it.
+    BesideUnpacking,
     /// The producer would have to compute tiles, or make loads that cannot move.
     Unproducible,
     NotAffine,

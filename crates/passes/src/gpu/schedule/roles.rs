@@ -12,6 +12,7 @@ use super::tensor_copy::{Lifter, TensorCopy};
 use super::{Context, Refusal, Schedule};
 use crate::dead_code::Liveness;
 use crate::gpu::dots::Instruction;
+use crate::gpu::views::View;
 
 /// The most warps that leave room for a producer's warpgroup and a useful number of registers.
 const MAX_THREAD_BITS: u32 = 9;
@@ -42,7 +43,7 @@ pub(super) fn refuse_all(candidates: &[Candidate], why: Refusal, schedule: &mut 
 }
 
 pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], schedule: &mut Schedule) {
-    let Context { f, analysis, nesting, dots, thread_bits } = context;
+    let Context { f, analysis, nesting, dots, thread_bits, .. } = context;
     let worthwhile = dots.values().any(|plan| plan.instruction == Instruction::Wgmma);
     if !worthwhile || thread_bits > MAX_THREAD_BITS {
         return refuse_all(candidates, if worthwhile { Refusal::ManyWarps } else { Refusal::NoWgmma }, schedule);
@@ -59,6 +60,20 @@ pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], sched
     let mut lift = |candidate: &Candidate| lift(candidate).map_err(|why| refused.push((candidate.load, why))).ok();
     let lifted: Vec<(&Candidate, TensorCopy)> =
         candidates.iter().filter_map(|candidate| Some((candidate, lift(candidate)?))).collect();
+    // Threads that unpack what they copy themselves meet at a barrier anyway, and a producer would cost them a block.
+    let is_unpacked = |candidate: &Candidate| {
+        let is_lifted = lifted.iter().any(|(other, _)| other.load == candidate.load);
+        let is_read_in_place = dots
+            .values()
+            .flat_map(|plan| &plan.operands)
+            .any(|operand| View::of(f, operand.value).source == f[candidate.load].results[0]);
+        let is_pipelined = candidate.repeats.is_some_and(|(_, stages)| stages > 1)
+            && candidate.pattern.vector * candidate.pattern.element_bytes >= 4;
+        !is_lifted && !is_read_in_place && is_pipelined
+    };
+    if candidates.iter().any(is_unpacked) {
+        return refused.extend(lifted.iter().map(|(candidate, _)| (candidate.load, Refusal::BesideUnpacking)));
+    }
     let slots = |candidate: &Candidate| {
         // What an inner loop reads all along changes too rarely to be worth a second buffer.
         let Some((around, stages)) = candidate.repeats else { return 1 };
@@ -87,15 +102,23 @@ pub(super) fn specialize_warps(context: Context, candidates: &[Candidate], sched
         let is_apart =
             |other: &&Candidate| nesting.block_of(other.load) != block && span(other).end() < span(candidate).start();
         let is_free = |(ring, users): (&Ring, &Vec<&Candidate>)| {
-            ring.slot_bytes == slot_bytes && (ring.slots == slots || slots == 1) && users.iter().all(is_apart)
+            let (least, most) = (ring.slot_bytes.min(slot_bytes), ring.slot_bytes.max(slot_bytes));
+            // Growing a deep ring for one tile would cost more than a buffer of its own.
+            let suits = most.is_multiple_of(least) && (ring.slots == slots || slot_bytes <= ring.slot_bytes);
+            suits && (ring.slots == slots || slots == 1) && users.iter().all(is_apart)
         };
-        // The deepest ring lets the load start soonest.
+        // The ring that is nearest in size leaves the others for their like, and the deepest lets the load start soonest.
         let free = (0..sharers.len()).filter(|&ring| is_free((&roles.rings[ring], &sharers[ring])));
-        let ring = free.min_by_key(|&ring| std::cmp::Reverse(roles.rings[ring].slots)).unwrap_or_else(|| {
-            roles.rings.push(Ring { slots, slot_bytes, blocks: Vec::new() });
-            sharers.push(Vec::new());
-            roles.rings.len() - 1
-        });
+        let ring = free
+            .min_by_key(|&ring| {
+                (roles.rings[ring].slot_bytes.abs_diff(slot_bytes), std::cmp::Reverse(roles.rings[ring].slots))
+            })
+            .unwrap_or_else(|| {
+                roles.rings.push(Ring { slots, slot_bytes, blocks: Vec::new() });
+                sharers.push(Vec::new());
+                roles.rings.len() - 1
+            });
+        roles.rings[ring].slot_bytes = roles.rings[ring].slot_bytes.max(slot_bytes);
         roles.rings[ring].blocks.push(block);
         sharers[ring].push(candidate);
         let result = f[candidate.load].results[0];
@@ -112,8 +135,7 @@ fn producer_part<'a>(
     let (mut ops, mut values) = (Vec::new(), Vec::new());
     for (candidate, copy) in copies {
         ops.extend(nesting.owner(nesting.block_of(candidate.load)));
-        values
-            .extend(copy.corner.iter().flat_map(|(origin, _)| origin.scalars()).chain(copy.conditions.iter().copied()));
+        values.extend(copy.corner.scalars(f).into_iter().chain(copy.conditions.iter().copied()));
     }
     Liveness::of(f, nesting, ops, values)
 }

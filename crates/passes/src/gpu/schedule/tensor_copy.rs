@@ -10,6 +10,7 @@ use kernelc_ir::layout::{Placement, subsets_of};
 use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Scalar, Shape, Value};
 
 use super::refusal::{Refusal, require};
+use super::window::Window;
 use crate::analysis::formulas::Formulas;
 use crate::analysis::polynomial::{Atom, AxisMap, Expander, Polynomial, renamed_axes};
 use crate::analysis::{Analysis, divisor_of};
@@ -17,19 +18,35 @@ use crate::flow::Nesting;
 use crate::gpu::access::AccessPattern;
 use crate::gpu::views::order_from;
 
-const ALIGNMENT: u32 = 16;
-const MAX_RANK: usize = 5;
+pub(super) const ALIGNMENT: u32 = 16;
+pub(super) const MAX_RANK: usize = 5;
 const MAX_BOX: u32 = 256;
 const MAX_COORDINATE: i64 = i32::MAX as i64;
 
 pub(in crate::gpu) struct TensorCopy {
     pub map: TensorMap,
     pub guards: Vec<Formula>,
-    /// The coordinate of the tile's corner along each axis of the map, times the axis's unit.
-    pub corner: Vec<(Polynomial, u32)>,
+    pub corner: Corner,
     /// Scalars that must all be true, or the whole tile is zeros.
     pub conditions: Vec<Value>,
     pub boxes: Vec<TileBox>,
+}
+
+/// Where in the map a tile starts.
+pub(in crate::gpu) enum Corner {
+    /// The coordinate along each axis, times the axis's unit.
+    InTensor(Vec<(Polynomial, u32)>),
+    Window(Window),
+}
+
+impl Corner {
+    /// The scalars that it is computed from.
+    pub fn scalars(&self, f: &Function) -> Vec<Value> {
+        match self {
+            Corner::InTensor(origins) => origins.iter().flat_map(|(origin, _)| origin.scalars()).collect(),
+            Corner::Window(window) => window.scalars(f),
+        }
+    }
 }
 
 /// What one instruction moves: its offset in the buffer, and what it adds to the coordinates.
@@ -68,7 +85,11 @@ impl Lifter<'_> {
     /// The copy that fills `placement`, whose slabs are `width` bytes wide.
     pub fn lift(&self, placement: &Placement, width: u32) -> Result<TensorCopy, Refusal> {
         let attempt = |thorough| self.attempt(Expander::new(self.f, thorough), placement, width);
-        attempt(false).or_else(|_| attempt(true))
+        let as_window = |why| match (why, self.lift_as_window(placement, width)) {
+            (Refusal::Varies(_) | Refusal::Unbounded(_), lifted) | (_, lifted @ Ok(_)) => lifted,
+            _ => Err(why),
+        };
+        attempt(false).or_else(|_| attempt(true)).or_else(as_window)
     }
 
     fn attempt(&self, mut expander: Expander, placement: &Placement, width: u32) -> Result<TensorCopy, Refusal> {
@@ -85,12 +106,27 @@ impl Lifter<'_> {
             long_axes.map(|axis| self.axis(axis, &address, &bounds[axis], &mut guards)).collect::<Result<_, _>>()?;
         let stride = axes.first().and_then(|axis| axis.stride.as_constant());
         require(stride == Some(element_bytes.into()), Refusal::NotContiguous)?;
-        let (base, remainder) = rest(&address, &axes).partition(|atom| self.is_fixed(atom));
+        let (fixed, moving) = rest(&address, &axes).partition(|atom| self.is_fixed(atom));
         let aligned =
-            self.divisor(&axes[0].origin).saturating_mul(element_bytes).min(self.divisor(&remainder)) >= ALIGNMENT;
-        let moving_base = remainder.scalars().find(|&scalar| self.f.elem(scalar).is_ptr());
+            self.divisor(&axes[0].origin).saturating_mul(element_bytes).min(self.divisor(&moving)) >= ALIGNMENT;
+        let moving_base = moving.scalars().find(|&scalar| self.f.elem(scalar).is_ptr());
         require(moving_base.is_none(), Refusal::Varies(moving_base))?;
         require(aligned, Refusal::Unaligned)?;
+        // TMA reads a map's base in place of the elements that it clips, so that must be an argument, with no offset.
+        let base =
+            fixed.scalars().find(|&scalar| self.f.elem(scalar).is_ptr() && self.f.param_values().contains(&scalar));
+        let base = Polynomial::atom(Atom::Scalar(base.ok_or(Refusal::Varies(None))?));
+        let offset = fixed.plus(&base, -1);
+        if self.divisor(&offset) < ALIGNMENT {
+            let rest = Formula::binary(
+                BinaryOp::And,
+                Scalar::I64,
+                self.exact(&offset)?,
+                Formula::Const(u64::from(ALIGNMENT) - 1),
+            );
+            guards.push(rest.always_within(Scalar::I64, 0, 0));
+        }
+        let remainder = moving.plus(&offset, 1);
         for offset in &offsets {
             guards.extend(self.unwrapped_where_active(offset, &axes).ok_or_else(|| self.unbounded(offset))?);
         }
@@ -98,11 +134,9 @@ impl Lifter<'_> {
             guards.extend(self.within(compared, i32::MIN.into(), MAX_COORDINATE)?);
         }
 
-        let exact = |polynomial: &Polynomial| {
-            let varies = || Refusal::Varies(polynomial.scalars().find(|&value| !self.is_fixed(Atom::Scalar(value))));
-            Formulas::exact(self.f, self.nesting).polynomial(polynomial, shape).ok_or_else(varies)
-        };
-        let (tile, boxes) = split_into_boxes(shape, &axes, placement, width).ok_or(Refusal::Boxes)?;
+        let exact = |polynomial: &Polynomial| self.exact(polynomial);
+        let order: Vec<usize> = axes.iter().map(|axis| axis.of_tile).collect();
+        let (tile, boxes) = split_into_boxes(shape, &order, placement, width).ok_or(Refusal::Boxes)?;
         let mut map = TensorMap {
             element_bytes,
             base: exact(&base)?,
@@ -120,7 +154,13 @@ impl Lifter<'_> {
             corner.push((remainder, ALIGNMENT));
         }
         require(corner.len() <= MAX_RANK, Refusal::Rank)?;
-        Ok(TensorCopy { map, guards, corner, conditions, boxes })
+        Ok(TensorCopy { map, guards, corner: Corner::InTensor(corner), conditions, boxes })
+    }
+
+    /// The formula of what must be fixed for a launch.
+    pub(super) fn exact(&self, polynomial: &Polynomial) -> Result<Formula, Refusal> {
+        let varies = || Refusal::Varies(polynomial.scalars().find(|&value| !self.is_fixed(Atom::Scalar(value))));
+        Formulas::exact(self.f, self.nesting).polynomial(polynomial, self.pattern.shape).ok_or_else(varies)
     }
 
     fn axis(
@@ -237,7 +277,7 @@ impl Lifter<'_> {
     }
 
     /// The guard for these bounds, if they need one.
-    fn within(&self, polynomial: &Polynomial, low: i64, high: i64) -> Result<Option<Formula>, Refusal> {
+    pub(super) fn within(&self, polynomial: &Polynomial, low: i64, high: i64) -> Result<Option<Formula>, Refusal> {
         if self.is_always_within(polynomial, low, high) {
             return Ok(None);
         }
@@ -277,14 +317,14 @@ fn rest(address: &Polynomial, axes: &[Axis]) -> Polynomial {
 }
 
 /// A box is one slab wide and at most 256 long, and it lands densely, so only its last axis may be padded.
-fn split_into_boxes(
+pub(super) fn split_into_boxes(
     shape: Shape,
-    axes: &[Axis],
+    axes: &[usize],
     placement: &Placement,
     width: u32,
 ) -> Option<(Vec<u32>, Vec<TileBox>)> {
     let (mut tile, mut repeats, mut dense) = (Vec::new(), 0, true);
-    for (index, &Axis { of_tile: axis, .. }) in axes.iter().enumerate() {
+    for (index, &axis) in axes.iter().enumerate() {
         let extent = shape[axis];
         let length = match index {
             0 => width / placement.element_bytes,
@@ -305,7 +345,7 @@ fn split_into_boxes(
         tile.push(length);
     }
     let at = |position| {
-        (placement.offsets.apply(position), axes.iter().map(|axis| shape.coordinate(position, axis.of_tile)).collect())
+        (placement.offsets.apply(position), axes.iter().map(|&axis| shape.coordinate(position, axis)).collect())
     };
     let boxes: Vec<TileBox> = subsets_of(repeats).filter(|&position| shape.holds(position)).map(at).collect();
     let on_period = boxes.iter().all(|(offset, _)| offset.is_multiple_of((8 * width).max(128)));
