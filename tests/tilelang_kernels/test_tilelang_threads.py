@@ -257,7 +257,7 @@ def test_each_thread_has_its_own_copy_of_a_fragment_that_it_indexes(device):
             for k in T.serial(3):
                 total[0] += x[me, k]
             if me % 2:
-                is_odd[1] = 1
+                is_odd[me % 2] = 1
             out[me, 0], out[me, 1] = total[0], is_odd[1]
 
     x = torch.randn(32, 3, device=device)

@@ -417,3 +417,17 @@ def test_a_block_gets_more_threads_where_its_tiles_would_spill(device, backend, 
     assert torch.equal(out[:128], (a[:, :16] @ b[:16]).abs() + (a[:, 16:] @ b[16:]).abs()) and out[128, 0] == 128
     if backend == "sm_80":
         assert compiled._variants()[0].variant.threads == 32 * warps and "cp.async" in compiled.get_kernel_source()
+
+
+def test_a_tile_may_be_wider_than_its_tensor(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 5)), same: T.Tensor((4, 5)), wide: T.Tensor((4, 10))):
+        with T.Kernel(1):
+            tile = T.alloc_fragment((4, 8), "float")
+            T.copy(x[2:6, :], tile)
+            T.copy(tile, same)
+            T.copy(tile, wide)
+
+    x, wide = torch.randn(8, 5, device=device), torch.ones(4, 10, device=device)
+    assert torch.equal(tilelang.compile(kernel, out_idx=1)(x, wide), x[2:6])
+    assert torch.equal(wide[:, :5], x[2:6]) and wide[:, 5:].tolist() == [[0, 0, 0, 1, 1]] * 4

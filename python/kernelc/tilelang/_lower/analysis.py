@@ -211,7 +211,7 @@ def analyzed(body: Block, thread: Var, threads: int) -> Analysis:
     while True:
         analysis = Analysis(body, thread, threads)
         stores = list(analysis.thread_stores(body)) if threads > 1 else []
-        spread = {buffer for buffer, by_thread in stores if by_thread} | analysis.multiplied
+        spread = {buffer for buffer, by_thread in stores if by_thread and buffer.size >= threads} | analysis.multiplied
         copied = [buffer for buffer, _ in stores if buffer not in spread and buffer.reducer is None]
         if not copied:
             return analysis

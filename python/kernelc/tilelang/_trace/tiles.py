@@ -40,10 +40,9 @@ def transfer(
     """
     if len(source.squeezed) != len(target.squeezed):
         raise ValueError(f"the shapes of {source} and {target} differ")
+    source, target = _matched(source, target)
     shape = []
     for ours, theirs in zip(source.squeezed, target.squeezed, strict=True):
-        if isinstance(ours, int) and isinstance(theirs, int) and ours != theirs:
-            raise ValueError(f"the shapes of {source} and {target} differ")
         shape.append(ours if isinstance(ours, int) else theirs)
     with each(shape, source, target, per_thread=per_thread) as offsets:
         value: PrimExpr = source.at(offsets)
@@ -55,6 +54,22 @@ def transfer(
             guard = recorder().add(If(inside))
             with recorder().inside(guard, guard.then):
                 move(target.at(offsets), value)
+
+
+def _matched(source: Region, target: Region) -> tuple[Region, Region]:
+    """TileLang takes the extents of the side that is nearer the registers. Where that makes it overrun a slice, or
+    leave some of the source behind, constant extents must agree."""
+    levels = [{"global": 0, "shared": 1}.get(part.buffer.space, 2) for part in (source, target)]
+    base, other = (source, target) if levels[0] >= levels[1] else (target, source)
+    shape = list(other.shape)
+    for axis, size in zip(other.long_axes, base.squeezed, strict=True):
+        if isinstance(size, int) and isinstance(own := shape[axis], int) and own != size:
+            ends = other.buffer.space == "global" and difference(other.origin[axis] + own, other.buffer.shape[axis]) == 0
+            if not (ends if own < size else base is source):
+                raise ValueError(f"the shapes of {source} and {target} differ")
+            shape[axis] = size
+    resized = Region(other.buffer, other.origin, tuple(shape))
+    return (source, resized) if base is source else (resized, target)
 
 
 def _within(offsets: Sequence[Var], limits: Sequence[Extent], shape: Sequence[Extent]) -> PrimExpr | None:
