@@ -292,12 +292,14 @@ def test_autotuning_keeps_its_times(monkeypatch):
 
 
 def test_a_size_that_only_an_absent_tensor_has_is_zero(device):
-    n = T.dynamic("n")
+    n, is_given = T.dynamic("n"), False
 
     @T.prim_func
     def kernel(optional: T.Tensor((n,)), out: T.Tensor((1,), "int32")):
         with T.Kernel(1):
             out[0] = n
+            if out[0] > 0 and is_given:
+                out[0] = optional[0]
 
     out = torch.ones(1, device=device, dtype=torch.int32)
     tilelang.compile(kernel)(None, out)

@@ -304,3 +304,17 @@ def test_plain_python_may_use_a_value_many_times(device):
     out = torch.zeros(4, 64, device=device, dtype=torch.int32)
     tilelang.compile(kernel)(torch.arange(4, device=device, dtype=torch.int32), out)
     assert out.nonzero().tolist() == [[row, mixed(row) + at] for row in range(4) for at in range(2)]
+
+
+def test_a_library_can_import_what_it_needs_of_tvm():
+    program = """
+import kernelc.compat; kernelc.compat.install()
+import tilelang.language as T, tvm.tirx
+from tilelang.utils.target import determine_target
+from tvm.ir import PrimExpr
+from tvm.tirx.stmt_functor import post_order_visit
+assert PrimExpr is T.PrimExpr is tvm.tirx.PrimExpr and determine_target("cuda") == "cuda"
+post_order_visit(None, print)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "NotImplementedError: post_order_visit is not supported" in ended.stderr

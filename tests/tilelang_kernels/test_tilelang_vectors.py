@@ -114,18 +114,19 @@ def test_other_generators_are_refused():
 
 def test_arithmetic_that_is_never_approximated_or_fused(device):
     @T.prim_func
-    def kernel(x: T.Tensor((64,)), y: T.Tensor((64,)), out: T.Tensor((3, 64))):
+    def kernel(x: T.Tensor((64,)), y: T.Tensor((64,)), out: T.Tensor((4, 64))):
         with T.Kernel(1):
             for i in T.Parallel(64):
                 out[0, i] = T.ieee_fdiv(x[i], y[i])
                 out[1, i] = T.ieee_fsqrt(y[i], "rn")
                 out[2, i] = T.ieee_sub(T.ieee_mul(x[i], y[i]), T.ieee_frcp(y[i]), rounding_mode="rn")
+                out[3, i] = T.ieee_add(y[i], 1e-12, "ru")
 
     x, y = torch.randn(64), torch.rand(64) + 0.1
     fast = {tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True}
     out = tilelang.compile(kernel, out_idx=2, pass_configs=fast)(x.to(device), y.to(device))
     x, y = x.numpy(), y.numpy()
-    assert numpy.array_equal(out.cpu().numpy(), [x / y, numpy.sqrt(y), x * y - 1 / y])
+    assert numpy.array_equal(out.cpu().numpy(), [x / y, numpy.sqrt(y), x * y - 1 / y, numpy.nextafter(y, y + 1)])
 
 
 def test_built_in_functions_of_cuda(device):

@@ -88,7 +88,10 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
             _enter(translator, used)
             known = len(choices.partitions)
             translator.run(body)
-            if len(choices.partitions) == known:
+            # A tensor that only dead code uses may be absent.
+            needed = [param for param in used if not isinstance(param, Buffer) or param in translator.accessed]
+            is_final, used = len(choices.partitions) == known and len(needed) == len(used), needed
+            if is_final:
                 return Kernel(builder.finish(), used, launch.grid, block_threads(body, analysis, launch.thread_count))
         except Retry:
             continue

@@ -52,6 +52,8 @@ class Evaluator:
         #: The value of each variable by its id, and of each size by its name.
         self.values: dict[Any, Value] = {id(launch.thread): emit.index(self.thread)}
         self.bases: dict[Buffer, int] = {}
+        #: Those of `bases` that some access has needed.
+        self.accessed: set[Buffer] = set()
         #: The axes of the enclosing parallel loops that threads share, if there is any such loop.
         self.shared_axes: Axes | None = None
         #: The enclosing per-thread loops that have become axes.
@@ -187,6 +189,7 @@ class Evaluator:
             base = emit.op({"cast": "int_to_ptr"}, [address.handle], "ptr", [])
         elif root in self.bases:
             base = self.bases[root]
+            self.accessed.add(root)
         elif root.space == "global":
             raise ValueError(f"the tensor `{root.name}` is not a parameter of this function")
         else:

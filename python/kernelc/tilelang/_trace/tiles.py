@@ -64,7 +64,9 @@ def _matched(source: Region, target: Region) -> tuple[Region, Region]:
     shape = list(other.shape)
     for axis, size in zip(other.long_axes, base.squeezed, strict=True):
         if isinstance(size, int) and isinstance(own := shape[axis], int) and own != size:
-            ends = other.buffer.space == "global" and difference(other.origin[axis] + own, other.buffer.shape[axis]) == 0
+            ends = (
+                other.buffer.space == "global" and difference(other.origin[axis] + own, other.buffer.shape[axis]) == 0
+            )
             if not (ends if own < size else base is source):
                 raise ValueError(f"the shapes of {source} and {target} differ")
             shape[axis] = size
