@@ -190,6 +190,22 @@ def test_why_a_dot_is_not_wgmma(options, words, instruction):
 
 
 @kernelc.jit
+def accumulate(total, out, KEEP: tl.constexpr):
+    i = tl.arange(0, 1024)
+    old = tl.atomic_add(total + i, 1.0, sem="relaxed")
+    if KEEP:
+        tl.store(out + i, old)
+
+
+@pytest.mark.parametrize(
+    ("keep", "words"), [(False, "2 × 16 bytes"), (True, "8 × 4 bytes in each thread not wider: only")]
+)
+def test_atomics_are_as_wide_as_their_instructions(keep, words):
+    kernel = accumulate.warmup(tensor(torch.float32), tensor(torch.float32), keep, grid=(1,))
+    assert words in said(kernel, "atomic") and (".v4.f32" in kernel.asm["ptx"]) != keep
+
+
+@kernelc.jit
 def transpose(x, out):
     i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
     tile = tl.load(x + i * 64 + j)  # </pre><script>alert("&")</script>

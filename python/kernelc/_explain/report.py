@@ -140,10 +140,10 @@ def _assumptions(code: "Code") -> Iterator[Note]:
 
 def _figures(code: "Code", found: dict[str, Any]) -> tuple[list[Figure], list[Note]]:
     variant, limit = code.variant, found["shared_limit"]
-    threads, shared, computing = variant.threads, variant.scratch_bytes, 32 * found["warps"]
+    threads, shared, computing = variant.threads, variant.scratch_bytes, found["computing"]
     figures = [Figure("threads", str(threads), f"{computing} compute" if threads > computing else "in a block")]
-    if stages := [buffer["slots"] for buffer in found["buffers"] if buffer["slots"] > 1]:
-        figures.append(Figure("stages", str(max(stages)), "in the deepest loop"))
+    if found["stages"] > 1:
+        figures.append(Figure("stages", str(found["stages"]), "in the deepest loop"))
     figures.append(Figure("shared memory", size(shared), f"of {size(limit)}"))
     if (resources := variant.resources()) is None:
         text = "registers and spills are the assembler's to say, and none was found"

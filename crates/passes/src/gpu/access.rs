@@ -60,16 +60,18 @@ impl AccessPattern {
 
     /// The pattern in which `op` is lowered. Additions of floats whose old values nobody wants can be vectors too.
     pub fn on_target(context: Context, op: &OpData, result_is_used: bool) -> Option<AccessPattern> {
-        let Context { f, analysis, target, .. } = context;
-        let pattern = AccessPattern::of(f, analysis, op)?;
-        let adds =
-            matches!(op.kind, OpKind::Atomic { op: AtomicOp::FAdd, .. }) && f.elem(pattern.pointers) == Scalar::PTR;
-        if !adds || result_is_used {
-            return Some(pattern);
-        }
-        let widest = target.atomic_add_bytes(f.elem(op.operands[1])) / pattern.element_bytes;
-        let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
+        let pattern = AccessPattern::of(context.f, context.analysis, op)?;
+        let widest = AccessPattern::widest_atomic(context, op, result_is_used).max(pattern.vector);
+        let vector = pattern.limits(context.analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
         Some(AccessPattern { vector, ..pattern })
+    }
+
+    /// The most elements that one instruction could take of `op`, as an atomic.
+    pub fn widest_atomic(Context { f, target, .. }: Context, op: &OpData, result_is_used: bool) -> u32 {
+        let adds =
+            matches!(op.kind, OpKind::Atomic { op: AtomicOp::FAdd, .. }) && f.elem(op.operands[0]) == Scalar::PTR;
+        let elem = f.elem(op.operands[1]);
+        if adds && !result_is_used { target.atomic_add_bytes(elem) / elem.bytes() } else { 1 }
     }
 
     /// The most elements to a vector that each condition allows by itself.

@@ -93,6 +93,8 @@ pub struct Lowered {
     pub function: Function,
     /// The stages that fitted.
     pub stages: u32,
+    /// The transformations that rewrote the tile IR.
+    rewrites: Vec<Transformation>,
 }
 
 /// One attempt at the code, with the decisions behind it. The last is the one that fits.
@@ -124,27 +126,30 @@ fn lower_observed(
         let message = format!("num_warps must be a power of two up to {MAX_WARPS}, not {}", options.warps);
         return Err(f.diagnostic(Loc::UNKNOWN, message).into());
     }
-    let mut f = prepare(f, target, options);
+    let mut rewrites = Vec::new();
+    let mut f = prepare(f, target, options, &mut rewrites);
     let mut thread_bits = warps::thread_bits_of(if warps::wants_one(&f, options) { 1 } else { options.warps });
     while with_context(&f, target, thread_bits, |context| warps::wants_more(context, options)) {
         thread_bits += 1;
     }
     check_legality(&f, thread_bits)?;
-    let mut apply = |wanted: bool, pass: &dyn Fn(Context) -> Option<Function>| {
+    let mut apply = |which: Transformation, pass: &dyn Fn(Context) -> Option<Function>| {
+        let wanted = if which == Transformation::Overlap { options.overlaps(target) } else { options.allows(which) };
         if let Some(changed) = wanted.then(|| with_context(&f, target, thread_bits, pass)).flatten() {
             f = changed;
             eliminate_dead_code(&mut f);
+            rewrites.push(which);
         }
     };
-    apply(options.allows(Transformation::LongRows), &long_rows::park_long_rows);
-    apply(options.allows(Transformation::LoadEarly), &|context| schedule::load_early(context, options.stages));
-    apply(options.allows(Transformation::SwapOperands), &dots::swap_operands);
-    apply(options.allows(Transformation::HoistDots), &|context| {
+    apply(Transformation::LongRows, &long_rows::park_long_rows);
+    apply(Transformation::LoadEarly, &|context| schedule::load_early(context, options.stages));
+    apply(Transformation::SwapOperands, &dots::swap_operands);
+    apply(Transformation::HoistDots, &|context| {
         let fits = |hoisted: Context| pressure::peak_registers(hoisted) <= pressure::registers_for_tiles(thread_bits);
         dots::hoist_dots(context).filter(|hoisted| with_context(hoisted, target, thread_bits, fits))
     });
-    apply(options.overlaps(target), &dots::overlap_dots);
-    with_context(&f, target, thread_bits, |context| fit(context, options, observe))
+    apply(Transformation::Overlap, &dots::overlap_dots);
+    with_context(&f, target, thread_bits, |context| fit(context, options, rewrites, observe))
 }
 
 fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: impl FnOnce(Context) -> T) -> T {
@@ -154,7 +159,12 @@ fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: imp
 }
 
 /// The first lowering that fits in shared memory. It gives up persistence, then large conversions, then stages.
-fn fit(context: Context, options: &Options, observe: Observer) -> Result<Lowered, LowerError> {
+fn fit(
+    context: Context,
+    options: &Options,
+    rewrites: Vec<Transformation>,
+    observe: Observer,
+) -> Result<Lowered, LowerError> {
     let target = context.target;
     let (mut stage_limit, limit) = (MAX_STAGES, u64::from(target.shared_bytes));
     loop {
@@ -175,7 +185,7 @@ fn fit(context: Context, options: &Options, observe: Observer) -> Result<Lowered
                 let function = write_code(context, &schedule, &layouts, conversion_bytes, observe);
                 required = function.scratch_bytes.into();
                 if required <= limit {
-                    return Ok(Lowered { function, stages });
+                    return Ok(Lowered { function, stages, rewrites });
                 }
             }
         }
@@ -187,7 +197,7 @@ fn fit(context: Context, options: &Options, observe: Observer) -> Result<Lowered
 }
 
 /// Tile IR with only the ops that the lowering knows.
-fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
+fn prepare(f: &Function, target: &GpuTarget, options: &Options, rewrites: &mut Vec<Transformation>) -> Function {
     let has_dots = f.ops_within(f.body).into_iter().any(|op| matches!(f[op].kind, OpKind::Dot { .. }));
     let mut f = crate::printing::print_coordinates(expand_blocks(f));
     if options.speculation != Speculation::Nothing {
@@ -197,10 +207,10 @@ fn prepare(f: &Function, target: &GpuTarget, options: &Options) -> Function {
         f = dots::prepare_dots(&f, target);
     }
     if has_dots && options.allows(Transformation::Versions) {
-        f = versions::split_by_alignment(&f).unwrap_or(f);
+        f = versions::split_by_alignment(&f).inspect(|_| rewrites.push(Transformation::Versions)).unwrap_or(f);
     }
     if options.allows(Transformation::LoadOnce) {
-        f = load_once::load_once(&f).unwrap_or(f);
+        f = load_once::load_once(&f).inspect(|_| rewrites.push(Transformation::LoadOnce)).unwrap_or(f);
     }
     f = numerics::for_gpu(&f, target);
     eliminate_dead_code(&mut f);

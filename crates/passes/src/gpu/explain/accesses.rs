@@ -15,7 +15,7 @@ const NOT_WIDER: &str = "not wider";
 impl Reporter<'_> {
     pub(super) fn access(&self, op: Op) -> Option<Remark> {
         let (data, draft) = (&self.f[op], self.draft);
-        let pattern = AccessPattern::of(self.f, draft.context.analysis, data)?;
+        let pattern = AccessPattern::on_target(draft.context, data, self.is_used(op))?;
         let (kind, moved) = match data.kind {
             OpKind::Load(_) => ("load", data.results[0]),
             OpKind::Store(_) => ("store", data.operands[1]),
@@ -37,10 +37,12 @@ impl Reporter<'_> {
         let (bytes, count) = (length * pattern.element_bytes, instructions(&pattern, layout));
         remark.outcome =
             format!("{count} × {} in each thread{}", size(bytes), if staged.is_some() { " by `cp.async`" } else { "" });
-        if let Some(staged) = staged {
-            remark.outcome += &format!(", {} ahead", counted(staged.slots - 1, "iteration"));
+        if let Some(pipeline) =
+            draft.schedule.pipelines.values().find(|it| staged.is_some() && it.loads.contains(&moved))
+        {
+            remark.outcome += &format!(", {} ahead", counted(pipeline.stages - 1, "iteration"));
         }
-        let limits = self.why_narrow(&pattern, layout);
+        let limits = self.why_narrow(op, &pattern, layout);
         remark.grade = match length {
             _ if bytes >= VECTOR_BYTES => Grade::Best,
             _ if limits.iter().any(|(grade, _)| *grade == Grade::Costly) => Grade::Costly,
@@ -58,6 +60,11 @@ impl Reporter<'_> {
         let label = if staged.is_some() { "who copies each element" } else { "who holds each element" };
         remark.pictures.push(Picture { vector: bits.iter().sum(), ..Picture::new(label, pattern.shape, layout) });
         Some(remark)
+    }
+
+    /// Whether `op` is an atomic whose old values are used.
+    fn is_used(&self, op: Op) -> bool {
+        matches!(self.f[op].kind, OpKind::Atomic { .. }) && self.f.use_counts()[self.f[op].results[0]] > 0
     }
 
     /// What `pointers` point into.
@@ -101,17 +108,24 @@ impl Reporter<'_> {
     }
 
     /// The conditions that keep the vectors short, since all of them would have to be lifted.
-    fn why_narrow(&self, pattern: &AccessPattern, layout: &Layout) -> Vec<(Grade, Note)> {
+    fn why_narrow(&self, op: Op, pattern: &AccessPattern, layout: &Layout) -> Vec<(Grade, Note)> {
         let (context, axis) = (self.draft.context, pattern.axis);
-        let (widest, length) = (VECTOR_BYTES / pattern.element_bytes, pattern.vector_in(layout));
+        let (mut widest, length) = (VECTOR_BYTES / pattern.element_bytes, pattern.vector_in(layout));
+        let mut found: Vec<(Grade, Note)> = Vec::new();
+        if !matches!(self.f[op].kind, OpKind::Load(_) | OpKind::Store(_)) {
+            let most = AccessPattern::widest_atomic(context, &self.f[op], self.is_used(op));
+            let text = match most {
+                1 => "only additions of floats whose old values are unused can be vectors, where the card has those",
+                _ => "the card has no wider atomic addition of this type",
+            };
+            found.extend((length == most && most < widest).then(|| (Grade::Plain, Note::new(NOT_WIDER, text))));
+            widest = most;
+        }
         let share = 1u32 << pattern.shape.position_bits().saturating_sub(context.thread_bits);
         let limits = pattern.limits(context.analysis);
         let allowed = |wanted| limits.iter().find(|(limit, _)| *limit == wanted).map_or(widest, |(_, most)| *most);
         if length >= widest {
-            return Vec::new();
-        }
-        if pattern.vector < limits.iter().fold(widest, |vector, (_, most)| vector.min(*most)) {
-            return vec![(Grade::Plain, Note::new(NOT_WIDER, "this instruction is used in no wider form"))];
+            return found;
         }
 
         let wanted = widest.min(share.max(length)).min(pattern.shape[axis].next_power_of_two());
@@ -134,7 +148,6 @@ impl Reporter<'_> {
             );
         }
         let grade = if pattern.vector < wanted { Grade::Costly } else { Grade::Plain };
-        let mut found: Vec<(Grade, Note)> = Vec::new();
         for note in notes {
             found.extend(found.iter().all(|(_, other)| *other != note).then_some((grade, note)));
         }
@@ -143,7 +156,7 @@ impl Reporter<'_> {
             let (threads, warps) = (1u32 << context.thread_bits, (1u32 << pattern.shape.position_bits()) / widest / 32);
             let text =
                 format!("spread over {threads} threads, the tile gives each at most {}", counted(share, "element"));
-            let advice = (warps > 0).then(|| format!("a larger tile, or {}", self.warps_option(warps)));
+            let advice = (warps > 0).then(|| self.fill_advice(warps));
             found.push((Grade::Plain, Note::new(NOT_WIDER, text).advising(advice)));
         }
         if length < pattern.vector.min(share) {

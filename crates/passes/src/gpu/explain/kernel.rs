@@ -5,8 +5,8 @@ use std::ops::Range;
 use kernelc_ir::{Loc, Op, OpKind, Value};
 
 use super::{Buffer, Grade, Note, Remark, Reporter, counted, listed, size};
-use crate::gpu::MAX_STAGES;
 use crate::gpu::schedule::{GridOrder, Schedule};
+use crate::gpu::{MAX_STAGES, Transformation, transformations};
 
 impl Reporter<'_> {
     /// The schedule if no loop had more than `limit` stages.
@@ -50,9 +50,13 @@ impl Reporter<'_> {
         let loads: Vec<Value> = crate::flow::is_loop(&self.f[op].kind)
             .then(|| self.staged_loads().filter(is_own).map(|(_, result)| result).collect())?;
         let staged = || loads.iter().map(|load| &self.draft.schedule.staged[load]);
-        let stages = staged().map(|staged| staged.slots).max()?;
+        let (slots, copied) = (staged().map(|staged| staged.slots).max()?, self.draft.schedule.pipelines.get(&op));
+        let stages = copied.map_or(slots, |pipeline| pipeline.stages.max(slots));
         let bytes: u32 = staged().map(|staged| staged.placement.bytes()).sum();
-        let outcome = format!("{} of {}", counted(stages, "stage"), size(bytes));
+        let mut outcome = format!("{} of {}", counted(stages, "stage"), size(bytes));
+        if slots < stages {
+            outcome += &format!(", in {} so that more blocks fit", counted(slots, "buffer"));
+        }
         let grade = if stages > 1 { Grade::Best } else { Grade::Plain };
         Some(self.remark(
             self.f[op].loc,
@@ -79,8 +83,13 @@ impl Reporter<'_> {
             );
             notes.push(Note::new("stages", text).advising("use smaller tiles".to_string()));
         }
+        if self.warps() > self.options.warps {
+            let (warps, asked) = (self.warps(), self.options.warps);
+            let why = "its tiles would spill, or one warpgroup would be alone on a multiprocessor";
+            notes.push(Note::new("warps", format!("{warps} in place of the {asked} asked for: {why} (`more-warps`)")));
+        }
         if schedule.roles.is_some() {
-            let warps = 1 << (self.draft.context.thread_bits - 5);
+            let warps = self.warps();
             let mut text = format!("{warps} warps compute, and one more starts the TMA copies");
             if let Some((producer, consumer)) = budget.exchange {
                 text +=
@@ -90,7 +99,9 @@ impl Reporter<'_> {
         }
         let order = match schedule.order {
             GridOrder::AsLaunched => None,
-            GridOrder::InWarps => Some("programs are so small that each gets one warp, which runs many of them"),
+            GridOrder::InWarps => {
+                Some("programs are so small that each gets one warp, which runs many of them and has its own buffers")
+            }
             GridOrder::Persistent { paired: false } => {
                 Some("only the blocks that fit are launched, and each runs many programs")
             }
@@ -100,6 +111,9 @@ impl Reporter<'_> {
             GridOrder::LongestFirst { .. } => Some("the programs with the most iterations start first"),
         };
         notes.extend(order.map(|text| Note::new("grid", text)));
+        for (name, which) in transformations().iter().filter(|(_, which)| self.rewrites.contains(which)) {
+            notes.push(Note::new("rewritten", format!("{} (`{name}`)", effect_of(*which))));
+        }
         notes
     }
 
@@ -124,11 +138,29 @@ impl Reporter<'_> {
                 None if loc == Loc::UNKNOWN && draft.schedule.roles.is_some() => ("the rings' barriers".into(), loc),
                 None => (f.ops_within(f.body).into_iter().find_map(purpose_of).unwrap_or("a conversion").into(), loc),
             };
-            let slots = loads.first().map_or(1, |&(_, load)| self.slots(load));
-            Buffer { start: extent.start, bytes: extent.len() as u32, slots, purpose, trace: self.trace(loc) }
+            Buffer { start: extent.start, bytes: extent.len() as u32, purpose, trace: self.trace(loc) }
         };
         let mut extents: Vec<_> = draft.extents.iter().collect();
         extents.sort_by_key(|(buffer, extent)| (extent.start, **buffer));
         extents.into_iter().map(describe).collect()
+    }
+}
+
+/// What a reader of the remarks will notice of a rewrite.
+fn effect_of(rewrite: Transformation) -> &'static str {
+    match rewrite {
+        Transformation::Overlap => "a loop's second dot runs under the next iteration, and once more after the loop",
+        Transformation::LoadOnce => "a load whose addresses repeat fetches a smaller tile",
+        Transformation::LoadEarly => "small loads are made one iteration early, and once more before their loop",
+        Transformation::Versions => {
+            "a loop and what follows it are written twice, and the kernel runs the version with wide accesses if the \
+             pointers and strides that it loads are aligned"
+        }
+        Transformation::LongRows => "loaded rows wait in a shared buffer, because they would spill",
+        Transformation::SwapOperands => {
+            "a dot is computed transposed, so that its second operand can stay in registers"
+        }
+        Transformation::HoistDots => "a dot starts beside an earlier one that it does not need",
+        _ => "the code was changed",
     }
 }

@@ -13,7 +13,7 @@ use kernelc_ir::layout::Layout;
 use kernelc_ir::{Function, GpuTarget, Loc, Op, Shape, Type};
 use serde::Serialize;
 
-use super::{Draft, Options, lower_observed};
+use super::{Draft, Options, Transformation, lower, lower_observed};
 use crate::LowerError;
 use crate::flow::is_loop;
 
@@ -27,7 +27,9 @@ pub enum Language {
 #[derive(Serialize)]
 pub struct Explanation {
     arch: String,
-    warps: u32,
+    /// The threads that hold tiles.
+    computing: u32,
+    stages: u32,
     shared_limit: u32,
     /// On the kernel as a whole.
     notes: Vec<Note>,
@@ -88,8 +90,6 @@ struct Picture {
 struct Buffer {
     start: u32,
     bytes: u32,
-    /// How many tiles it holds, if it is a ring.
-    slots: u32,
     purpose: String,
     trace: Trace,
 }
@@ -105,8 +105,10 @@ pub fn explain(
         // A kernel whose fallback does not fit can still be explained.
         fallback = explain(f, target, &Options { speculation, ..*options }, language).map_or(fallback, |it| it.remarks);
     }
+    let rewrites = &lower(f, target, options)?.rewrites;
     lower_observed(f, target, options, &mut |draft| {
-        let reporter = Reporter { f: draft.context.f, draft: &draft, target, options, language, fallback: &fallback };
+        let reporter =
+            Reporter { f: draft.context.f, draft: &draft, target, options, language, fallback: &fallback, rewrites };
         let ops = reporter.f.ops_within(reporter.f.body);
         let of_op = |&op: &Op| {
             let remark = reporter.access(op).or_else(|| reporter.dot(op)).or_else(|| reporter.combination(op));
@@ -114,7 +116,8 @@ pub fn explain(
         };
         found = Some(Explanation {
             arch: target.arch(),
-            warps: 1 << (draft.context.thread_bits - 5),
+            computing: if draft.schedule.roles.is_some() { 32 * reporter.warps() } else { draft.budget.threads },
+            stages: draft.schedule.stages().unwrap_or(1),
             shared_limit: target.shared_bytes,
             notes: reporter.kernel_notes(refused_bytes),
             buffers: reporter.buffers(),
@@ -137,6 +140,7 @@ struct Reporter<'a> {
     language: Language,
     /// The remarks of the variant that runs when a launch cannot use TMA.
     fallback: &'a [Remark],
+    rewrites: &'a [Transformation],
 }
 
 impl Reporter<'_> {
@@ -151,6 +155,19 @@ impl Reporter<'_> {
     fn loop_around(&self, op: Op) -> Option<Op> {
         let nesting = self.draft.context.nesting;
         nesting.enclosing(nesting.block_of(op)).find(|&around| is_loop(&self.f[around].kind))
+    }
+
+    /// Of one program.
+    fn warps(&self) -> u32 {
+        1 << (self.draft.context.thread_bits - 5)
+    }
+
+    /// What to do about a tile that fills only `warps`. Asking for fewer is no use where the lowering adds them.
+    fn fill_advice(&self, warps: u32) -> String {
+        match warps {
+            1.. if self.warps() == self.options.warps => format!("a larger tile, or {}", self.warps_option(warps)),
+            _ => "a larger tile".into(),
+        }
     }
 
     /// How the user asks for this many warps.

@@ -16,6 +16,11 @@ impl Reporter<'_> {
         let refusals = &self.draft.schedule.refusals;
         let find = |refused: &[(Op, Refusal)]| refused.iter().find(|(load, _)| *load == op).map(|(_, why)| *why);
         let repeats = self.loop_around(op).is_some();
+        let yields = &self.f[self.draft.context.nesting.block_of(op)].yields;
+        let is_carried = repeats && self.f[op].results.first().is_some_and(|result| yields.contains(result));
+        if is_carried && find(&refusals.ahead).is_some() && self.rewrites.contains(&Transformation::LoadEarly) {
+            return remark.notes.push(Note::new("ahead", "it is made one iteration early, and waits in registers"));
+        }
         let mut add = |label, why: Refusal| {
             use Refusal::*;
             let by_design =

@@ -74,10 +74,7 @@ impl Reporter<'_> {
         if plan.layout.copies() != 0 {
             let copies = 1u32 << plan.layout.copies().count_ones();
             let text = format!("the result is too small for the block, so {copies} threads compute each element");
-            let warps = ((1u32 << (self.draft.context.thread_bits - 5)) / copies).max(1);
-            remark
-                .notes
-                .push(Note::new("repeated", text).advising(format!("a larger tile, or {}", self.warps_option(warps))));
+            remark.notes.push(Note::new("repeated", text).advising(self.fill_advice(self.warps() / copies)));
         }
         remark.pictures.push(Picture::new("the accumulator", shape, &plan.layout));
         for (fragment, side) in [(a, "the left operand"), (b, "the right operand")] {
