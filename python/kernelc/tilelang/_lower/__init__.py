@@ -16,7 +16,6 @@ from .analysis import analyzed
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
 from .initialisation import with_initialisation_checks
-from .occupancy import block_threads
 from .structure import normalized
 from .translator import Translator
 from .values import Tile, element_name
@@ -92,7 +91,7 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
             needed = [param for param in used if not isinstance(param, Buffer) or param in translator.accessed]
             is_final, used = len(choices.partitions) == known and len(needed) == len(used), needed
             if is_final:
-                return Kernel(builder.finish(), used, launch.grid, block_threads(body, analysis, launch.thread_count))
+                return Kernel(builder.finish(), used, launch.grid, launch.thread_count)
         except Retry:
             continue
         except (TypeError, ValueError, NameError, OverflowError, NotImplementedError) as error:
