@@ -192,20 +192,35 @@ impl Ladder {
     /// Adds the code for an example, and for arguments that are less and less like it.
     fn descend(&mut self, demands: &[(usize, Demand)], example: &[u64]) -> Result<(), Error> {
         use Speculation::*;
-        type Weaken = fn(Demand) -> Demand;
-        let steps: [(Weaken, &[Speculation]); 4] = [
-            (|demand| demand, &[TensorMaps]),
-            (|demand| Demand { divisor: demand.divisor, one: demand.one, ..Demand::NOTHING }, &[TensorMaps, Signs]),
-            // TMA cannot describe what is not aligned.
-            (|demand| Demand { one: demand.one, ..Demand::NOTHING }, &[Signs]),
-            (|_| Demand::NOTHING, &[Signs, Nothing]),
-        ];
-        for (weaken, speculations) in steps {
+        let observe = |weaken: &dyn Fn(usize, Demand) -> Demand| {
             let mut known: Vec<_> = self.floor.iter().map(|&divisor| Known { divisor, ..Known::NOTHING }).collect();
             for &(index, demand) in demands {
-                let (seen, floor) = (weaken(demand).observe(example[index]), self.floor[index]);
+                let (seen, floor) = (weaken(index, demand).observe(example[index]), self.floor[index]);
                 known[index] = Known { divisor: seen.divisor.max(floor), one: seen.one && floor == 1, ..seen };
             }
+            known
+        };
+        let ones = observe(&|_, demand| Demand { one: demand.one, ..Demand::NOTHING });
+        // Once the unit strides are known, the sizes of the other axes no longer matter. The JIT would compile again for
+        // such a size, but a bundle would lose its fast code.
+        let recipe = Recipe { source: self.source.clone(), known: ones.clone(), speculation: Nothing };
+        let remaining = recipe.contain(|| Ok(kernelc_passes::demands(&recipe.specialized()?)))?;
+        let narrowed = |index: usize, demand: Demand| Demand {
+            divisor: demand.divisor.min(remaining[index].divisor),
+            line_divisor: demand.line_divisor.min(remaining[index].line_divisor),
+            ..demand
+        };
+        let for_vectors = |demand| Demand { line_divisor: 1, row: None, ..demand };
+        let steps: [(_, &[Speculation]); 6] = [
+            (observe(&|_, demand| demand), &[TensorMaps]),
+            (observe(&narrowed), &[TensorMaps]),
+            (observe(&|_, demand| for_vectors(demand)), &[TensorMaps]),
+            (observe(&|at, demand| for_vectors(narrowed(at, demand))), &[TensorMaps, Signs]),
+            // TMA cannot describe what is not aligned.
+            (ones, &[Signs]),
+            (observe(&|_, _| Demand::NOTHING), &[Signs, Nothing]),
+        ];
+        for (known, speculations) in steps {
             speculations.iter().try_for_each(|&speculation| self.add(&known, speculation))?;
         }
         Ok(())
