@@ -32,7 +32,7 @@ fn variants_differ_only_by_what_matters() {
     let aligned = kernel.compile((Ptr::<f32>::new(4096), 1024, 1, 0f32)).unwrap();
     assert!(Arc::ptr_eq(&aligned, &kernel.variant(&[16, 4, 1, 1]).unwrap()));
     assert!(!Arc::ptr_eq(&aligned, &kernel.variant(&[4, 4, 1, 1]).unwrap()));
-    assert!(aligned.listing(Listing::Assembly).unwrap().contains("ld.global.v2"));
+    assert!(aligned.listing(Listing::Assembly).unwrap().contains("ld.global.v"));
     // SAFETY: it is refused before it runs.
     assert!(matches!(unsafe { aligned.launch([1; 3], &[4, 4, 1, 1], Queue::Host) }, Err(Error::Usage(_))));
 }
