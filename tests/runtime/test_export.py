@@ -186,7 +186,7 @@ def angles(x, out, n):
     tl.device_assert(n > 0, "there is something to do")
     tl.device_print("angles", n)
     index = tl.arange(0, 64)
-    tl.store(out + index, libdevice.atan2(tl.load(x + index, index < n), 2.0) + tl.exp(index / 64), index < n)
+    tl.store(out + index, libdevice.hypot(tl.load(x + index, index < n), 2.0) + tl.exp(index / 64), index < n)
 
 
 @pytest.mark.parametrize("target", ["cpu", "x86-64" if platform.machine() == "x86_64" else "aarch64"])
@@ -194,7 +194,7 @@ def test_cpu_code_calls_libm_and_reports_assertions(runtime, tmp_path, capfd, ta
     kernelc.export(angles, tmp_path / "angles.kcb", signature="*fp32, *fp32, i32", targets=target, grid=[1], debug=True)
     bundle, x, out = Bundle(runtime, tmp_path / "angles.kcb"), torch.randn(50), torch.full((50,), torch.nan)
     bundle.launch(x, out, 50)
-    torch.testing.assert_close(out, torch.atan2(x, torch.tensor(2.0)) + (torch.arange(50) / 64).exp())
+    torch.testing.assert_close(out, torch.hypot(x, torch.tensor(2.0)) + (torch.arange(50) / 64).exp())
     assert "angles: 50" in capfd.readouterr().out
     cause = refusal(bundles.ASSERTION_FAILED, bundle.launch, x, out, 0)
     assert "test_export.py" in cause and "there is something to do" in cause

@@ -40,6 +40,7 @@ pub struct Job<'a> {
 
 impl Emulator {
     /// `architecture` is `aarch64` or `x86_64`, and `model` one of the names that `qemu-ARCH -cpu help` lists.
+    /// The model `host` is this processor itself, with no qemu.
     pub fn new(architecture: &'static str, model: &'static str) -> io::Result<Emulator> {
         let emulator = Emulator { architecture, model, directory: TempDir::new()?, runner: None };
         std::fs::write(emulator.directory.path().join("runner.c"), include_str!("runner.c"))?;
@@ -72,11 +73,13 @@ impl Emulator {
     fn start(&self) -> io::Result<Child> {
         let (name, libraries) =
             (format!("qemu-{}", self.architecture), format!("/usr/{}-linux-gnu", self.architecture));
-        let mut command = Command::new(&name);
-        if Path::new(&libraries).join("lib/libc.so.6").exists() {
-            command.args(["-L", &libraries]);
+        let runner = self.directory.path().join("runner");
+        let mut command = Command::new(if self.model == "host" { runner.as_os_str() } else { name.as_ref() });
+        if self.model != "host" {
+            let has_libraries = Path::new(&libraries).join("lib/libc.so.6").exists();
+            command.args(["-L", if has_libraries { &libraries } else { "/" }, "-cpu", self.model]).arg(&runner);
         }
-        command.args(["-cpu", self.model, "./runner"]).current_dir(&self.directory);
+        command.current_dir(&self.directory);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(|error| missing(&name, error))
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 
-use kernelc_codegen::{Options, compile_cpu, named_cpu};
+use kernelc_codegen::{Options, compile_cpu, host_cpu, named_cpu};
 use kernelc_emulator::{self as emulator, Emulator, Job};
 use kernelc_ir::CpuTarget;
 use kernelc_passes::LowerError;
@@ -18,6 +18,8 @@ fn processor(backend: Backend) -> (CpuTarget, &'static str, &'static str) {
     let named = |name| named_cpu(name).expect("the name is listed");
     match backend {
         Backend::Sse2 => (named("x86-64"), "x86_64", "qemu64,-pni,-cx16"),
+        // qemu 7 reads the lanes that `vmaskmov` masks off, and so crashes at the end of a tensor.
+        Backend::Avx2 if host_cpu().has_feature("avx2") => (named("x86-64-v3"), "x86_64", "host"),
         Backend::Avx2 => (named("x86-64-v3"), "x86_64", "max"),
         Backend::Neon => (named("aarch64"), "aarch64", "cortex-a53"),
         Backend::Neoverse => {

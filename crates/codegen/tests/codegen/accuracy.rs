@@ -142,6 +142,18 @@ fn libdevice_functions_of_our_own() {
 }
 
 #[test]
+fn single_precision_angles_on_a_cpu() {
+    let groups = [
+        (1, each("sinhf coshf asinhf acoshf atanhf", "ff")),
+        (1, each("atan2f", "fff")),
+        (2, each("atanf", "ff")),
+        (3, each("asinf acosf", "ff")),
+        (4, each("tanf", "ff")),
+    ];
+    check_groups(&groups, &cpu_machines(), 2000);
+}
+
+#[test]
 fn libdevice_rounding_modes() {
     let signatures = [
         ("fadd fsub fmul fdiv", "fff"),

@@ -6,7 +6,7 @@ use kernelc_ir::Scalar::{self, *};
 use kernelc_ir::{BinaryOp, CastOp, CompareOp, UnaryOp};
 
 use super::expression::Expr;
-use super::{elementary, power, special};
+use super::{angles, elementary, power, special};
 
 /// `None` leaves the call to the code generator, which also reports one with the wrong types.
 pub(super) fn expand<'a>(name: &str, arguments: &[Expr<'a>], to: Scalar) -> Option<Expr<'a>> {
@@ -18,7 +18,9 @@ pub(super) fn expand<'a>(name: &str, arguments: &[Expr<'a>], to: Scalar) -> Opti
             let stem = if first.elem() == F32 { name.strip_suffix('f') } else { Some(name) };
             let named = || match *arguments {
                 [x, n] if n.elem() == I32 => with_int(stem?, x, n),
-                _ if alike => on_floats(stem?, arguments).or_else(|| special::on_cpu(stem?, arguments)),
+                _ if alike => on_floats(stem?, arguments)
+                    .or_else(|| angles::on_cpu(stem?, arguments))
+                    .or_else(|| special::on_cpu(stem?, arguments)),
                 _ => None,
             };
             named().or_else(|| {

@@ -4,6 +4,7 @@
 //! Afterwards 8-bit floats, and on a CPU 16-bit ones, are only moved, converted, or multiplied by `Dot`. The few ops
 //! that need a branch or a loop for each element (`Sin`, `Cos`, `FRem`) are left to the code generator.
 
+mod angles;
 mod conversions;
 mod elementary;
 mod expression;
