@@ -31,6 +31,7 @@ from workloads import SUITE
 
 ROUNDS = 9
 COPIES = count()
+clock = time.perf_counter
 KERNELC_PACKAGES = {"triton": "kernelc", "tilelang": "kernelc.tilelang"}
 
 
@@ -51,12 +52,12 @@ def load_kernels(language, compiler, folder, device, file=None):
 
 
 def wall(call, device, times=1):
-    start = time.perf_counter()
+    start = clock()
     for _ in range(times):
         call()
     if device == "cuda":
         torch.cuda.synchronize()
-    return (time.perf_counter() - start) / times
+    return (clock() - start) / times
 
 
 def timer(call, device):
@@ -177,12 +178,21 @@ def cells(figures, digits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=SUITE, required=True)
-    parser.add_argument("--only", default="memory,tensor,tilelang,launch", help="groups or workloads, with commas")
+    parser.add_argument(
+        "--only",
+        default="memory,tensor,tilelang,launch",
+        help="groups or workloads, with commas; a CPU also has `library`",
+    )
     parser.add_argument(
         "--compilers", help="default: kernelc; on a CPU, torch.compile; on a GPU, triton and tilelang where installed"
     )
     parser.add_argument("--json", type=Path)
+    parser.add_argument("--processor-time", action="store_true", help="one thread, timed so as to suit a busy machine")
     args = parser.parse_args()
+    if args.processor_time:
+        global clock
+        clock = time.process_time
+        torch.set_num_threads(1)
     device, only = args.device, set(args.only.split(","))
     suite = SUITE[device] | ({"library": LIBRARY} if device == "cpu" else {})
     if unknown := only - {"launch", *suite, *(name for group in suite.values() for name in group)}:
