@@ -135,13 +135,19 @@ impl Reporter<'_> {
                 let causes = self.not_consecutive(label, pattern, pattern.shape[pattern.axis]);
                 return or(causes, "no axis is contiguous");
             }
-            Refusal::Unaligned => return or(self.unaligned_rows(pattern, label), "rows must start on 16 bytes"),
+            Refusal::Unaligned => {
+                let text = "each 16 bytes of a row must be aligned, and masked as a whole";
+                return or(self.unaligned_rows(pattern, label), text);
+            }
             Refusal::Varies(cause) => {
                 let text =
                     "a tensor map's strides, and the argument that it starts from, are the same for a whole launch";
                 let blamed =
                     |value| blaming(&format!("{text}, and these depend on"), blame.unforeseeable(value, false));
-                cause.map_or(note(text), blamed)
+                cause.map_or(
+                    note("its pointers must come from one argument, with strides that a launch can compute"),
+                    blamed,
+                )
             }
             Refusal::Unbounded(cause) => {
                 let text = "a launch must prove that its offsets are not negative and fit in 32 bits";
