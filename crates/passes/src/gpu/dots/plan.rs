@@ -111,6 +111,8 @@ pub(super) fn wgmma_shortfall(context: Context, shape: Shape, depth: u32, operan
         (operand != Scalar::F64, Shortfall::Doubles),
         (shape[..rows].iter().all(|&batch| batch == 1), Shortfall::Batch),
         (shape[rows] >= WGMMA_ROWS, Shortfall::Rows(WGMMA_ROWS)),
+        // An instruction needs registers for rows 8 to 15 too, and there are none that would hold only padding.
+        (!(1..=8).contains(&(shape[rows] % WGMMA_ROWS)), Shortfall::Rows(shape[rows] / WGMMA_ROWS * WGMMA_ROWS + 9)),
         (shape[columns].is_multiple_of(column_unit), Shortfall::Columns(column_unit)),
         (depth.is_multiple_of(32 / operand.bytes()), Shortfall::Depth),
         (context.thread_bits >= WARPGROUP_BITS, Shortfall::Warps),
