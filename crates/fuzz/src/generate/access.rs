@@ -109,12 +109,15 @@ impl Generator {
         if view.request.distinct {
             self.write_ahead(view.clone(), datum);
         }
-        let next = carried.map(|carried| match pointers {
-            Some(_) => {
-                let distance = self.binary_imm(BinaryOp::Mul, axis.stride, step);
-                self.ptr_add(carried, distance, ty.elem)
+        let next = carried.map(|carried| {
+            // A step that is loaded in the loop has no closed form, as in block-sparse attention.
+            let index = self.b.elem(axis.start);
+            let step = if self.loaded_percents[0] > 0 { self.ragged(index, step) } else { self.number(index, step) };
+            if pointers.is_none() {
+                return self.binary(BinaryOp::Add, carried, step);
             }
-            None => self.binary_imm(BinaryOp::Add, carried, step),
+            let distance = self.binary(BinaryOp::Mul, axis.stride, step);
+            self.ptr_add(carried, distance, ty.elem)
         });
         (datum, next)
     }

@@ -1,6 +1,6 @@
 //! Matrix products: alone, feeding each other, and in the loops of a matmul or of attention.
 
-use kernelc_ir::{BinaryOp, CompareOp, DotPrecision, OpKind, Scalar, Shape, Type, Value};
+use kernelc_ir::{BinaryOp, CastOp, CompareOp, DotPrecision, OpKind, Scalar, Shape, Type, Value};
 
 use super::access::Stream;
 use super::pool::{Datum, exact_limit};
@@ -47,6 +47,7 @@ impl Generator {
     fn side(&mut self) -> u32 {
         match self.rng.u8(..10) {
             0..2 if !self.tidy => self.extent(1).min(100),
+            9 if self.matmuls && self.chance(40) => self.pick(&[24, 48, 72, 80, 96]),
             2..5 if self.matmuls => self.pick(&[64, 128]),
             5..9 if self.matmuls && self.textbook => self.pick(&[64, 64, 128]),
             _ if self.max_elements >= 4096 => self.pick(&[16, 32, 64, 64, 64, 128]),
@@ -157,11 +158,13 @@ impl Generator {
         // Attention makes the first operand from a fixed matrix and a stream, by another product.
         let scores = Product { depth: self.side().min(64), columns: product.depth, ..product };
         let queries = attends.then(|| self.factor(scores.operand(0), 1));
+        // Its backward pass has two such products.
+        let gradients = (attends && self.chance(25)).then(|| self.factor(scores.operand(0), 1));
+        let quantised = product.accumulator.is_float() && self.chance(15);
+        let second = product.operand(1).with_elem(if quantised { Scalar::I8 } else { product.elems[1] });
         let first = if attends { scores.operand(1) } else { product.operand(0) };
         let (streams, flips): (Vec<Stream>, Vec<bool>) =
-            [self.matrices(first, limit, true, trips), self.matrices(product.operand(1), limit, false, trips)]
-                .into_iter()
-                .unzip();
+            [self.matrices(first, limit, true, trips), self.matrices(second, limit, false, trips)].into_iter().unzip();
         let first_limit = if attends { product.operand_limit(0, limit, trips) } else { limit };
         let bound = Self::total(start.value, product, start, [Some(first_limit), Some(limit)], trips);
 
@@ -169,15 +172,24 @@ impl Generator {
         let row_totals = self.number(product.matrix(product.accumulator, product.rows, 1), 0);
 
         let results = self.stream_loop(trips, &[start.value, row_totals], &streams, |g, carried, tiles| {
-            let [mut a, b] =
+            let [mut a, mut b] =
                 [0, 1].map(|side| if flips[side] { tiles[side].with(g.flip(tiles[side].value)) } else { tiles[side] });
+            if quantised {
+                b.value = g.cast(CastOp::SignedToFloat, b.value, product.elems[1]);
+            }
             let (mut accumulator, mut row_totals) = (carried[0], carried[1]);
             if let Some(queries) = queries {
                 let zeros = Datum { value: g.number(scores.result(), 0), bound: Some(1), any_zero: false };
-                let value = g.dot(queries, a, zeros.value);
+                let (value, keys) = (g.dot(queries, a, zeros.value), a);
                 a = Self::total(value, scores, zeros, [Some(1), Some(limit)], 1);
                 if g.chance(70) {
                     (a, row_totals) = g.less_row_statistic(a, row_totals);
+                }
+                if let Some(gradients) = gradients {
+                    let (weights, slopes) = (g.bounded(a, scores.accumulator, 1), g.dot(gradients, keys, zeros.value));
+                    let op = if scores.accumulator.is_float() { BinaryOp::FMul } else { BinaryOp::Mul };
+                    let slopes = Self::total(slopes, scores, zeros, [Some(1), Some(limit)], 1);
+                    a = slopes.with(g.binary(op, weights.value, slopes.value));
                 }
                 a = g.bounded(a, product.elems[0], first_limit);
             }

@@ -1,6 +1,6 @@
 //! Builds ops exactly as they are asked for, so that the builder's folding is under test too.
 
-use kernelc_ir::{Access, BinaryOp, CastOp, CompareOp, OpKind, Scalar, Shape, Type, Value, float};
+use kernelc_ir::{Access, BinaryOp, CastOp, CompareOp, HintKind, OpKind, Scalar, Shape, Type, Value, float};
 
 use super::Generator;
 use crate::case::{Argument, Contents};
@@ -28,16 +28,33 @@ impl Generator {
     /// An integer scalar that is a constant, an argument, or now and then in memory.
     pub(super) fn given(&mut self, elem: Scalar, value: i64) -> Value {
         let bits = value as u64 & elem.mask();
-        let given = if self.oddity(if self.promises { 10 } else { 3 }) {
-            let tensor = self.tensor(elem, 1, Contents::Only(bits));
-            let pointer = self.argument(Argument::Tensor(tensor), Scalar::PTR);
-            self.fetch(pointer, elem)
+        let given = if self.oddity(if self.promises { 10 } else { 3 }) || self.chance(self.loaded_percents[1]) {
+            self.loaded(elem, bits)
         } else if self.chance(40) {
             return self.number(elem, value);
         } else {
             self.argument(Argument::Scalar(bits), elem)
         };
         self.describe_scalar(given, elem.signed(bits))
+    }
+
+    /// An offset or a limit. Kernels for ragged sequences load those, and often promise their alignment.
+    pub(super) fn ragged(&mut self, elem: Scalar, value: i64) -> Value {
+        if !self.chance(self.loaded_percents[0]) {
+            return self.given(elem, value);
+        }
+        let loaded = self.loaded(elem, value as u64 & elem.mask());
+        if self.chance(30) {
+            loaded
+        } else {
+            self.hint(HintKind::MultipleOf, loaded, &[1 << (value | 64).trailing_zeros()])
+        }
+    }
+
+    fn loaded(&mut self, elem: Scalar, bits: u64) -> Value {
+        let tensor = self.tensor(elem, 1, Contents::Only(bits));
+        let pointer = self.argument(Argument::Tensor(tensor), Scalar::PTR);
+        self.fetch(pointer, elem)
     }
 
     /// A load without a mask.

@@ -105,6 +105,8 @@ struct Generator {
     rank: usize,
     /// Whether the kernel makes many promises about its values.
     promises: bool,
+    /// The share of offsets and limits, and that of all other numbers, that come from memory.
+    loaded_percents: [u8; 2],
     /// Whether accesses are nearly always spelled in the usual ways.
     textbook: bool,
     /// The type of most indices.
@@ -210,7 +212,7 @@ fn draft(mut g: Generator, last: Statement) -> Case {
         _ => &[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32],
     });
     let (warps, stages) = (warps.max(enough), g.rng.u32(1 + u32::from(tuned)..=5));
-    let disabled = g.chance(10).then(|| g.pick(kernelc_passes::gpu::transformations()).0.to_owned());
+    let disabled = g.chance(15).then(|| g.pick(kernelc_passes::gpu::transformations()).0.to_owned());
     let mut function = g.b.finish();
     g.roles.into_iter().for_each(|(op, loc)| function[op].loc = loc);
     Case {
@@ -251,6 +253,7 @@ impl Generator {
             matmuls: false,
             overlaps: false,
             rows: false,
+            loaded_percents: [[0, 0], [50, 0], [50, 40]][rng.usize(..16).saturating_sub(13)],
             rank: RANKS[rng.usize(..RANKS.len())],
             promises: rng.u8(..4) == 0,
             textbook: tidy && rng.u8(..3) == 0,
@@ -268,6 +271,7 @@ impl Generator {
     fn focus_on_matmuls(&mut self) {
         (self.matmuls, self.tidy, self.max_elements) = (true, self.chance(80), 8192);
         self.textbook = self.tidy && self.chance(80);
+        self.loaded_percents = self.pick(&[[0, 0], [0, 0], [0, 0], [0, 0], [50, 0], [50, 0], [50, 40]]);
         self.statements = vec![Generator::dot_loop; 8];
         self.statements.extend([Generator::counted_loop as Statement; 2]);
         self.statements.extend([
@@ -279,7 +283,7 @@ impl Generator {
     }
 
     fn focus_on_rows(&mut self) {
-        self.extents = vec![self.pick(&[512, 1024, 1024, 2048, 4096, 4096, 5000, 8192, 16384, 32768])];
+        self.extents = vec![self.pick(&[512, 1024, 1024, 2048, 4096, 4096, 5000, 8192, 16384, 32768, 32768, 50000])];
         self.rank = 1;
         (self.rows, self.max_elements, self.textbook) = (true, self.extents[0].into(), self.chance(70));
         self.statements = vec![Generator::normalize; 3];

@@ -198,8 +198,8 @@ impl Generator {
                 start = self.hint(HintKind::MultipleOf, start, &[span as u32]);
             }
         }
-        if least != 0 {
-            let shift = self.given(index, least);
+        if least != 0 || self.chance(self.loaded_percents[0]) {
+            let shift = self.ragged(index, least);
             start = self.binary(BinaryOp::Add, start, shift);
         }
         let repeats = counter.map_or(1, |counter| counter.count) * trips.unwrap_or(1);
@@ -212,7 +212,7 @@ impl Generator {
             _ => self.rng.i64(1..=reach),
         };
         let (steps, extent, counter) =
-            (self.resize(steps, index), self.given(index, size), counter.map(|counter| counter.value));
+            (self.resize(steps, index), self.ragged(index, size), counter.map(|counter| counter.value));
         let distinct = linear || request.distinct;
         let dimension = Dimension { start, steps, extent, counter, trips, least, reach, size, linear, distinct };
         self.dimensions.push(dimension);
