@@ -61,7 +61,7 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
                 program.checks.append(statement)
             else:
                 raise NotImplementedError("run-time statements belong inside `with T.Kernel(...)`")
-        except (ValueError, NotImplementedError) as error:
+        except (ValueError, NotImplementedError, RecursionError) as error:
             raise located(error, statement.trace) from None
     return program
 
@@ -96,6 +96,8 @@ def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math
             continue
         except (TypeError, ValueError, NameError, OverflowError, NotImplementedError) as error:
             raise located(error, tuple(builder.trace())) from error
+        except RecursionError as error:
+            raise located(error, tuple(builder.trace())) from None
         except BaseException as error:
             if is_panic(error):
                 raise report_panic(error, builder.trace(), params) from None

@@ -66,6 +66,8 @@ class PrimFunc:
 def located(error: Exception, trace: Trace) -> KernelError:
     if isinstance(error, KernelError):
         return error
+    if isinstance(error, RecursionError):
+        return CompilationError("macros, branches or expressions nest too deep for Python's recursion limit", trace)
     kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError
     return kind(str(error) or repr(error), trace)
 
@@ -84,8 +86,9 @@ def _calling(function: Callable[..., Any]) -> Iterator[Scope]:
         AttributeError,
         ArithmeticError,
         NotImplementedError,
+        RecursionError,
     ) as error:
-        raise located(error, tuple(traced.places)) from error
+        raise located(error, tuple(traced.places)) from None if isinstance(error, RecursionError) else error
     finally:
         traced.places.pop()
 

@@ -15,6 +15,8 @@ from .statements import Block, Launch, Let, Statement, Store
 
 S = TypeVar("S", bound=Statement)
 
+_MOST_STATEMENTS = 50_000
+
 
 class Variable(Load):
     """A mutable scalar. Assigning to the name that holds it stores, and other names get its value."""
@@ -43,6 +45,7 @@ class Recorder:
         self.body: Block = []
         #: The open blocks, outermost first, each with the statement that owns it.
         self.open: list[tuple[Statement | None, Block]] = [(None, self.body)]
+        self.statement_count = 0
         self.places: list[Place] = []
         self.launch: Launch | None = None
         #: Global buffers that a launch allocates: those it returns, and its own workspace.
@@ -61,6 +64,9 @@ class Recorder:
         self.constants: dict[str, Any] | None = None
 
     def add(self, statement: S) -> S:
+        self.statement_count += 1
+        if self.statement_count > _MOST_STATEMENTS:
+            raise ValueError(f"the function unrolls to more than {_MOST_STATEMENTS} statements")
         statement.trace = tuple(self.places)
         self.open[-1][1].append(statement)
         return statement

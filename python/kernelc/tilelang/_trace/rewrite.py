@@ -63,7 +63,11 @@ def _rewritten(code: types.CodeType, identity: int) -> Rewritten:
     for node in ast.walk(module):
         ast.copy_location(node, definition)
     inner.body = _Rewriter(assigned).block(definition.body)
-    outer = _inner_code(compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True))
+    try:
+        outer = _inner_code(compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True))
+    except SyntaxError as error:
+        message = f"{error.msg}: move the inner ones into a T.macro" if "nested" in error.msg else error.msg
+        raise CompilationError(message, [(code.co_filename, code.co_name, error.lineno or 1, 0)]) from None
     result = _inner_code(outer).replace(co_name=code.co_name)
     return Rewritten(result, tuple(name for name in names if name in declared), launches)
 
@@ -76,13 +80,20 @@ def _definition(code: types.CodeType) -> ast.FunctionDef:
     try:
         lines, first = inspect.getsourcelines(code)
     except OSError:
-        raise CompilationError(f"the source of `{code.co_name}` cannot be found, so it cannot be traced") from None
+        advice = "define it in a file or in a notebook's cell"
+        raise CompilationError(
+            f"the source of `{code.co_name}` cannot be found, so it cannot be traced: {advice}"
+        ) from None
     indented = lines[0][0].isspace()
     tree: Any = ast.parse("if 1:\n" * indented + "".join(lines))
     definition = tree.body[0].body[0] if indented else tree.body[0]
     if not isinstance(definition, ast.FunctionDef):
         raise TypeError("only a function that is written with `def` can be traced")
     return ast.increment_lineno(definition, first - 1 - indented)
+
+
+def _is_chain(node: ast.If) -> bool:
+    return len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -173,12 +184,26 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Expr(_call("discard", self.visit(node.value)))
 
     def visit_If(self, node: ast.If) -> Any:
+        if not _is_chain(node):
+            return self.branch(node, None)
+        # Python allows only 20 nested `with`s, so the `else` arms of a chain all share one.
+        arms = self.temporary()
+        return _with(_call("chain"), arms, self.branch(node, arms))
+
+    def branch(self, node: ast.If, arms: str | None) -> list[ast.stmt]:
         branch = self.temporary()
         result = [_set(branch, _call("branch", self.visit(node.test)))]
         for taken, body in ((True, node.body), (False, node.orelse)):
-            if body:
-                arm = _with(_call("arm", taken, on=branch), None, self.block(body))
-                result.append(ast.If(_call("may_be", taken, on=branch), [arm], []))
+            arm = _call("arm", taken, on=branch)
+            if arms is not None and not taken and _is_chain(node) and isinstance(body[0], ast.If):
+                rest = [
+                    ast.copy_location(part, body[0]) for part in (self.locate(body[0]), *self.branch(body[0], arms))
+                ]
+                inner = [ast.Expr(_call("enter_context", arm, on=arms)), *rest]
+            else:
+                inner = [_with(arm, None, self.block(body))] if body else []
+            if inner:
+                result.append(ast.If(_call("may_be", taken, on=branch), inner, []))
         return result
 
     def loop(self, node: ast.For | ast.While, manager: ast.expr, target: ast.expr | None) -> ast.stmt:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from numbers import Real
 from typing import Any
 
@@ -147,6 +147,9 @@ class Scope:
 
     def branch(self, condition: Any) -> Branch:
         return Branch(self.recorder, condition)
+
+    def chain(self) -> ExitStack:
+        return ExitStack()
 
     def range(self, function: Any, *args: Any) -> Any:
         if function is not builtins.range or self.recorder.launch is None:

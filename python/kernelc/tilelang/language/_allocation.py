@@ -13,6 +13,8 @@ from .._trace.recorder import Variable, VectorVariable, active, recorder
 from .._trace.statements import Declare, Parallel
 from .._trace.tiles import assign
 
+_MOST_TILE_ELEMENTS, _MOST_LOCAL_ELEMENTS = 1 << 20, 1 << 15
+
 
 class _BufferType:
     """What `T.Tensor` is: it makes a buffer when called or subscripted, and matches buffers in `isinstance`."""
@@ -111,6 +113,9 @@ def empty(*shape: Any, dtype: Any = FLOAT32) -> buffers.Buffer:
 
 def alloc_buffer(shape: Any, dtype: Any = FLOAT32, scope: str = "global") -> buffers.Buffer:
     traced, buffer = recorder(), buffers.Buffer(shape, dtype, scope)
+    limit = _MOST_LOCAL_ELEMENTS if buffer.space == "local" else _MOST_TILE_ELEMENTS
+    if buffer.space != "global" and isinstance(buffer.size, int) and buffer.size > limit:
+        raise ValueError(f"a {buffer.space} buffer has at most {limit} elements, not {buffer.size}")
     if buffer.space == "global":
         traced.workspace.append(buffer)
     elif buffer.space != "shared" and any(isinstance(owner, Parallel) for owner, _ in traced.open):
