@@ -65,23 +65,19 @@ KINDS = {
 }
 
 
-def compile_one(kind, length):
+def compile_one(kind, length, folder):
+    """Gives the compiler's stages."""
     template, statements = KINDS[kind]
-    margin = " " * (4 if template is TRITON else 8)
+    margin, path = " " * (4 if template is TRITON else 8), Path(folder, f"{kind}-{length}.py")
     body = "\n".join(margin + line for i in range(length) for line in statements.format(i=i + 1).split("\n"))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "long_kernel.py")
-        path.write_text(template.format(body=body))
-        kernel = runpy.run_path(str(path), {"kernelc": kernelc, "tl": tl, "T": T})["kernel"]
-        if template is TRITON:
-            data = np.zeros(16, np.float32)
-            stages = kernel.warmup(data, data, 1024, grid=(1,)).asm
-        else:
-            stages = tilelang.compile(kernel).asm[0]
-        assert not knobs.runtime.simulate or stages["ptx"]
+    path.write_text(template.format(body=body))
+    kernel, data = runpy.run_path(str(path), {"kernelc": kernelc, "tl": tl, "T": T})["kernel"], np.zeros(16, np.float32)
+    stages = kernel.warmup(data, data, 1024, grid=(1,)).asm if template is TRITON else tilelang.compile(kernel).asm[0]
+    assert not knobs.runtime.simulate or stages["ptx"]
+    return stages
 
 
-def cost(kind, length):
+def cost(kind, length, folder):
     """A child starts from this process's memory, and has its own peak. NVIDIA's assembler is not counted."""
 
     def resident(field):
@@ -92,7 +88,7 @@ def cost(kind, length):
         # Freed memory that is still resident would hide a small kernel's needs.
         ctypes.CDLL(None).malloc_trim(0)
         before = resident("RssAnon")
-        compile_one(kind, length)
+        compile_one(kind, length, folder)
         os.write(sender, str(resident("VmHWM") - resident("RssFile") - before).encode())
         os._exit(0)
     os.close(sender)
@@ -105,7 +101,9 @@ def cost(kind, length):
 if __name__ == "__main__":
     knobs.cache.size_mb = 0
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-    compile_one("arithmetic", 1)
-    compile_one("tilelang-parallel", 1)
-    for kind in sys.argv[2:] or KINDS:
-        print(json.dumps([kind, *(cost(kind, int(sys.argv[1]) * factor) for factor in (1, 10))]), flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        compile_one("arithmetic", 1, folder)
+        compile_one("tilelang-parallel", 1, folder)
+        for kind in sys.argv[2:] or KINDS:
+            costs = [cost(kind, int(sys.argv[1]) * factor, folder) for factor in (1, 10)]
+            print(json.dumps([kind, *costs]), flush=True)

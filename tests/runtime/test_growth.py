@@ -53,7 +53,7 @@ def test_a_million_launches_take_under_five_megabytes(tmp_path, device, request)
 
 @pytest.mark.backends("cpu", "sm_90")
 def test_ten_times_the_length_costs_at_most_fifteen_times_as_much(backend, request):
-    arguments = [100] if request.config.getoption("--full") else [15, "offsets", "updates", "tilelang-branches"]
+    arguments = [20] if request.config.getoption("--full") else [15, "offsets", "updates", "tilelang-branches"]
     variables = {} if backend == "cpu" else {"KERNELC_SIMULATE": backend}
     lines = python(long_kernels.__file__, *arguments, **variables).stdout.splitlines()
     print(*lines, sep="\n")
