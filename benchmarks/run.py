@@ -228,7 +228,7 @@ def main():
             row = report["workloads"][name] = measure_workload(workload, compilers(group), device, torch_compile)
             found.append(ratios(row))
             print(
-                f"{name:21}{row['unit']:8}{cells(row['rate'], 0)} | compile ms: {cells(row['compile_ms'], 0)}"
+                f"{name:23}{row['unit']:8}{cells(row['rate'], 0)} | compile ms: {cells(row['compile_ms'], 0)}"
                 f" | {cells(found[-1], 2)} {row['failed'] or ''}",
                 flush=True,
             )

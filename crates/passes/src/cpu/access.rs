@@ -148,7 +148,7 @@ impl Lowering<'_> {
         self.b.compare_imm(CompareOp::Eq, stride, access.bytes.into())
     }
 
-    fn address(&mut self, pointers: Term, mut point: Point) -> Value {
+    pub fn address(&mut self, pointers: Term, mut point: Point) -> Value {
         let pointer = self.evaluate(pointers, &mut point);
         self.b.cast(CastOp::PtrToInt, pointer, Scalar::I64)
     }
@@ -189,7 +189,7 @@ impl Lowering<'_> {
         }
 
         let mut nest = self.nest_over(shape, axis, lanes, &roots, staged, Some(store));
-        nest.streams = self.should_stream(op, axis);
+        nest.streams = self.should_stream(op, axis).map(|streams| self.unless_shadowing(streams, store, &loads, &nest));
         if loads.is_empty() {
             return self.each_vector(&nest, &mut |this, point| {
                 let values = this.evaluate_wide(values, point);

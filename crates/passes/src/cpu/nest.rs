@@ -39,7 +39,7 @@ pub(super) struct Nest {
     /// The terms that are the same all along a row.
     per_row: Vec<Term>,
     /// The cost of the others.
-    size: u32,
+    pub size: u32,
     forecasts: Vec<Forecast>,
 }
 

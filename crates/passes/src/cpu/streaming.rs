@@ -6,11 +6,17 @@ use kernelc_ir::{Access, BinaryOp, CachePolicy, CastOp, CompareOp, OpData, OpKin
 use super::buffer::{CACHE_LINE, store_cells};
 use super::limits::MemoryAccess;
 use super::lowering::Lowering;
-use super::nest::Point;
+use super::nest::{Nest, Point};
 use super::term::Term;
 
 /// A store streams if it writes at least this much in one launch.
 const STREAMED_BYTES: i64 = 8 << 20;
+
+/// x86 first compares a load's address with those of earlier stores modulo this many bytes.
+const ALIASING_PERIOD: u32 = 4096;
+
+/// To hide their latency, about one vector must be under way for this many of a loop's instructions.
+const OPS_PER_VECTOR_IN_FLIGHT: u32 = 3;
 
 impl Lowering<'_> {
     /// A scalar that says whether a store with rows along `axis` is to stream, unless it never is.
@@ -51,6 +57,29 @@ impl Lowering<'_> {
             }
         }
         Some(streams).filter(|&streams| self.b.constant(streams).is_none())
+    }
+
+    /// `streams`, unless the store runs just ahead of one of its loop's `loads`, as addresses seem to the processor.
+    /// Each load would then wait for an earlier vector's result, which can make a long computation several times slower.
+    pub fn unless_shadowing(
+        &mut self,
+        streams: Value,
+        store: MemoryAccess,
+        loads: &[MemoryAccess],
+        nest: &Nest,
+    ) -> Value {
+        let in_flight = (nest.size / OPS_PER_VECTOR_IN_FLIGHT).saturating_mul(nest.lanes * store.bytes);
+        let (shadow, origin) = (in_flight.clamp(1, ALIASING_PERIOD / 2), self.origin(nest));
+        let written = self.address(store.pointers, origin.clone());
+        loads.iter().filter(|load| load.bytes == store.bytes).fold(streams, |streams, load| {
+            let (read, b) = (self.address(load.pointers, origin.clone()), &mut self.b);
+            let ahead = b.sub(written, read);
+            let ahead = b.binary_imm(BinaryOp::And, ahead, (ALIASING_PERIOD - 1).into());
+            let (is_level, shadow) = (b.compare_imm(CompareOp::Eq, ahead, 0), b.int(Scalar::I64, shadow.into()));
+            let is_far = b.compare(CompareOp::LeU, shadow, ahead);
+            let is_clear = b.binary(BinaryOp::Or, is_level, is_far);
+            b.and(streams, is_clear)
+        })
     }
 
     /// The kernel's parameter that `pointers` are offsets from.
