@@ -1,5 +1,7 @@
 """TileLang's operations on whole tiles."""
 
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -431,3 +433,25 @@ def test_a_tile_may_be_wider_than_its_tensor(device):
     x, wide = torch.randn(8, 5, device=device), torch.ones(4, 10, device=device)
     assert torch.equal(tilelang.compile(kernel, out_idx=1)(x, wide), x[2:6])
     assert torch.equal(wide[:, :5], x[2:6]) and wide[:, 5:].tolist() == [[0, 0, 0, 1, 1]] * 4
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_the_bits_of_a_product_are_not_those_of_its_first_value(device, backend, start):
+    @T.prim_func
+    def kernel(a: T.Tensor((64, 64), "half"), b: T.Tensor((64, 64), "half"), out: T.Tensor((64, 64))):
+        with T.Kernel(1):
+            left, right = T.alloc_shared((64, 64), "half"), T.alloc_shared((64, 64), "half")
+            total = T.alloc_fragment((64, 64), "float")
+            T.fill(total, start)
+            T.copy(a, left)
+            T.copy(b, right)
+            T.gemm(left, right, total)
+            for i, j in T.Parallel(64, 64):
+                out[i, j] = -total[i, j]
+
+    a, b = small_integers(64, 64, device=device), small_integers(64, 64, device=device)
+    compiled = tilelang.compile(kernel, out_idx=2)
+    assert torch.equal(compiled(a.half(), b.half()), -(a @ b + start))
+    if backend == "sm_90":
+        # The simulator stops above the assembler, which needs these moves to get it right.
+        assert len(re.findall(r"mov\.f32 (%\w+), \1;", compiled.get_kernel_source())) == 32

@@ -144,9 +144,14 @@ impl Gpu<'_> {
                     [a, b] => format!(", {a}, {b}"),
                 };
                 let name = format!("m64n{n}k{}.{}", 32 / types.a.bytes(), elements(types));
-                format!("wgmma.mma_async.sync.aligned.{name} {d}, {a}, {b}, {accumulate}{scales}{transposes};")
+                // Accumulators that are added to have been through the fence.
+                let moves = if accumulate == "0" { self.as_floats(&rest[2..]) } else { String::new() };
+                format!("{moves}wgmma.mma_async.sync.aligned.{name} {d}, {a}, {b}, {accumulate}{scales}{transposes};")
             }
-            WgmmaFence => return Some(self.pass_through("wgmma.fence.sync.aligned;", &operands)),
+            WgmmaFence => {
+                let text = self.as_floats(&operands) + "wgmma.fence.sync.aligned;";
+                return Some(self.pass_through(&text, &operands));
+            }
             WgmmaWait { pending } => {
                 return Some(self.pass_through(&format!("wgmma.wait_group.sync.aligned {pending};"), &operands));
             }
@@ -200,6 +205,16 @@ impl Gpu<'_> {
             _ => return None,
         };
         Some(s.finish(&text))
+    }
+
+    /// Moves each `f32` among a statement's updated `values` onto itself, which costs no instruction.
+    ///
+    /// LLVM makes floats with integer moves. Until CUDA 13, `ptxas` then takes the bits that it knows of an accumulator
+    /// to survive a `wgmma`, and so folds `-dot(a, b)` to a constant. After a float move it knows none.
+    fn as_floats(&self, values: &[Val]) -> String {
+        let registers = values.iter().filter(|value| value.ty().bits() >= 32).enumerate();
+        let floats = registers.filter(|(_, value)| self.constraint(value.ty()) == 'f');
+        floats.map(|(at, _)| format!("mov.f32 ${at}, ${at}; ")).collect()
     }
 
     /// An instruction that LLVM takes to change `values`, so that nothing that makes or uses them crosses it.
