@@ -43,6 +43,7 @@ Runs the saved cases, or else random ones.
   --packages DIRECTORY   a site-packages with NVIDIA's wheels, for ptxas
   --large           no preference for small kernels
   --matmuls         only kernels that are mostly loops over dots
+  --rows            only kernels that work on long rows
   --census          only count the cases that have each feature, and those that each GPU transformation changes
   --print           only print the cases";
 
@@ -89,6 +90,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             Long("out") => settings.out = parser.value()?.into(),
             Long("packages") => kernelc::add_package_directories([std::path::absolute(parser.value()?)?]),
             Long("large") => settings.mix = Mix::Large,
+            Long("rows") => settings.mix = Mix::Rows,
             Long("matmuls") => settings.mix = Mix::Matmuls,
             Long("print") => prints = true,
             Long("census") => counts = true,

@@ -27,6 +27,11 @@ fn other_processors_agree_with_the_interpreter() {
 }
 
 #[test]
+fn long_rows_agree_with_the_interpreter() {
+    fuzz(&["--rows", "--count", "12"]);
+}
+
+#[test]
 fn saved_cases_stay_fixed() {
     let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cases")).unwrap();
     let paths: Vec<String> = cases.map(|entry| entry.unwrap().path().display().to_string()).collect();

@@ -17,6 +17,17 @@ impl Generator {
         }
     }
 
+    /// Normalises a row that fits in shared memory as it is loaded, but not in registers once it is widened.
+    pub(super) fn widened_row(&mut self) {
+        use Scalar::*;
+        let (narrow, wide) = self.pick(&[(F16, F32), (BF16, F32), (I16, I32), (F16, F64), (F32, F64), (I8, I64)]);
+        let (ty, contents) = (Type { elem: narrow, shape: self.shape() }, self.contents());
+        let row = self.load(ty, contents);
+        let row = self.convert(row, wide);
+        self.keep(row);
+        self.normalize();
+    }
+
     /// Combines each element with what was reduced from its line.
     pub(super) fn normalize(&mut self) {
         let tile = self.any_tile();

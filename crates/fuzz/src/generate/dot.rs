@@ -159,8 +159,9 @@ impl Generator {
         let scores = Product { depth: self.side().min(64), columns: product.depth, ..product };
         let queries = attends.then(|| self.factor(scores.operand(0), 1));
         // Its backward pass has two such products.
-        let gradients = (attends && self.chance(25)).then(|| self.factor(scores.operand(0), 1));
-        let quantised = product.accumulator.is_float() && self.chance(15);
+        let gradients =
+            (attends && self.chance(if overlaps { 10 } else { 35 })).then(|| self.factor(scores.operand(0), 1));
+        let quantised = product.accumulator.is_float() && !overlaps && self.chance(20);
         let second = product.operand(1).with_elem(if quantised { Scalar::I8 } else { product.elems[1] });
         let first = if attends { scores.operand(1) } else { product.operand(0) };
         let (streams, flips): (Vec<Stream>, Vec<bool>) =

@@ -20,6 +20,7 @@ mod view;
 
 use fastrand::Rng;
 use kernelc_ir::{BinaryOp, Builder, Def, Function, Loc, Location, Op, OpKind, Param, Scalar, Shape, Stage, Value};
+use kernelc_passes::gpu::transformations;
 use rustc_hash::FxHashSet;
 
 use crate::case::{Argument, Case, Contents, Launch, Tensor};
@@ -109,6 +110,8 @@ struct Generator {
     loaded_percents: [u8; 2],
     /// Whether accesses are nearly always spelled in the usual ways.
     textbook: bool,
+    /// Whether they always are, with aligned sizes, since some schedules need that of every load at once.
+    flawless: bool,
     /// The type of most indices.
     index: Scalar,
     dimensions: Vec<Dimension>,
@@ -127,6 +130,8 @@ pub enum Mix {
     Large,
     /// Kernels that are mostly loops over dots.
     Matmuls,
+    /// Kernels that work on long rows.
+    Rows,
 }
 
 /// The seed decides a case's types, extents, style and last statement. Several drafts then fill in the rest, until one
@@ -142,9 +147,10 @@ pub fn generate(seed: u64, mix: Mix) -> Case {
     let mut smallest: Option<(usize, Case)> = None;
     for _ in 0..DRAFTS {
         let mut g = Generator::new(Rng::with_seed(seed));
-        if g.chance(MATMUL_PERCENT) || mix == Mix::Matmuls {
+        let is_free = matches!(mix, Mix::Quick | Mix::Large);
+        if mix == Mix::Matmuls || is_free && g.chance(MATMUL_PERCENT) {
             g.focus_on_matmuls();
-        } else if g.chance(ROW_PERCENT) {
+        } else if mix == Mix::Rows || g.chance(ROW_PERCENT) {
             g.focus_on_rows();
         }
         let last = g.statement();
@@ -198,6 +204,9 @@ fn draft(mut g: Generator, last: Statement) -> Case {
         (_, true) => g.pick(&[1, 2, 3]),
         _ => g.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 6, 10]),
     };
+    if g.rows && g.max_elements > MAX_ELEMENTS {
+        g.widened_row();
+    }
     g.statements(length - 1);
     g.write(last);
     g.store_unused(0);
@@ -212,14 +221,12 @@ fn draft(mut g: Generator, last: Statement) -> Case {
         _ => &[1, 1, 2, 4, 4, 4, 4, 8, 8, 16, 32],
     });
     let (warps, stages) = (warps.max(enough), g.rng.u32(1 + u32::from(tuned)..=5));
-    let disabled = g.chance(15).then(|| g.pick(kernelc_passes::gpu::transformations()).0.to_owned());
+    let mut disabled = Vec::from_iter(g.chance(15).then(|| g.pick(transformations()).0.to_owned()));
+    // Otherwise nearly every small kernel would run on one warp, and few would test values that many warps hold.
+    disabled.extend(g.chance(70).then(|| "warp-programs".to_owned()));
     let mut function = g.b.finish();
     g.roles.into_iter().for_each(|(op, loc)| function[op].loc = loc);
-    Case {
-        function,
-        launch: Launch { grid, warps, stages, disabled: disabled.into_iter().collect() },
-        arguments: g.arguments,
-    }
+    Case { function, launch: Launch { grid, warps, stages, disabled }, arguments: g.arguments }
 }
 
 impl Generator {
@@ -252,6 +259,7 @@ impl Generator {
             tidy,
             matmuls: false,
             overlaps: false,
+            flawless: false,
             rows: false,
             loaded_percents: [[0, 0], [50, 0], [50, 40]][rng.usize(..16).saturating_sub(13)],
             rank: RANKS[rng.usize(..RANKS.len())],
@@ -272,6 +280,7 @@ impl Generator {
         (self.matmuls, self.tidy, self.max_elements) = (true, self.chance(80), 8192);
         self.textbook = self.tidy && self.chance(80);
         self.loaded_percents = self.pick(&[[0, 0], [0, 0], [0, 0], [0, 0], [50, 0], [50, 0], [50, 40]]);
+        self.flawless = self.textbook && self.chance(40);
         self.statements = vec![Generator::dot_loop; 8];
         self.statements.extend([Generator::counted_loop as Statement; 2]);
         self.statements.extend([
@@ -283,7 +292,7 @@ impl Generator {
     }
 
     fn focus_on_rows(&mut self) {
-        self.extents = vec![self.pick(&[512, 1024, 1024, 2048, 4096, 4096, 5000, 8192, 16384, 32768, 32768, 50000])];
+        self.extents = vec![self.pick(&[512, 1024, 1024, 2048, 4096, 4096, 5000, 8192, 16384, 32768, 32768, 60000])];
         self.rank = 1;
         (self.rows, self.max_elements, self.textbook) = (true, self.extents[0].into(), self.chance(70));
         self.statements = vec![Generator::normalize; 3];
@@ -332,7 +341,7 @@ impl Generator {
 
     /// A chance of something that keeps an access off the fast paths.
     fn oddity(&mut self, percent: u8) -> bool {
-        self.chance(percent) && (!self.textbook || self.chance(15))
+        !self.flawless && self.chance(percent) && (!self.textbook || self.chance(15))
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

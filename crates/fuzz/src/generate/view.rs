@@ -206,6 +206,7 @@ impl Generator {
         let reach = (least + span * i64::from(repeats)).max(1);
         let size = match self.rng.u8(..20) {
             0..8 => reach,
+            _ if self.flawless => (reach - 16).max(16).min(reach),
             8 if self.chance(20) => 0,
             9..15 if self.tidy && reach > 16 => 16 * self.rng.i64(reach / 32 + 1..=reach / 16),
             9..12 | 15 | 16 => (reach - self.pick(&[1, 2, 3, 4, 8])).max(1),
