@@ -4,7 +4,12 @@ import json
 
 import long_kernels
 import pytest
+import torch
 from runtime_kernels import python, write
+
+import kernelc
+import kernelc.language as tl
+from kernelc.errors import ExecutionError
 
 LAUNCHES = """
     import os, sys
@@ -61,3 +66,26 @@ def test_ten_times_the_length_costs_at_most_fifteen_times_as_much(backend, reque
         (kind, what) for kind, short, long in map(json.loads, lines) for what in short if long[what] > 15 * short[what]
     ]
     assert lines and not steep
+
+
+@kernelc.jit(debug=True)
+def walk(data, out, step, limit):
+    program = tl.program_id(0) * 3 + tl.program_id(1)
+    pointer, total = data + program, 0
+    for i in tl.static_range(400):
+        pointer += step ^ i % 2
+        total = total * 3 + (tl.load(pointer) ^ step) + i
+    tl.device_assert(program < limit, "too far")
+    tl.store(out + program, total)
+
+
+def test_a_long_kernel_runs_each_program_and_reports_an_assertion():
+    data, out = torch.randint(99, (1100,), dtype=torch.int32), torch.zeros(6, dtype=torch.int32)
+    expected, places = torch.zeros_like(out), torch.arange(6)
+    for i in range(400):
+        places += 2 ^ i % 2
+        expected = expected * 3 + (data[places] ^ 2) + i
+    assert "@program(" in walk[(2, 3)](data, out, 2, 6).asm["llir"]
+    assert torch.equal(out, expected)
+    with pytest.raises(ExecutionError, match="too far"):
+        walk[(2, 3)](data, out, 2, 4)

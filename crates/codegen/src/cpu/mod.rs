@@ -10,7 +10,8 @@ mod vectors;
 
 use inkwell::OptimizationLevel;
 use inkwell::targets::FileType;
-use kernelc_ir::{BinaryOp, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type};
+use kernelc_ir::{BinaryOp, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type, Value};
+use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use crate::Options;
@@ -30,6 +31,8 @@ const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplif
 /// A kernel of more ops is a function of its own. In the loop over programs, whatever LLVM hoisted would be live in
 /// every block, which takes it quadratic time.
 const LONG_KERNEL: usize = 2000;
+/// More sums than any one address takes.
+const LONG_CHAIN: u32 = 32;
 
 /// Loop IR to the bytes of an object file, which refers to nothing but libc and libm.
 pub fn compile_cpu(function: &Function, target: &CpuTarget, options: &Options) -> Result<Vec<u8>, Diagnostic> {
@@ -145,7 +148,8 @@ fn build_entry<'a>(
     ll.enter(body);
     let (linear, program) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
     let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, table_space: 0 };
-    let machine = Cpu { ll, function, target, arithmetic, program, grid, scratch, asserts: 0 };
+    let machine =
+        Cpu { ll, function, target, arithmetic, program, grid, scratch, asserts: 0, chains: Default::default() };
     Translator { ll, function, machine, values: Table::default(), lines: None }.body(arguments)?;
     if is_long {
         ll.jump(done);
@@ -189,6 +193,8 @@ struct Cpu<'a> {
     scratch: Val,
     /// How many `Assert`s have been built.
     asserts: u32,
+    /// For each scalar sum, the length of the chain of sums that LLVM can see behind it.
+    chains: FxHashMap<Value, u32>,
 }
 
 impl Cpu<'_> {
@@ -207,6 +213,21 @@ impl Cpu<'_> {
         let Some(lanes) = result.lanes() else { return compute(operands) };
         let lane = |lane| compute(&operands.iter().map(|&operand| self.ll.extract(operand, lane)).collect::<Parts>());
         Some(self.ll.pack(&(0..lanes).map(lane).collect::<Option<Vec<_>>>()?))
+    }
+
+    /// Hides where a long chain of sums comes from, since LLVM's scalar evolution takes cubic time in its length.
+    fn cut_chain(&mut self, op: &OpData, value: Val) -> Val {
+        let ty = self.function.ty(op.results[0]);
+        let is_sum = matches!(op.kind, OpKind::PtrAdd { .. } | OpKind::Binary(BinaryOp::Add | BinaryOp::Sub));
+        if !is_sum || !ty.is_scalar() || !matches!(ty.elem, Scalar::I32 | Scalar::I64 | Scalar::PTR) {
+            return value;
+        }
+        let length = 1 + op.operands.iter().filter_map(|operand| self.chains.get(operand)).max().unwrap_or(&0);
+        if length < LONG_CHAIN {
+            self.chains.insert(op.results[0], length);
+            return value;
+        }
+        self.ll.asm("", "=r,0", &[value.ty()], &[value], true)[0]
     }
 
     fn assert(&mut self, condition: Val) {
@@ -288,7 +309,7 @@ impl Machine for Cpu<'_> {
             OpKind::InlineAsm { .. } => return Err("inline PTX cannot run on a CPU".into()),
             OpKind::Libdevice { ref name } => Some(vec![smallvec![self.call_libm(name, op, &operands)?]]),
             _ if op.results.is_empty() => self.effect(op, &operands).map(|()| Vec::new()),
-            _ => self.value(op, &operands).map(|value| vec![smallvec![value]]),
+            _ => self.value(op, &operands).map(|value| vec![smallvec![self.cut_chain(op, value)]]),
         };
         results.ok_or_else(|| translate::unsupported(self.function, op, "a CPU"))
     }
