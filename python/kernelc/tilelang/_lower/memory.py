@@ -9,7 +9,7 @@ from ... import knobs
 from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL, INT8, INT32, INT64, UINT8, dtype, int_range
 from .arithmetic import Arithmetic, as_affine
-from .values import MAX_RANK, Affine, Axes, Axis, Digit, Tile, Value, element_name, shape_of, union, whole
+from .values import MAX_RANK, Affine, Axes, Axis, Digit, Tile, Value, element_name, shape_of, split_axis, union, whole
 
 _ATOMICS = {"add": ("add", "add"), "max": ("max_s", "max_u"), "min": ("min_s", "min_u")}
 _ATOMICS |= {name: (name, name) for name in ("and", "or", "xor", "exchange")}
@@ -121,10 +121,38 @@ class Memory:
         is_plain = not used and not conditions and order == "relaxed" and axes == site.axes and name != "exchange"
         if is_plain and self._store_block(site, value, op):
             return value
+        if is_plain and (ordered := self._in_memory_order(site, value)):
+            site, value = ordered
+            axes = site.axes
         scope = "device" if site.buffer.space == "global" else "program"
         operands = [self._pointers(site, axes), emit.spread(value, axes), self._mask(site, conditions, axes)]
         kind = {"atomic": {"op": op, "order": order, "scope": scope}}
         return Tile(emit.op(kind, operands, element_name(type), shape_of(axes)), type, axes)
+
+    def _in_memory_order(self, site: Site, value: Value) -> tuple[Site, Value] | None:
+        """The same access over new axes, one for each run of addresses, if a layout has interleaved the old ones.
+
+        The back end looks for neighbours along a whole axis, and would find none.
+        """
+        emit, type = self.emit, self._offset_type(site)
+        offset = self.offset(site, type)
+        if site.buffer.space != "global" or not isinstance(offset, Affine) or self._guards(site):
+            return None
+        digits = sorted(offset.terms, key=lambda digit: -offset.terms[digit])
+        every = [digit for axis in site.axes for digit in split_axis(axis, digits) or ()]
+        if set(every) != set(digits) or not len(site.axes) < len(digits) <= MAX_RANK:
+            return None
+        runs: list[tuple[int, int]] = []
+        for digit in digits:
+            step = offset.terms[digit]
+            size = runs.pop()[0] if runs and runs[-1][1] == step * digit.size else 1
+            runs.append((size * digit.size, step))
+        axes = tuple(emit.axis(size) for size, _ in runs)
+        position = Affine(offset.base, {whole(axis): step for axis, (_, step) in zip(axes, runs, strict=True)})
+        sizes, elem = [digit.size for digit in digits], element_name(value.dtype)
+        handle = emit.reshape(emit.label(emit.tile(value), digits), elem, sizes, shape_of(axes))
+        limit = emit.number(int_range(type)[1] - 1, type)
+        return Site(site.buffer, site.base, [limit], [emit.number(1)], [position]), Tile(handle, value.dtype, axes)
 
     def _float_extreme(
         self, name: str, order: str, site: Site, value: Value, conditions: Sequence[Value], axes: Axes
