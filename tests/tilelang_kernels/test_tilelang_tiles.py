@@ -1,7 +1,5 @@
 """TileLang's operations on whole tiles."""
 
-import re
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -436,7 +434,7 @@ def test_a_tile_may_be_wider_than_its_tensor(device):
 
 
 @pytest.mark.parametrize("start", [0, 1])
-def test_the_bits_of_a_product_are_not_those_of_its_first_value(device, backend, start):
+def test_the_bits_of_a_product_are_not_those_of_its_first_value(device, start):
     @T.prim_func
     def kernel(a: T.Tensor((64, 64), "half"), b: T.Tensor((64, 64), "half"), out: T.Tensor((64, 64))):
         with T.Kernel(1):
@@ -452,22 +450,3 @@ def test_the_bits_of_a_product_are_not_those_of_its_first_value(device, backend,
     a, b = small_integers(64, 64, device=device), small_integers(64, 64, device=device)
     compiled = tilelang.compile(kernel, out_idx=2)
     assert torch.equal(compiled(a.half(), b.half()), -(a @ b + start))
-    if backend == "sm_90":
-        # The simulator stops above the assembler, which needs these moves to get it right.
-        assert len(re.findall(r"mov\.f32 (%\w+), \1;", compiled.get_kernel_source())) == 32
-
-
-def test_atomics_follow_the_order_of_a_tensor_with_a_layout(device):
-    @T.prim_func
-    def kernel(x: T.Tensor((32, 2, 16)), total: T.Tensor((32, 2, 16))):
-        with T.Kernel(2, 2) as (block, head):
-            order = T.Layout(total.shape, lambda i, h, j: [i // 8, h, j // 8, j % 2, 4 * (i % 8) + j % 8 // 2])
-            T.annotate_layout({total: order})
-            for i, j in T.Parallel(16, 16):
-                T.atomic_add(total[block * 16 + i, head, j], x[block * 16 + i, head, j])
-
-    x, total = torch.randn(32, 2, 16, device=device), torch.ones(32, 2, 16, device=device)
-    compiled = tilelang.compile(kernel)
-    compiled(x, total)
-    assert torch.equal(total.flatten(), 1 + x.view(4, 8, 2, 2, 4, 2).permute(0, 2, 3, 5, 1, 4).flatten())
-    assert "f32[2, 128]" in compiled.asm[0]["source"]

@@ -16,6 +16,8 @@ attributes! {
         ThreadId,
         /// The i32 number of blocks of a persistent launch.
         BlockCount,
+        /// An i32 zero, of whose bits the assembler knows none.
+        OpaqueZero,
         /// (i32 value, i32 lane operand): reads another lane's value.
         Shuffle(ShuffleMode),
         /// Orders the warp's earlier memory accesses before its later ones. `bar.warp.sync`
@@ -164,7 +166,7 @@ impl MatrixTypes {
 impl GpuOp {
     pub fn effect(&self) -> Effect {
         match self {
-            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::TensorMap(_) => Effect::Pure,
+            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::OpaqueZero | GpuOp::TensorMap(_) => Effect::Pure,
             GpuOp::Shuffle(_) | GpuOp::Elect | GpuOp::Mma(_) | GpuOp::LoadMatrix { .. } => Effect::Read,
             _ => Effect::Write,
         }
@@ -182,7 +184,7 @@ impl GpuOp {
             PairSync | WgmmaCommit | ProxyFence | MbarrierInitFence | BulkCommit | BulkWait { .. } => (vec![], vec![]),
             Fence(_) => (vec![], vec![]),
             AddVector { words: count, .. } => ([vec![global], words(count), vec![Bool]].concat(), vec![]),
-            ThreadId | BlockCount => (vec![], words(1)),
+            ThreadId | BlockCount | OpaqueZero => (vec![], words(1)),
             Shuffle(_) => (words(2), words(1)),
             Elect => (vec![], vec![Bool]),
             BarrierSync { .. } | BarrierArrive { .. } => (words(1), vec![]),

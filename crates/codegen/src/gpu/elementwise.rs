@@ -82,6 +82,9 @@ impl Gpu<'_> {
             let sources = self.registers.regroup(source, 2 * from.bits());
             sources.iter().map(|&source| self.instruction(&instruction, pair, &[source])).collect()
         };
+        if to.is_fp8() {
+            self.registers.note_byte_pairs(&pairs);
+        }
         Some(self.registers.assemble(&pairs, ty))
     }
 

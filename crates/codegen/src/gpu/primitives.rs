@@ -39,6 +39,10 @@ impl Gpu<'_> {
                 vec![ll.intrinsic(name, &[], &[ll.i32(u32::MAX), operands[0], operands[1], ll.i32(31)])]
             }
             BlockCount => vec![self.grid_register("nctaid", 0)],
+            OpaqueZero => {
+                let text = "{ .reg .b32 size; mov.u32 size, %dynamic_smem_size; set.eq.u32.u32 $0, size, 0xffffffff; }";
+                ll.asm(text, "=r", &[ll.int(32)], &[], true)
+            }
             SyncWarp => plain("bar.warp.sync -1;"),
             Elect if self.target.hopper => ll.asm("elect.sync _|$0, -1;", "=b", &[ll.int(1)], &[], false),
             Elect => vec![ll.icmp_imm(Int::LLVMIntEQ, ll.intrinsic("llvm.nvvm.read.ptx.sreg.laneid", &[], &[]), 0)],
@@ -134,7 +138,11 @@ impl Gpu<'_> {
             }
             Wgmma { types, n, a_in_registers, transpose_a, transpose_b } => {
                 let (a, rest) = operands.split_at(if a_in_registers { 4 } else { 1 });
-                let (d, a, b) = (s.updates(&rest[2..]), s.inputs(a), s.input(rest[0]));
+                // ptxas would take what it knows of the bits that come in to hold of the results too.
+                let overwrites = rest[1].is_constant() && !rest[1].is_all_ones();
+                let d =
+                    if overwrites { s.outputs(rest[2..].iter().map(|sum| sum.ty())) } else { s.updates(&rest[2..]) };
+                let (a, b) = (s.inputs(a), s.input(rest[0]));
                 let accumulate =
                     if rest[1].is_constant() { u8::from(rest[1].is_all_ones()).to_string() } else { s.input(rest[1]) };
                 let scales = if types.a == Scalar::I8 { "" } else { ", 1, 1" };
@@ -144,14 +152,9 @@ impl Gpu<'_> {
                     [a, b] => format!(", {a}, {b}"),
                 };
                 let name = format!("m64n{n}k{}.{}", 32 / types.a.bytes(), elements(types));
-                // Accumulators that are added to have been through the fence.
-                let moves = if accumulate == "0" { self.as_floats(&rest[2..]) } else { String::new() };
-                format!("{moves}wgmma.mma_async.sync.aligned.{name} {d}, {a}, {b}, {accumulate}{scales}{transposes};")
+                format!("wgmma.mma_async.sync.aligned.{name} {d}, {a}, {b}, {accumulate}{scales}{transposes};")
             }
-            WgmmaFence => {
-                let text = self.as_floats(&operands) + "wgmma.fence.sync.aligned;";
-                return Some(self.pass_through(&text, &operands));
-            }
+            WgmmaFence => return Some(self.pass_through("wgmma.fence.sync.aligned;", &operands)),
             WgmmaWait { pending } => {
                 return Some(self.pass_through(&format!("wgmma.wait_group.sync.aligned {pending};"), &operands));
             }
@@ -205,16 +208,6 @@ impl Gpu<'_> {
             _ => return None,
         };
         Some(s.finish(&text))
-    }
-
-    /// Moves each `f32` among a statement's updated `values` onto itself, which costs no instruction.
-    ///
-    /// LLVM makes floats with integer moves. Until CUDA 13, `ptxas` then takes the bits that it knows of an accumulator
-    /// to survive a `wgmma`, and so folds `-dot(a, b)` to a constant. After a float move it knows none.
-    fn as_floats(&self, values: &[Val]) -> String {
-        let registers = values.iter().filter(|value| value.ty().bits() >= 32).enumerate();
-        let floats = registers.filter(|(_, value)| self.constraint(value.ty()) == 'f');
-        floats.map(|(at, _)| format!("mov.f32 ${at}, ${at}; ")).collect()
     }
 
     /// An instruction that LLVM takes to change `values`, so that nothing that makes or uses them crosses it.

@@ -5,7 +5,7 @@
 //! own. Taking a register apart and putting it together again cancel here, so that neither reaches the PTX.
 
 use kernelc_ir::{Scalar, Space, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::GLOBAL_SPACE;
@@ -18,6 +18,8 @@ pub(super) struct Registers<'a> {
     wholes: FxHashMap<Val, (Val, usize)>,
     /// For a whole that was joined: its halves.
     halves: FxHashMap<Val, [Val; 2]>,
+    /// The results of conversions to two 8-bit floats.
+    byte_pairs: FxHashSet<Val>,
 }
 
 /// The width of the integers that a vector is packed into, if it is.
@@ -28,7 +30,13 @@ pub(super) fn packed_bits(ty: Type) -> Option<u32> {
 
 impl<'a> Registers<'a> {
     pub fn new(ll: &'a Llvm) -> Registers<'a> {
-        Registers { ll, wholes: FxHashMap::default(), halves: FxHashMap::default() }
+        Registers { ll, wholes: FxHashMap::default(), halves: FxHashMap::default(), byte_pairs: FxHashSet::default() }
+    }
+
+    /// ptxas fuses such conversions with the `mov` that joins them, and loses one that is used twice. So they are
+    /// joined in another way.
+    pub fn note_byte_pairs(&mut self, pairs: &[Val]) {
+        self.byte_pairs.extend(pairs);
     }
 
     pub fn scalar(&self, elem: Scalar) -> Ty {
@@ -73,7 +81,10 @@ impl<'a> Registers<'a> {
             return whole;
         }
         let (ll, bits) = (self.ll, low.ty().bits());
-        let whole = if bits == 16 && !(low.is_constant() && high.is_constant()) {
+        let whole = if self.byte_pairs.contains(&low) || self.byte_pairs.contains(&high) {
+            let text = "{ .reg .b32 l, h; mov.b32 l, {$1, 0}; mov.b32 h, {$2, 0}; prmt.b32 $0, l, h, 0x5410; }";
+            ll.asm(text, "=r,h,h", &[ll.int(32)], &[low, high], true)[0]
+        } else if bits == 16 && !(low.is_constant() && high.is_constant()) {
             ll.bitcast(ll.pack(&[low, high]), ll.int(32))
         } else {
             let [low, high] = [low, high].map(|half| ll.resize(half, 2 * bits, false));

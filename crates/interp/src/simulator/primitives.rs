@@ -19,6 +19,7 @@ impl<'a> Simulator<'a> {
         match op {
             BlockCount => give(&|_| self.launch.blocks()[0].into()),
             ThreadId => give(&|lane| (issue.warp % self.block_warps * WARP + lane) as u64),
+            OpaqueZero => give(&|_| 0),
             Elect => give(&|lane| (lane == 0).into()),
             TensorMap(index) => give(&|_| MAPS + MAP_BYTES * u64::from(index)),
             Shuffle(mode) => {

@@ -160,7 +160,10 @@ impl Lowering<'_> {
         let mut words = Values::new();
         for (&value, &sink) in values.iter().zip(sinks) {
             let (layout, bits) = (self.home(sink), self.word_bits(sink));
-            let tile = self.fetch(value, &layout);
+            let mut tile = self.fetch(value, &layout);
+            if self.accumulating.contains(&sink) {
+                tile = self.hide_bits(value, tile);
+            }
             for first in groups(&layout, self.f.shape(sink), &bits) {
                 let elements = self.out.gather(&tile, first, &bits);
                 words.extend(self.out.words(&elements));

@@ -1,5 +1,6 @@
 //! Turns each op of tile IR into one thread's part of it, in the layouts that were chosen.
 
+mod accumulators;
 mod control;
 mod corners;
 mod elementwise;
@@ -53,6 +54,7 @@ pub(super) fn emit(
         schedule,
         layouts,
         uses: f.use_counts(),
+        accumulating: accumulators::accumulating_sinks(context),
         early_operands: early_operands(context, schedule),
         out,
         scalars: SecondaryMap::new(),
@@ -116,6 +118,7 @@ struct Lowering<'f> {
     schedule: &'f Schedule,
     layouts: &'f Layouts,
     uses: SecondaryMap<Value, u32>,
+    accumulating: FxHashSet<Value>,
     early_operands: FxHashMap<Value, Vec<(Op, usize)>>,
     out: Emitter,
     scalars: SecondaryMap<Value, Option<Value>>,

@@ -54,6 +54,9 @@ impl Lowering<'_> {
         let mut sums = self
             .continue_in_flight(data.operands[2], &plan.layout)
             .unwrap_or_else(|| self.fetch(data.operands[2], &plan.layout));
+        if !from_zero {
+            sums = self.hide_bits(data.operands[2], sums);
+        }
         let buffers: Vec<SharedTile> =
             a_shared.iter().chain([&b_shared]).map(|operand| operand.shared.clone()).collect();
         self.out.touch(buffers.iter().map(SharedTile::read).collect());

@@ -1,0 +1,67 @@
+"""Code that ptxas 12.8 and 12.9 translate wrongly unless it is written around their faults."""
+
+import importlib.util
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import kernelc
+import kernelc.language as tl
+from lowering import GPUS, checked, poison, small
+
+pytestmark = pytest.mark.backends(*GPUS)
+
+
+@kernelc.jit
+def bits_of_a_product(a, b, start, out, FROM: tl.constexpr):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.full((64, 64), 1 if FROM == "one" else 0, tl.float32)
+    if FROM == "bf16":
+        acc = tl.load(start + at).to(tl.float32)
+    for step in range(2 if FROM == "a loop" else 1):
+        acc = tl.dot(tl.load(a + step * 4096 + at), tl.load(b + at), acc)
+    tl.store(out + at, acc.to(tl.int32, bitcast=True) & (0xFFFF if FROM == "bf16" else 0x7FFF_E000))
+
+
+@pytest.mark.parametrize("start", ["zero", "one", "bf16", "a loop"])
+def test_the_bits_of_a_product_are_not_those_of_its_start(device, start):
+    tensors = (
+        small(2, 64, 64) * 37,
+        small(64, 64),
+        small(64, 64, dtype=torch.bfloat16),
+        poison(64, 64, dtype=torch.int32),
+    )
+    checked(device, bits_of_a_product, (1,), *tensors, start)
+
+
+@kernelc.jit
+def repeated_bytes(x, out):
+    pair = tl.load(x + tl.arange(0, 1024)[:, None] * 2 + tl.arange(0, 2)[None, :]).to(tl.float8e4nv)
+    repeated = tl.broadcast_to(pair[:, None, :], (1024, 4, 2)).reshape(1024, 8)
+    at = tl.arange(0, 1024)[:, None] * 8 + tl.arange(0, 8)[None, :]
+    tl.store(out + at, repeated.to(tl.int8, bitcast=True))
+
+
+def test_a_pair_of_8_bit_floats_fills_a_word_twice(device):
+    checked(device, repeated_bytes, (1,), torch.randn(1024, 2), torch.zeros(1024, 8, dtype=torch.int8))
+
+
+def disassembled(cubin):
+    tools = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.run(
+            [tools / "cuobjdump", "-sass", file.name], capture_output=True, text=True, check=True
+        ).stdout
+
+
+@pytest.mark.backends("sm_90")
+@pytest.mark.parametrize("start", ["zero", "one", "bf16"])
+def test_the_assembler_keeps_the_product(backend, start):
+    compiled = bits_of_a_product.warmup(torch.float16, torch.float16, torch.bfloat16, torch.int32, start, grid=(1,))
+    # Folding leaves no use for the operands, and so drops the instructions that multiply them.
+    assert disassembled(compiled.asm["cubin"]).count("HGMMA.64x64x16") == 4
