@@ -33,7 +33,7 @@ impl<'a> Registers<'a> {
         Registers { ll, wholes: FxHashMap::default(), halves: FxHashMap::default(), byte_pairs: FxHashSet::default() }
     }
 
-    /// ptxas fuses such conversions with the `mov` that joins them, and loses one that is used twice. So they are
+    /// ptxas fuses such a conversion with a `mov` that joins it, and leaves its other uses undefined. So they are
     /// joined in another way.
     pub fn note_byte_pairs(&mut self, pairs: &[Val]) {
         self.byte_pairs.extend(pairs);
@@ -82,7 +82,7 @@ impl<'a> Registers<'a> {
         }
         let (ll, bits) = (self.ll, low.ty().bits());
         let whole = if self.byte_pairs.contains(&low) || self.byte_pairs.contains(&high) {
-            let text = "{ .reg .b32 l, h; mov.b32 l, {$1, 0}; mov.b32 h, {$2, 0}; prmt.b32 $0, l, h, 0x5410; }";
+            let text = "{ .reg .b32 l, h; cvt.u32.u16 l, $1; cvt.u32.u16 h, $2; prmt.b32 $0, l, h, 0x5410; }";
             ll.asm(text, "=r,h,h", &[ll.int(32)], &[low, high], true)[0]
         } else if bits == 16 && !(low.is_constant() && high.is_constant()) {
             ll.bitcast(ll.pack(&[low, high]), ll.int(32))
