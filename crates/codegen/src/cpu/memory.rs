@@ -87,7 +87,9 @@ impl Cpu<'_> {
 
     pub(super) fn load(&self, op: &OpData, operands: &[Val]) -> Option<Val> {
         let &[pointer, mask, other] = operands else { return None };
-        self.load_at(Site::new(&op.kind, pointer, mask, other.ty())?, other)
+        let site = Site::new(&op.kind, pointer, mask, other.ty())?;
+        // LLVM 22 folds a masked load into any instruction with the same mask, even a shuffle, which reads every lane.
+        self.load_at(self.with_hidden_mask(site), other)
     }
 
     fn load_at(&self, site: Site, other: Val) -> Option<Val> {
@@ -116,20 +118,20 @@ impl Cpu<'_> {
             self.ll.annotate(self.ll.store(pointer, value, site.align), "nontemporal", &[self.ll.i32(1)]);
             return Some(());
         }
-        self.store_at(Site { mask: self.hidden_mask(site, value.ty()), ..site }, value)
+        // LLVM 22 folds a truncation into a masked store. If it then sees that one lane is live, it stores that
+        // element at its old width, over its neighbours.
+        let is_narrow = value.ty().elem() != self.ll.f32() && value.ty().bits() < 64;
+        self.store_at(if is_narrow { self.with_hidden_mask(site) } else { site }, value)
     }
 
-    /// With AVX-512, LLVM 22 folds a truncation into a masked store. If it then sees that one lane is live, it stores
-    /// that element at its old width, over its neighbours. So it must not see the masks of integers.
-    fn hidden_mask(&self, site: Site, data: Ty) -> Val {
+    /// Keeps LLVM from knowing anything about the mask of a consecutive access, where it would use AVX-512's masks.
+    fn with_hidden_mask(&self, site: Site) -> Site {
         let ll = self.ll;
-        let is_narrow = data.elem() != ll.f32() && data.bits() < 64 && self.target.has_feature("avx512f");
-        let Some(lanes) = site.mask.ty().lanes().filter(|_| is_narrow && !site.is_whole() && !site.scattered()) else {
-            return site.mask;
-        };
+        let is_masked = self.target.has_feature("avx512f") && !site.is_whole() && !site.scattered();
+        let Some(lanes) = site.mask.ty().lanes().filter(|_| is_masked) else { return site };
         let bits = ll.resize(ll.bitcast(site.mask, ll.int(lanes)), lanes.max(32), false);
         let hidden = ll.asm("", "=r,0", &[bits.ty()], &[bits], true)[0];
-        ll.bitcast(ll.resize(hidden, lanes, false), site.mask.ty())
+        Site { mask: ll.bitcast(ll.resize(hidden, lanes, false), site.mask.ty()), ..site }
     }
 
     fn store_at(&self, site: Site, value: Val) -> Option<()> {
