@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-fn fuzz(arguments: &[&str]) {
+fn fuzz(arguments: &[&str]) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kernelc-fuzz"));
     let output = command.args(["--out", env!("CARGO_TARGET_TMPDIR")]).args(arguments).output().unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{out}{err}");
+    out.into_owned()
 }
 
 #[test]
@@ -36,4 +37,14 @@ fn saved_cases_stay_fixed() {
     let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cases")).unwrap();
     let paths: Vec<String> = cases.map(|entry| entry.unwrap().path().display().to_string()).collect();
     fuzz(&paths.iter().map(String::as_str).collect::<Vec<_>>());
+}
+
+/// These seeds have drafts with tensors of 10 and 170 GB.
+#[test]
+fn tensors_fit_in_memory() {
+    for seed in ["1029809", "1034820"] {
+        let case = fuzz(&["--print", "--seed", seed, "--count", "1"]);
+        let lengths = case.split("len:").skip(1).map(|rest| rest.split(',').next().unwrap().parse::<u64>().unwrap());
+        assert!((1..=1 << 28).contains(&lengths.sum::<u64>()), "{case}");
+    }
 }

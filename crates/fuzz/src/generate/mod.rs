@@ -34,6 +34,8 @@ const MAX_RANK: usize = 4;
 const MAX_DEPTH: usize = 2;
 const RANKS: [usize; 12] = [0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4];
 const DRAFTS: usize = 10;
+/// Of all a case's tensors together. Scattered indices along several axes can span far more than a machine has.
+const MAX_BYTES: u64 = 1 << 28;
 /// The share of cases that are little but loops over dots, where the GPU's schedules are most intricate.
 const MATMUL_PERCENT: u8 = 3;
 /// The share that work on one long row each, as a softmax or a norm does.
@@ -145,7 +147,7 @@ pub fn generate(seed: u64, mix: Mix) -> Case {
         _ => usize::MAX,
     };
     let mut smallest: Option<(usize, Case)> = None;
-    for _ in 0..DRAFTS {
+    let next_draft = || {
         let mut g = Generator::new(Rng::with_seed(seed));
         let is_free = matches!(mix, Mix::Quick | Mix::Large);
         if mix == Mix::Matmuls || is_free && g.chance(MATMUL_PERCENT) {
@@ -156,7 +158,11 @@ pub fn generate(seed: u64, mix: Mix) -> Case {
         let last = g.statement();
         g.rng = drafts.fork();
         // The schedules that matter need large tiles and several dots.
-        let (is_exempt, case) = (g.matmuls, draft(g, last));
+        (g.matmuls, draft(g, last))
+    };
+    for (is_exempt, case) in
+        std::iter::repeat_with(next_draft).filter(|(_, case)| bytes(case) <= MAX_BYTES).take(DRAFTS)
+    {
         let size = size(&case.function);
         if size <= budget || is_exempt {
             return case;
@@ -169,6 +175,14 @@ pub fn generate(seed: u64, mix: Mix) -> Case {
 /// In ops, of which a dot takes as long to compile as many.
 fn size(f: &Function) -> usize {
     f.ops_within(f.body).into_iter().map(|op| if let OpKind::Dot { .. } = f[op].kind { 100 } else { 1 }).sum()
+}
+
+fn bytes(case: &Case) -> u64 {
+    let bytes = |argument: &Argument| match argument {
+        Argument::Tensor(tensor) => tensor.len as u64 * u64::from(tensor.elem.bytes()),
+        Argument::Scalar(_) => 0,
+    };
+    case.arguments.iter().map(bytes).sum()
 }
 
 fn draft(mut g: Generator, last: Statement) -> Case {
