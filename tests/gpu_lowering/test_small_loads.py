@@ -43,12 +43,14 @@ def recurrence(x, scales, out, steps, HOW: tl.constexpr):
         row = tl.load(x + index * 128 + at, mask=at < 100, other=1, volatile=HOW == "volatile")
         state = state * tl.load(scales + index, volatile=HOW == "volatile") + row
         carried = (carried * 2 + 1) % 5
-        tl.store(out + step * 128 + at, state)
-        if HOW == "stores to the next step":
+        if HOW == "store elsewhere":
+            tl.store(out + at, state)
+        elif HOW == "stores to the next step":
             tl.store(x + (step + 1) % 5 * 128 + at, state)
             tl.store(scales + (step + 1) % 5, -1)
         elif HOW == "barrier":
             tl.debug_barrier()
+    tl.store(out + at, state)
 
 
 def loads_before_the_loop(code):
@@ -58,16 +60,16 @@ def loads_before_the_loop(code):
 @pytest.mark.parametrize("steps", [0, 1, 5])
 def test_small_loads_are_made_an_iteration_early(device, steps):
     # The tensors end with the last step, so a load past it would be out of bounds.
-    x, scales, out = small(steps, 128).float().to(device), small(steps).float().to(device), poison(5, 128).to(device)
-    compiled, expected, state = recurrence[(1,)](x, scales, out, steps, None), poison(5, 128), 0
+    x, scales, out = small(steps, 128).float().to(device), small(steps).float().to(device), poison(128).to(device)
+    compiled, expected = recurrence[(1,)](x, scales, out, steps, None), torch.zeros(128)
     for step in range(steps):
-        expected[step] = state = state * scales[step].cpu() + x[step].cpu().masked_fill(torch.arange(128) >= 100, 1)
+        expected = expected * scales[step].cpu() + x[step].cpu().masked_fill(torch.arange(128) >= 100, 1)
     assert torch.equal(out.cpu(), expected) and loads_before_the_loop(compiled.asm["lowered"]) == 2
 
 
 @pytest.mark.parametrize(
     "how, options",
-    [(how, {}) for how in ("carried index", "volatile", "stores to the next step", "barrier")]
+    [(how, {}) for how in ("carried index", "volatile", "store elsewhere", "stores to the next step", "barrier")]
     + [(None, {"num_stages": 1}), (None, {"disable": "load-early"})],
 )
 def test_other_loads_stay(device, how, options):

@@ -102,10 +102,11 @@ impl Trial {
         let buffers = self.allocate();
         let (arguments, _) = bind_on_host(&self.case, &buffers);
         let variant = kernel.variant(&arguments)?;
+        if !runs {
+            return variant.listing(Listing::Lowered);
+        }
         // SAFETY: the interpreter has shown that the kernel keeps to its tensors.
-        let variant =
-            if runs { unsafe { variant.launch(self.case.launch.grid, &arguments, Queue::Host) }? } else { &variant };
-        variant.listing(Listing::Lowered)
+        unsafe { variant.launch(self.case.launch.grid, &arguments, Queue::Host) }?.listing(Listing::Lowered)
     }
 }
 

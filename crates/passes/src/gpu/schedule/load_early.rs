@@ -1,8 +1,10 @@
-//! Makes a loop's small loads, such as scales, one iteration early, and carries them in registers.
+//! Makes a loop's loads one iteration early, and carries them in registers: small ones such as scales, and in a kernel
+//! without dots larger ones too, while registers are plentiful.
 //!
 //! Legal where: the load is directly in a counted loop's body and undisturbed there, and its operands come from the
-//! loop's index through pure ops. A load that leads to an address or to control flow stays, since other loads that
-//! run ahead may need it.
+//! loop's index through pure ops. The loop writes nothing, since two arguments may be one tensor, unless it has dots,
+//! whose loads run ahead of such writes anyway. A load that leads to an address or to control flow stays, since other
+//! loads that run ahead may need it.
 
 use kernelc_ir::{BinaryOp, CompareOp, Effect, Function, Op, OpKind, Rewrite, Rewriter, Scalar, Value, Values};
 
@@ -11,8 +13,12 @@ use super::copy_ahead::index_slice;
 use super::{Context, Refusals};
 use crate::dead_code::Liveness;
 use crate::flow::is_loop;
+use crate::gpu::pressure::{peak_registers, registers_for_tiles};
 
 const MOST_LOADS: usize = 8;
+/// For each thread, in a kernel without dots: of one load, and the registers of tiles beside which it is worth it.
+const LARGE_BYTES: u64 = 64;
+const FEW_REGISTERS: u32 = 48;
 
 struct Early {
     load: Op,
@@ -24,14 +30,21 @@ struct Early {
 
 /// The function with such loads moved, if it has any.
 pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Function> {
-    let Context { f, analysis, nesting, thread_bits, .. } = context;
+    let Context { f, analysis, nesting, dots, thread_bits, .. } = context;
     let ops = f.ops_within(f.body);
     let is_worthwhile = |&op: &Op| {
         let OpKind::For(hints) = f[op].kind else { return false };
-        let is_innermost = !f.ops_within(f[op].regions[0]).into_iter().any(|inner| is_loop(&f[inner].kind));
-        is_innermost && hints.stages.unwrap_or(stages) > 1 && !(0..2).contains(&analysis.range(f[op].operands[0]).high)
+        let inner = f.ops_within(f[op].regions[0]);
+        let writes = |&op: &Op| matches!(f[op].kind, OpKind::Store(_) | OpKind::Atomic { .. });
+        !inner.iter().any(|&op| is_loop(&f[op].kind))
+            && (!inner.iter().any(writes) || inner.iter().any(|op| dots.contains_key(op)))
+            && hints.stages.unwrap_or(stages) > 1
+            && !(0..2).contains(&analysis.range(f[op].operands[0]).high)
     };
     let loops = Some(ops.iter().copied().filter(is_worthwhile).collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
+    let has_room =
+        dots.is_empty() && peak_registers(context) <= FEW_REGISTERS.min(registers_for_tiles(thread_bits) / 2);
+    let most_bytes = if has_room { LARGE_BYTES } else { SMALL_BYTES } << thread_bits;
     let staged = candidates::find(context, stages, stages, &mut Refusals::default());
     let deciding = ops.iter().flat_map(|&op| match f[op].kind {
         OpKind::Load(_) => &f[op].operands[..2],
@@ -45,7 +58,7 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
         let (body, fill, result) = (f[around].regions[0], f[load].operands[2], f[load].results[0]);
         let is_movable = !access.volatile
             && f.elem(f[load].operands[0]) == Scalar::PTR
-            && f.ty(result).bytes() <= SMALL_BYTES << thread_bits
+            && f.ty(result).bytes() <= most_bytes
             && !nesting.is_inside(f, fill, around)
             && !deciding.values.contains(result)
             && staged.iter().all(|candidate| candidate.load != load);
