@@ -108,3 +108,42 @@ def test_a_warpgroup_that_would_be_alone_gets_a_second(device, m, n, stages, dou
 def test_long_rows_wait_in_shared_memory(device, block, what, options, parked):
     code = run_centred(device, block, (1,), what, num_warps=32, **options)
     assert (shared_bytes(code) >= 2 * block) == parked
+
+
+@kernelc.jit
+def crowded(x, out):
+    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    powers = (tl.load(x + at).to(tl.int64),)
+    for _ in tl.static_range(14):
+        powers += (powers[-1] * powers[0] + 1,)
+    total = tl.sum(powers[-1])
+    for index in tl.static_range(15):
+        total = total * 3 + powers[index]
+    tl.store(out + at, total.to(tl.int16))
+
+
+def test_a_tiny_program_that_would_spill_gets_a_block(device):
+    code = checked(device, crowded, (9,), small(9, 256, dtype=torch.int8), poison(9, 256, dtype=torch.int16))
+    assert threads(code) == 64 and not in_warps(code)
+
+
+@kernelc.jit
+def long_row(x, out, scale, HOW: tl.constexpr):
+    at = tl.arange(0, 65536)
+    row = tl.load(x + at).to(tl.float32) * scale - 1
+    peak = tl.max(row)
+    if HOW == "compared":
+        row = tl.where(row == peak, row, 0)
+    elif HOW == "gathered":
+        row += tl.gather(row.to(tl.float16), 65535 - at, 0)
+    tl.store(out + at, row + tl.min(row - peak))
+
+
+@pytest.mark.parametrize("how, loads_of_shared", [(None, True), ("compared", False)])
+def test_a_row_is_not_recomputed_for_a_comparison(device, how, loads_of_shared):
+    code = checked(device, long_row, (1,), small(65536), poison(65536), 2.0, how, num_warps=32)
+    assert (shared_bytes(code) >= 131072) == loads_of_shared
+
+
+def test_a_long_row_gives_way_to_what_needs_shared_memory(device):
+    checked(device, long_row, (1,), small(65536), poison(65536), 2.0, "gathered", num_warps=32)

@@ -1,4 +1,4 @@
-"""Code that ptxas 12.8 and 12.9 translate wrongly unless it is written around their faults."""
+"""Code that ptxas 12.8 and 12.9, or LLVM 22, translate wrongly unless it is written around their faults."""
 
 import importlib.util
 import subprocess
@@ -65,3 +65,27 @@ def test_the_assembler_keeps_the_product(backend, start):
     compiled = bits_of_a_product.warmup(torch.float16, torch.float16, torch.bfloat16, torch.int32, start, grid=(1,))
     # Folding leaves no use for the operands, and so drops the instructions that multiply them.
     assert disassembled(compiled.asm["cubin"]).count("HGMMA.64x64x16") == 4
+
+
+@kernelc.jit
+def shallow_product(a, b, out):
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    tl.store(out + at, tl.dot(tl.load(a + at).to(tl.float8e4nv), tl.load(b + at).to(tl.float8e4nv)))
+
+
+def test_8_bit_operands_are_padded_with_zeros(device):
+    checked(device, shallow_product, (1,), small(16, 16), small(16, 16), poison(16, 16))
+
+
+@kernelc.jit
+def shifted(x, by, out):
+    at = tl.arange(0, 8)
+    value, amount = tl.load(x + at), tl.load(by + at)
+    tl.store(out + at, value << amount)
+    tl.store(out + 8 + at, value >> amount)
+    tl.store(out + 16 + at, value.to(tl.uint64) >> amount.to(tl.uint64))
+
+
+def test_all_64_bits_of_a_shift_count(device):
+    amounts = torch.tensor([0, 5, 63, 64, 2**32, 2**32 + 5, 2**40 + 1, -(2**63)])
+    checked(device, shifted, (1,), torch.full((8,), -12345), amounts, poison(24, dtype=torch.int64))

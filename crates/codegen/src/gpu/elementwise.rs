@@ -143,6 +143,16 @@ impl Gpu<'_> {
             (OpKind::Unary(Rsqrt), F32, _) => Some(ll.intrinsic("llvm.nvvm.rsqrt.approx.ftz.f", &[], operands)),
             (OpKind::Binary(FDivApprox), F32, _) => Some(ll.intrinsic("llvm.nvvm.div.full", &[], operands)),
             // PTX's shifts clamp their amount, as the IR's do.
+            // They take only 32 bits of it, and LLVM would drop the test of the others.
+            (OpKind::Binary(shift @ (Shl | ShrU | ShrS)), I64, &[value, by]) if !by.is_constant() => {
+                let name = match shift {
+                    Shl => "shl.b64",
+                    ShrU => "shr.u64",
+                    _ => "shr.s64",
+                };
+                let clamped = ll.resize(ll.apply("llvm.umin", &[by, result.constant(64)]), 32, false);
+                Some(self.instruction(name, result, &[value, clamped]))
+            }
             (OpKind::Binary(Shl), I32, [_, by]) if !by.is_constant() => {
                 Some(self.instruction("shl.b32", result, operands))
             }

@@ -128,6 +128,8 @@ impl<'a> Gpu<'a> {
             ll.string_attribute(kernel, Place::Function, "nvvm.cluster_dim", "2,1,1");
         }
         if let Some(limit) = options.max_registers {
+            // The block may have more warps than the user counted on. Registers are allotted to four at a time.
+            let limit = limit.min((1 << 16) / threads.next_multiple_of(128) / 8 * 8);
             ll.string_attribute(kernel, Place::Function, "nvvm.maxnreg", &limit.to_string());
         }
         let maps = (function.params.len()..).take(function.needs.tensor_maps.len());

@@ -1,9 +1,11 @@
 //! Keeps loaded rows in shared memory where a whole block's registers cannot hold what is made of them. After each
 //! reduction, what is still needed is computed again from there.
 //!
-//! It is always legal: the copy is private, and only elementwise ops and views are repeated.
+//! The copy is private, and only elementwise ops and views are repeated. But a product may be fused into a sum in one
+//! repetition and not in another, so it is legal only where nothing compares or rounds to an integer what may differ so.
 
 use kernelc_ir::{Access, Block, Builder, Function, Op, OpKind, Rewrite, Rewriter, Scalar, Type, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, UnaryOp};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pressure::{peak_registers, registers_for_tiles};
@@ -44,12 +46,35 @@ pub(super) fn park_long_rows(context: Context) -> Option<Function> {
     let has_pipeline =
         f.ops_within(f.body).into_iter().any(|op| matches!(f[op].kind, OpKind::For(hints) if hints.stages > Some(1)));
     let fits = bytes + SPARE_BYTES <= target.shared_bytes.into() && !has_own_memory && !has_pipeline;
-    (fits && !loads.is_empty() && reductions.len() <= MOST_REDUCTIONS).then_some(())?;
+    (fits && !decides_on_last_bits(f, &derived) && !loads.is_empty() && reductions.len() <= MOST_REDUCTIONS)
+        .then_some(())?;
 
     let (copies, stale) = Default::default();
     let mut pass = Parker { rewriter: Rewriter::new(f), block, reductions, loads, derived, copies, stale };
     pass.rewrite_body();
     Some(pass.rewriter.builder.finish())
+}
+
+/// Whether a last bit that fusing could change, in a tile that is repeated, reaches an op that jumps on it.
+fn decides_on_last_bits(f: &Function, repeated: &FxHashSet<Value>) -> bool {
+    use {BinaryOp::*, CastOp::*, UnaryOp::*};
+    let (mut products, mut uncertain) = (FxHashSet::default(), FxHashSet::default());
+    f.ops_within(f.body).into_iter().map(|op| &f[op]).any(|op| {
+        let among = |set: &FxHashSet<Value>| op.operands.iter().any(|operand| set.contains(operand));
+        let (takes_product, takes_uncertain) = (among(&products), among(&uncertain));
+        match op.kind {
+            OpKind::Compare(_) | OpKind::Cast(FloatToSigned | FloatToUnsigned | Bitcast) => return takes_uncertain,
+            OpKind::Unary(Floor | Ceil | RoundZero | RoundEven) | OpKind::Binary(FRem) => return takes_uncertain,
+            OpKind::Binary(FAdd | FSub) if takes_product && repeated.contains(&op.results[0]) => {
+                uncertain.extend(&op.results)
+            }
+            OpKind::Binary(FMul | FDivApprox) => products.extend(&op.results),
+            OpKind::Unary(FNeg) | OpKind::Reshape | OpKind::Broadcast if takes_product => products.extend(&op.results),
+            _ => {}
+        }
+        uncertain.extend(op.results.iter().filter(|result| takes_uncertain && !f.ty(**result).is_scalar()));
+        false
+    })
 }
 
 struct Parker<'f> {

@@ -127,7 +127,7 @@ fn lower_observed(
         return Err(f.diagnostic(Loc::UNKNOWN, message).into());
     }
     let mut rewrites = Vec::new();
-    let mut f = prepare(f, target, options, &mut rewrites);
+    let (source, mut f) = (f, prepare(f, target, options, &mut rewrites));
     let mut thread_bits = warps::thread_bits_of(if warps::wants_one(&f, options) { 1 } else { options.warps });
     while with_context(&f, target, thread_bits, |context| warps::wants_more(context, options)) {
         thread_bits += 1;
@@ -149,7 +149,15 @@ fn lower_observed(
         dots::hoist_dots(context).filter(|hoisted| with_context(hoisted, target, thread_bits, fits))
     });
     apply(Transformation::Overlap, &dots::overlap_dots);
-    with_context(&f, target, thread_bits, |context| fit(context, options, rewrites, observe))
+    // These can need more shared memory than the kernel as it was written.
+    let greedy = rewrites.iter().filter(|it| matches!(it, Transformation::LongRows | Transformation::HoistDots));
+    let disabled: Vec<Transformation> = greedy.chain(options.disabled).copied().collect();
+    match with_context(&f, target, thread_bits, |context| fit(context, options, rewrites, observe)) {
+        Err(LowerError::OutOfResources { .. }) if disabled.len() > options.disabled.len() => {
+            lower_observed(source, target, &Options { disabled: &disabled, ..*options }, observe)
+        }
+        lowered => lowered,
+    }
 }
 
 fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: impl FnOnce(Context) -> T) -> T {

@@ -1,7 +1,7 @@
 //! Chooses how many warps run a program, where `num_warps` would spill registers or leave most of the GPU idle.
 //!
 //! Legal where no program can tell: programs do not wait for each other, so it does not matter how many run at once,
-//! and no inline PTX reads a special register. Only the order of a reduction's sums can change.
+//! and no inline PTX reads a special register or other lanes. Only the order of a reduction's sums can change.
 
 use kernelc_ir::layout::LANE_BITS;
 use kernelc_ir::{Function, Op, OpKind};
@@ -22,7 +22,8 @@ const TINY_BYTES: u64 = 2048;
 const TINY_ELEMENTS: u64 = 256;
 
 fn may_choose(f: &Function) -> bool {
-    let reads_its_place = |op: Op| matches!(&f[op].kind, OpKind::InlineAsm { text, .. } if text.contains('%'));
+    let reads_its_place =
+        |op: Op| matches!(&f[op].kind, OpKind::InlineAsm { text, .. } if text.contains('%') || text.contains(".sync"));
     programs_are_independent(f) && !f.ops_within(f.body).into_iter().any(reads_its_place)
 }
 

@@ -26,7 +26,10 @@ impl Lowering<'_> {
             for first in groups(&plan.layout, shape, &bits) {
                 let mut operands = Vec::new();
                 for (fragment, (tile, _)) in plan.operands.iter().zip(&sources) {
-                    operands.extend(self.fragment_words(fragment, tile, first, depth));
+                    let words = self.fragment_words(fragment, tile, first, depth);
+                    // ptxas emulates these on Hopper, and then misreads the upper half of a constant.
+                    let is_emulated = tile.elem.is_fp8() && self.out.target.capability >= 90;
+                    operands.extend(words.into_iter().map(|word| if is_emulated { self.hidden(word) } else { word }));
                 }
                 operands.extend(self.out.gather(&sums, first, &bits));
                 let results = self.out.gpu(GpuOp::Mma(plan.types), &operands);

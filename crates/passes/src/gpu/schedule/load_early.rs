@@ -13,6 +13,7 @@ use super::copy_ahead::index_slice;
 use super::{Context, Refusals};
 use crate::dead_code::Liveness;
 use crate::flow::is_loop;
+use crate::gpu::access::AccessPattern;
 use crate::gpu::pressure::{peak_registers, registers_for_tiles};
 
 const MOST_LOADS: usize = 8;
@@ -44,7 +45,10 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
     let loops = Some(ops.iter().copied().filter(is_worthwhile).collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
     let has_room =
         dots.is_empty() && peak_registers(context) <= FEW_REGISTERS.min(registers_for_tiles(thread_bits) / 2);
-    let most_bytes = if has_room { LARGE_BYTES } else { SMALL_BYTES } << thread_bits;
+    // Narrow loads would take a register for each element.
+    let is_wide =
+        |load: Op| AccessPattern::of(f, analysis, &f[load]).is_some_and(|it| it.vector * it.element_bytes >= 4);
+    let most_bytes = |load: Op| if has_room && is_wide(load) { LARGE_BYTES } else { SMALL_BYTES } << thread_bits;
     let staged = candidates::find(context, stages, stages, &mut Refusals::default());
     let deciding = ops.iter().flat_map(|&op| match f[op].kind {
         OpKind::Load(_) => &f[op].operands[..2],
@@ -58,7 +62,7 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
         let (body, fill, result) = (f[around].regions[0], f[load].operands[2], f[load].results[0]);
         let is_movable = !access.volatile
             && f.elem(f[load].operands[0]) == Scalar::PTR
-            && f.ty(result).bytes() <= most_bytes
+            && f.ty(result).bytes() <= most_bytes(load)
             && !nesting.is_inside(f, fill, around)
             && !deciding.values.contains(result)
             && staged.iter().all(|candidate| candidate.load != load);

@@ -14,7 +14,7 @@ mod roles;
 mod tensor_copy;
 mod window;
 
-use kernelc_ir::layout::Placement;
+use kernelc_ir::layout::{LANE_BITS, Placement};
 use kernelc_ir::{Function, GpuTarget, Op, Value};
 use rustc_hash::FxHashMap;
 
@@ -95,7 +95,7 @@ impl Schedule {
             let sorted = || grid::longest_first(context).filter(|_| options.allows(Transformation::LongestFirst));
             let paired = options.allows(Transformation::Multicast) && grid::is_worth_pairing(context, &schedule);
             schedule.order = if persistent { GridOrder::Persistent { paired } } else { sorted().unwrap_or_default() };
-        } else if super::warps::wants_one(context.f, options) {
+        } else if context.thread_bits == LANE_BITS as u32 && super::warps::wants_one(context.f, options) {
             schedule.order = GridOrder::InWarps;
         }
         schedule
