@@ -124,3 +124,25 @@ def test_interleaving(backend, shape):
     x, y, out = torch.randn(shape).half(), torch.randn(shape).half(), torch.full((*shape, 2), float("nan")).half()
     zip_twice[(1,)](x, y, out, *shape)
     assert torch.equal(out, torch.stack([x * (x > y), y * (x < y)], -1))
+
+
+@kernelc.jit
+def mark_largest(x, z, out, scale, shift, BLOCK: tl.constexpr, FORM: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    product = tl.load(x + offsets) * scale
+    if FORM == "scalar":
+        y = product + shift
+    elif FORM == "negated":
+        y = -product - tl.load(z + offsets)
+    else:
+        y = product + tl.load(z + offsets) * shift
+    tl.store(out + offsets, tl.where(y == tl.max(y, 0), product, -1.0))
+
+
+@pytest.mark.parametrize("form", ["scalar", "negated", "two products"])
+def test_a_sum_of_products_has_one_value_in_every_loop(backend, form):
+    x, z = torch.rand(2, 200, 64)
+    out = torch.full_like(x, torch.nan)
+    mark_largest[(200,)](x, z, out, 0.3, 0.7, 64, form)
+    y = {"scalar": x * 0.3 + 0.7, "negated": -x * 0.3 - z, "two products": x * 0.3 + z * 0.7}[form]
+    torch.testing.assert_close(torch.where(out >= 0, y, -torch.inf).amax(1), y.amax(1))

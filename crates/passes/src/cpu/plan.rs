@@ -1,7 +1,7 @@
 //! Which tiles are stored in scratch, and until when each is read.
 //!
 //! An elementwise tile is stored if computing it at each use would cost more than reading it back. A load is stored
-//! also if memory may change before its last use.
+//! also if memory may change before its last use, and a sum of products if its uses might otherwise round it differently.
 
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::{BinaryOp, Block, Def, Effect, Function, Op, OpData, OpKind, Scalar, Space, UnaryOp, Value};
@@ -67,6 +67,8 @@ struct Planner<'f> {
     /// The work of computing one element with nothing stored.
     costs: SecondaryMap<Value, u32>,
     chains: SecondaryMap<Value, u32>,
+    /// The tiles that are computed from a product of floats, with nothing stored.
+    has_product: SecondaryMap<Value, bool>,
     /// When each space may change.
     writes: Vec<(u32, Option<Space>)>,
 }
@@ -90,6 +92,7 @@ impl Plan {
             homes: SecondaryMap::new(),
             costs: SecondaryMap::new(),
             chains: SecondaryMap::new(),
+            has_product: SecondaryMap::new(),
             writes: Vec::new(),
         };
         planner.survey(f.body);
@@ -180,7 +183,11 @@ impl Planner<'_> {
 
     fn price(&mut self, op: &OpData) {
         let (f, result) = (self.f, op.results[0]);
+        let takes_product = op.operands.iter().any(|&operand| self.has_product[operand]);
+        self.has_product[result] = takes_product || op.kind == OpKind::Binary(BinaryOp::FMul);
         let own = match op.kind {
+            // It is never repeated: LLVM may fuse the two in one loop and not in another.
+            OpKind::Binary(BinaryOp::FAdd | BinaryOp::FSub) if takes_product => REPEATABLE_COST + 1,
             OpKind::Load(_) => {
                 let pointers = op.operands[0];
                 let mut steps = long_axes(f.shape(pointers))
