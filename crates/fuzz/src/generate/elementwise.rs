@@ -118,9 +118,14 @@ impl Generator {
                     FDiv | FRem => None,
                     _ => Some(first.max(second)),
                 });
+                let bound = bound.filter(|&bound| bound <= exact_limit(ty.elem));
+                // What is added to a dot may join its sum, in the target's own order, so that sum must be exact.
+                let is_dot = |value| self.b.producer(value).is_some_and(|op| matches!(op.kind, OpKind::Dot { .. }));
+                let joins_dot = op == FAdd && (is_dot(first.value) || is_dot(second.value));
+                let op = if joins_dot && bound.is_none() { FSub } else { op };
                 Datum {
                     value: self.binary(op, first.value, second.value),
-                    bound: bound.filter(|&bound| bound <= exact_limit(ty.elem)),
+                    bound,
                     any_zero: first.any_zero || second.any_zero || matches!(op, FMin | FMax | FMinNan | FMaxNan),
                 }
             }
