@@ -193,7 +193,8 @@ fn a_masked_access_is_one_predicated_instruction() {
         (".reqntid 128", 1),
         (".entry kernel_9__", 1),
         ("bra", 0),
-        ("prmt", 0),
+        // One joins each word of 8-bit floats; nothing else moves bytes.
+        ("prmt", 2),
     ];
     assert_eq!(counts.map(|(text, _)| (text, count(text))), counts, "{ptx}");
     let in_process = Assembler::library(u32::MAX).unwrap().assemble(&ptx, &GpuTarget::SM_90).unwrap().unwrap();
