@@ -10,6 +10,8 @@ import torch
 
 import kernelc
 import kernelc.language as tl
+from kernelc.backends.compiler import GPUTarget
+from kernelc.compiler import ASTSource
 from lowering import GPUS, checked, poison, small
 
 pytestmark = pytest.mark.backends(*GPUS)
@@ -89,3 +91,46 @@ def shifted(x, by, out):
 def test_all_64_bits_of_a_shift_count(device):
     amounts = torch.tensor([0, 5, 63, 64, 2**32, 2**32 + 5, 2**40 + 1, -(2**63)])
     checked(device, shifted, (1,), torch.full((8,), -12345), amounts, poison(24, dtype=torch.int64))
+
+
+@kernelc.jit
+def skipped_product(a, b, out, n, GUARD: tl.constexpr):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    for step in range(n):
+        acc = tl.zeros((64, 64), tl.float32)
+        # It is zero, which the assembler sees and the passes cannot.
+        never = tl.inline_asm_elementwise("and.b32 $0, $1, 0;", "=r,r", [step], tl.int32, is_pure=True, pack=1)
+        if GUARD == "for":
+            for _ in range(never):
+                acc = tl.dot(tl.load(a + at), tl.load(b + at), acc)
+        elif GUARD == "while":
+            while never > 0:
+                acc = tl.dot(tl.load(a + at), tl.load(b + at), acc)
+                never -= 1
+        elif GUARD == "if":
+            if never > 0:
+                acc = tl.dot(tl.load(a + at), tl.load(b + at), acc)
+        elif never == 0:
+            tl.store(out + n * 4096, 1.0)
+        else:
+            acc = tl.dot(tl.load(a + at), tl.load(b + at), acc)
+        tl.store(out + step * 4096 + at, acc)
+
+
+GUARDS = ["for", "while", "if", "else"]
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("guard", GUARDS)
+def test_the_assembler_keeps_a_product_that_never_runs(backend, guard):
+    signature = {"a": "*fp16", "b": "*fp16", "out": "*fp32", "n": "i32", "GUARD": "constexpr"}
+    compiled = kernelc.compile(ASTSource(skipped_product, signature, {"GUARD": guard}), GPUTarget("cuda", 90, 32))
+    assert "HGMMA" in disassembled(compiled.asm["cubin"])
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_product_that_never_runs_leaves_its_start(device, guard):
+    out = poison(4, 4096).to(device)
+    skipped_product[(1,)](small(64, 64).to(device), small(64, 64).to(device), out, 3, guard)
+    assert not out[:3].any()

@@ -50,6 +50,11 @@ impl Index<Value> for Table {
 pub(crate) trait Machine {
     /// Builds an op that has no regions and gives its results, or says why it cannot.
     fn op(&mut self, op: &OpData, values: &Table) -> Result<Vec<Parts>, String>;
+
+    /// What a branch or loop tests, given its condition or trip count.
+    fn guard(&self, _op: &OpData, guard: Val) -> Val {
+        guard
+    }
 }
 
 /// The refusal of an op that the machine has no code for.
@@ -104,7 +109,7 @@ impl<M: Machine> Translator<'_, M> {
     fn branch(&mut self, op: &OpData) -> Result<Vec<Parts>, Diagnostic> {
         let ll = self.ll;
         let (first, second, after) = (ll.label(), ll.label(), ll.label());
-        ll.branch(self.values.single(op.operands[0]), first, second);
+        ll.branch(self.machine.guard(op, self.values.single(op.operands[0])), first, second);
         ll.enter(first);
         let if_true = self.block(op.regions[0], Vec::new())?;
         let first_end = ll.jump(after);
@@ -120,7 +125,8 @@ impl<M: Machine> Translator<'_, M> {
     /// Tests once on entry, then at the bottom.
     fn counted_loop(&mut self, op: &OpData) -> Result<Vec<Parts>, Diagnostic> {
         let ll = self.ll;
-        let (count, initial) = (self.values.single(op.operands[0]), self.values.all(&op.operands[1..]));
+        let count = self.machine.guard(op, self.values.single(op.operands[0]));
+        let initial = self.values.all(&op.operands[1..]);
         let (body, after) = (ll.label(), ll.label());
         let runs = ll.icmp_imm(Int::LLVMIntNE, count, 0);
         let before = if runs.is_all_ones() { ll.jump(body) } else { ll.branch(runs, body, after) };
@@ -150,7 +156,7 @@ impl<M: Machine> Translator<'_, M> {
         ll.enter(test);
         let carried = phis(ll, &self.values.all(&op.operands), before);
         let condition = self.block(op.regions[0], carried.clone())?[0][0];
-        ll.branch(condition, body, after);
+        ll.branch(self.machine.guard(op, condition), body, after);
         ll.enter(body);
         let next = self.block(op.regions[1], carried.clone())?;
         add_incoming(&carried, &next, ll.jump(test));

@@ -2,6 +2,7 @@
 
 mod calls;
 mod elementwise;
+mod guards;
 mod inline_asm;
 mod memory;
 mod primitives;
@@ -18,6 +19,7 @@ use crate::Options;
 use crate::arithmetic::Arithmetic;
 use crate::llvm::{self, Int, Lines, Llvm, Opcode, Place, Val};
 use crate::translate::{self, Machine, Parts, Table, Translator};
+use guards::Guards;
 use registers::Registers;
 
 const GLOBAL_SPACE: u32 = 1;
@@ -104,6 +106,7 @@ struct Gpu<'a> {
     registers: Registers<'a>,
     arithmetic: Arithmetic<'a>,
     uses: SecondaryMap<Value, u32>,
+    guards: Guards,
     scratch: Option<Val>,
     libdevice: Option<Module<'static>>,
     /// The PTX version that the code so far needs, times ten.
@@ -140,8 +143,21 @@ impl<'a> Gpu<'a> {
         }
         let arithmetic =
             Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: true, table_space: GLOBAL_SPACE };
-        let (uses, scratch, libdevice, version) = (function.use_counts(), None, None, BASE_VERSION);
-        Gpu { ll, function, target, options, threads, kernel, registers, arithmetic, uses, scratch, libdevice, version }
+        Gpu {
+            ll,
+            function,
+            target,
+            options,
+            threads,
+            kernel,
+            registers,
+            arithmetic,
+            uses: function.use_counts(),
+            guards: Guards::of(function),
+            scratch: None,
+            libdevice: None,
+            version: BASE_VERSION,
+        }
     }
 
     /// Starts the kernel's body, and gives its arguments.
@@ -199,6 +215,10 @@ impl<'a> Gpu<'a> {
 }
 
 impl Machine for Gpu<'_> {
+    fn guard(&self, op: &OpData, guard: Val) -> Val {
+        self.hide_guard(op, guard)
+    }
+
     fn op(&mut self, op: &OpData, values: &Table) -> Result<Vec<Parts>, String> {
         let function = self.function;
         let result = match op.kind {
