@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelc.compiler._build import Code
+from kernelc import CompiledKernel
+from kernelc.tilelang import JITKernel
 from lowering import assert_mlir_opt_accepts
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
@@ -91,12 +92,18 @@ def test_checked_mode_raises_no_alarm(device, load, name):
 @pytest.mark.backends("mlir")
 @pytest.mark.parametrize("name", SMALL)
 def test_mlir_agrees_with_pytorch(device, load, monkeypatch, name):
-    codes, construct = [], Code.__init__
-    monkeypatch.setattr(Code, "__init__", lambda code, *parts: (construct(code, *parts), codes.append(code))[0])
+    language, kind = ("tilelang", JITKernel) if name.startswith("tilelang") else ("triton", CompiledKernel)
+    made, construct = [], kind.__init__
+
+    def record(kernel, *arguments, **keywords):
+        construct(kernel, *arguments, **keywords)
+        made.append(kernel)
+
+    monkeypatch.setattr(kind, "__init__", record)
     workload = getattr(workloads, name)(device, *SMALL[name])
     workload.out.fill_(float("nan"))
-    workload.launch(load("tilelang" if name.startswith("tilelang") else "triton"), **workload.configs[0])
+    workload.launch(load(language), **workload.configs[0])
     workload.check(workload.reference())
-    text = codes[-1].variant.listing("mlir")
+    text = (made[-1].asm[0] if kind is JITKernel else made[-1].asm)["mlir"]
     assert_mlir_opt_accepts(text)
     assert "memref.copy" in text and "memref.load" not in text, "every load of these kernels is a view"

@@ -78,6 +78,10 @@ def test_tiles_that_would_spill_get_more_warps(device, block, what, disable, exp
     assert threads(run_centred(device, block, what=what, num_warps=1, disable=disable)) == expected
 
 
+def test_a_cooperative_launch_keeps_its_warps(device):
+    assert threads(run_centred(device, 8192, num_warps=1, launch_cooperative_grid=True)) == 32
+
+
 @kernelc.jit
 def product(a, b, out, steps, M: tl.constexpr, N: tl.constexpr):
     m, k, n = tl.arange(0, M)[:, None], tl.arange(0, 64), tl.arange(0, N)[None, :]

@@ -50,7 +50,8 @@ def current_context():
 def each_launch_goes_to_its_tensors_device():
     configure(param_count=4)
     for device, target in [(0, "sm_90a"), (1, "sm_80"), (0, "sm_90a")]:
-        compiled = add[5, 6, 7](tensor(device, 256), tensor(device, 512), tensor(device, 768), -4, num_warps=2)
+        # Smaller programs would share blocks.
+        compiled = add[5, 6, 7](tensor(device, 256), tensor(device, 512), tensor(device, 768), -4, 512, num_warps=2)
         assert (record.device, list(record.grid), record.threads, record.stream) == (device, [5, 6, 7], 64, 0)
         assert record.params[:4] == [256, 512, 768, 2**32 - 4]
         assert f".target {target}" in compiled.asm["ptx"] and current_context() == 0

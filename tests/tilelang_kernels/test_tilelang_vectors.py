@@ -112,6 +112,8 @@ def test_other_generators_are_refused():
         tilelang.compile(kernel)
 
 
+# The MLIR export has no directed rounding.
+@pytest.mark.backends("interpreter", "checked", "cpu", "sm_90", "sm_80", "cuda", "cuda_sm_80")
 def test_arithmetic_that_is_never_approximated_or_fused(device):
     @T.prim_func
     def kernel(x: T.Tensor((64,)), y: T.Tensor((64,)), out: T.Tensor((4, 64))):

@@ -70,7 +70,11 @@ fn verified(pass: &str, function: Function) -> Result<Function, Error> {
 }
 
 impl Source {
-    pub fn new(function: Function, target: Target, options: Options) -> Source {
+    pub fn new(function: Function, target: Target, mut options: Options) -> Source {
+        // The caller sized the grid so that blocks of the warps that it asked for fit at once.
+        if options.cooperative && !options.disabled.contains(&gpu::Transformation::MoreWarps) {
+            options.disabled.push(gpu::Transformation::MoreWarps);
+        }
         let params = function.param_values().iter().map(|&value| function.elem(value)).collect();
         Source { function, params, target, options, optimized: OnceLock::new() }
     }
