@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import functools
 import os
 import runpy
 import sys
@@ -48,9 +49,11 @@ def _cache(action: str) -> None:
 def main(words: list[str]) -> None:
     if words[:1] == ["run"]:
         return _run(words[1:])
-    parser = argparse.ArgumentParser(prog="python -m kernelc")
+    # An abbreviation that works today would stop working when a flag is added.
+    exact = functools.partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser = exact(prog="python -m kernelc")
     parser.add_argument("--version", action="version", version=f"kernelc {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=exact)  # type: ignore[call-overload]
     commands.add_parser("run", help="run a program with kernelc standing in for Triton and TileLang")
     cache = commands.add_parser("cache", help="show or clear the disk cache")
     cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")

@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _export, compat
+from ._export.signatures import constant
 from .errors import KernelError
 
 
@@ -21,7 +23,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     name, sign, value = text.partition("=")
     if not sign:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
-    return name.strip(), _export.constant(value.strip())
+    return name.strip(), constant(value.strip())
 
 
 def _variant(text: str) -> dict[str, int]:
@@ -94,8 +96,16 @@ def reporting() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"kernelc: warning: {message}", file=sys.stderr)
             yield
-    except (KernelError, ImportError, KeyError, OSError, OverflowError, TypeError, ValueError) as error:
+    except KernelError as error:
         sys.exit(f"kernelc: {error}")
+    except (ImportError, KeyError, OSError, OverflowError, TypeError, ValueError) as error:
+        packages = {
+            frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_tb(error.__traceback__)
+        }
+        if packages - {"kernelc", *sys.stdlib_module_names}:
+            # It came through the user's own code, whose lines a traceback shows.
+            raise
+        sys.exit(f"kernelc: {error.args[0] if isinstance(error, KeyError) else error}")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -104,7 +114,9 @@ def run(args: argparse.Namespace) -> None:
         if args.output is None and args.emit not in (None, "bundle"):
             if _export.STAGES[args.emit][0] is None:
                 raise ValueError(f"the stage {args.emit} is not text, so it needs --output")
-            sys.stdout.buffer.write(b"\n".join(_export.stage(request, args.emit)))
+            contents, variants = _export.stage(request, args.emit)
+            sys.stdout.buffer.write(b"\n".join(contents))
+            sys.stderr.writelines(f"  {variant}\n" for variant in variants)
             return
         name = Path(args.kernel).stem if isinstance(request.kernel, str) else args.kernel.rpartition(":")[2]
         paths, variants = _export.write(request, args.output or Path(f"{name}.kcb"), args.emit)

@@ -19,6 +19,7 @@ class Cache:
 class Variant:
     name: str
     key: str
+    description: str
     threads: int
     scratch_bytes: int
     stages: int

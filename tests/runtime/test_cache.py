@@ -95,3 +95,18 @@ def test_threads_share_a_cold_kernel(cache, device):
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(work, range(8)))
+
+
+def test_another_assembler_compiles_again_unless_that_is_turned_off(cache):
+    script = """if True:
+        import kernelc, runtime_kernels
+        source = kernelc.compiler.ASTSource(runtime_kernels.put, {"out": "*i8", "value": "i8"})
+        print(bool(kernelc.compile(source, kernelc.backends.compiler.GPUTarget("cuda", 90, 32)).asm["cubin"]))
+    """
+
+    def has_cubin(**variables):
+        return python("-c", script, KERNELC_CACHE_DIR=cache, **variables).stdout == "True\n"
+
+    assert not has_cubin(KERNELC_ASSEMBLER="driver")
+    assert not has_cubin(KERNELC_CACHE_ONLY=1)
+    assert has_cubin()

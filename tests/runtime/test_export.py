@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -235,6 +236,41 @@ def test_wrong_launches_are_refused_by_name(runtime, tmp_path):
     assert "axis 1 of the grid" in refusal(bundles.BAD_ARGUMENT, plain.launch, x, x, out, 1, grid=(1, 2**31, 1))
 
 
+@kernelc.jit
+def grid_extent(out, n, m, BLOCK: tl.constexpr = 64):
+    if tl.program_id(0) == 0:
+        tl.store(out, tl.num_programs(0))
+
+
+@pytest.mark.parametrize(
+    "grid, n, m",
+    [
+        (lambda meta: (min(132, kernelc.cdiv(meta["n"], meta["BLOCK"]), meta["m"]),), 1000, 17),
+        (lambda meta, least=3: [max([least, meta["n"] // meta["m"]])], -1000, 7),
+        (lambda meta: (kernelc.cdiv(meta["n"] * meta["m"], 1 << 20),), 1 << 16, 1 << 17),
+        (lambda meta: (meta["m"] * -1 + meta["m"] // -2 + 20,), 0, 5),
+    ],
+)
+def test_a_bundle_computes_the_grid_that_python_does(runtime, tmp_path, grid, n, m):
+    kernelc.export(grid_extent, tmp_path / "grid.kcb", signature="*i32, i32, u32", grid=grid)
+    Bundle(runtime, tmp_path / "grid.kcb").launch(out := torch.zeros(1).int(), n, m)
+    assert [out.item()] == list(grid({"n": n, "m": m, "BLOCK": 64}))
+
+
+def test_a_negative_grid_is_refused_as_the_jit_refuses_it(runtime, tmp_path):
+    kernelc.export(grid_extent, tmp_path / "grid.kcb", signature="*i32, i32, i32", grid="1, n - m")
+    launch = Bundle(runtime, tmp_path / "grid.kcb").launch
+    assert "axis 1 of the grid, (n - m), is negative" in refusal(bundles.BAD_ARGUMENT, launch, torch.zeros(1), 3, 4)
+
+
+def test_a_header_is_for_one_grid(tmp_path):
+    def interface(grid):
+        header = kernelc.export(add, tmp_path / "add.kcb", **ADD, grid=grid)[1].read_text()
+        return re.search(r"kernelc_expect.*", header)[0]
+
+    assert interface("cdiv(n, 64)") == interface("cdiv(n, BLOCK)") != interface("n")
+
+
 def test_a_bundle_for_another_machine_is_refused(runtime, tmp_path):
     other = "aarch64" if platform.machine() == "x86_64" else "x86-64"
     kernelc.export(add, tmp_path / "add.kcb", **ADD, targets=["sm_80", other])
@@ -294,6 +330,9 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
                 with T.Kernel(1):
                     T.fill(int, value + bundle)
             return kernel
+
+        def broken():
+            return {}["missing"]
     """
     write(tmp_path / "kernels.py", source)
 
@@ -308,6 +347,9 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
         Bundle(runtime, tmp_path / name).launch(out := torch.zeros(8).int(), 2, 0, 0)
         assert out.tolist() == [9] * 8
     assert compile("kernels.py:missing", status=1).stderr == "kernelc: kernels.py has nothing named 'missing'\n"
+    assert 'kernels.py", line 13, in broken' in compile("kernels.py:broken", status=1).stderr
+    # A stage has no fallback, so the command says what it assumes.
+    assert "sm_80: int%16" in compile("kernels.py:fill", "-Dvalue=7", "-t", "sm_80", "--emit", "ptx").stderr
 
 
 @pytest.mark.parametrize(
@@ -323,6 +365,9 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
         (add, "k.kcb", ADD | {"constants": {"BLOK": 1}}, TypeError, "no parameter named 'BLOK'"),
         (add, "k.kcb", ADD | {"targets": "sm_75"}, ValueError, "sm_80 or later"),
         (add, "k.kcb", ADD | {"targets": "gfx90a"}, ValueError, "no target 'gfx90a'"),
+        (add, "k.o", ADD | {"targets": "simulated-sm_90"}, ValueError, "no code to export"),
+        (add, "k.kcb", ADD | {"grid": "n * 0.5"}, ValueError, "axis 0 cannot be"),
+        (add, "k.kcb", ADD | {"grid": lambda meta: [meta["x"].numel()]}, ValueError, "'x' is neither"),
         (add, "k.kcb", ADD | {"targets": []}, ValueError, "needs a target"),
         (add, "k.kcb", ADD | {"grid": "cdiv(m, 4)"}, ValueError, "'m' is not defined"),
         (add, "k.kcb", ADD | {"grid": "1, 1, 1, 1"}, ValueError, "4 axes"),

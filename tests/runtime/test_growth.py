@@ -44,7 +44,13 @@ LAUNCHES = """
 
     for name, launch in ways.items():
         before = resident_after(launch, range(5000))
-        print(name, resident_after(launch, range(5000, 5000 + count)) - before)
+        # Some systems map memory 2 MiB at a time. Such a step comes once, and a leak in every round.
+        for start in range(5000, 5000 + 3 * count, count):
+            growth = resident_after(launch, range(start, start + count)) - before
+            before += growth
+            if growth < 5 * count:
+                break
+        print(name, growth)
 """
 
 

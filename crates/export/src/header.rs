@@ -67,8 +67,8 @@ fn list(terms: &[Term]) -> String {
 }
 
 impl Contents {
-    /// Each parameter as `name: type`, with a tensor's shape.
-    pub(crate) fn declarations(&self) -> Vec<String> {
+    /// Each parameter as `name: type`, with a tensor's shape; then each grid that the bundle computes.
+    pub(crate) fn notes(&self) -> Vec<String> {
         let declaration = |Param { name, type_name, tensor, role, .. }: &Param| {
             let Some(tensor) = tensor else { return format!("{name}: {type_name}") };
             let strides =
@@ -76,7 +76,8 @@ impl Contents {
             let note = if *role == Role::Allocated { ", which need not be initialised" } else { "" };
             format!("{name}: {}[{}]{strides}{note}", tensor.dtype, list(&tensor.shape))
         };
-        self.call.params.iter().map(declaration).collect()
+        let grids = self.call.steps.iter().flat_map(|step| &step.grid).map(|grid| format!("grid: {}", list(grid)));
+        self.call.params.iter().map(declaration).chain(grids).collect()
     }
 
     /// The header of the bundle `stem.kcb`, whose names all start with `stem`.
@@ -98,10 +99,8 @@ impl Contents {
             };
         }
 
-        let mut notes = self.declarations();
-        notes.extend(self.call.steps.iter().flat_map(|step| &step.grid).map(|grid| format!("grid: {}", list(grid))));
         text += &format!("{}/* Launches it.\n", if self.constants.is_empty() { "" } else { "\n" });
-        text.extend(notes.iter().map(|note| format!(" *   {}\n", in_comment(note))));
+        text.extend(self.notes().iter().map(|note| format!(" *   {}\n", in_comment(note))));
         let (grid, extents, setup) = match self.takes_grid() {
             true => (
                 "kernelc_grid",

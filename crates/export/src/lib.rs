@@ -101,7 +101,8 @@ impl Contents {
         let mut facts = Writer::default();
         facts.bytes(&self.call.name);
         facts.word(self.takes_grid().into());
-        facts.strings(self.declarations().iter());
+        facts.strings(self.notes().iter());
+        facts.words(self.written.iter().map(|&is_written| is_written.into()));
         facts.strings(self.constants.iter().map(|(name, value)| format!("{name}={value}")));
         CRC.checksum(&facts.0)
     }

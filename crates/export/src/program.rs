@@ -4,7 +4,7 @@ use kernelc_ir::launch::Formula;
 use kernelc_ir::{BinaryOp, CastOp, CompareOp, Scalar, UnaryOp};
 use rustc_hash::FxHashMap;
 
-/// In the order of the runtime's, since the numbers are part of the format.
+/// In the order of the runtime's, since the numbers are part of the format. `tests/formulas.rs` holds both to that.
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
 enum Op {

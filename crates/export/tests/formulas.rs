@@ -1,7 +1,7 @@
 //! The C runtime computes what the JIT's launcher does, on random formulas.
 
 use fastrand::Rng;
-use kernelc_bundle::{Bundle, Queue};
+use kernelc_bundle::{Bundle, C_RUNTIME, Queue};
 use kernelc_export::{Contents, Machine, Target};
 use kernelc_ir::launch::Formula;
 use kernelc_ir::{BinaryOp, CastOp, CompareOp, Scalar, UnaryOp};
@@ -62,7 +62,7 @@ impl Generator {
                 let op = self.pick(&[UnaryOp::Floor, UnaryOp::Ceil, UnaryOp::Log2, UnaryOp::FAbs]);
                 Formula::Unary(op, Box::new(same[0].clone()))
             }
-            (_, Scalar::F64) => Formula::Binary(self.pick(&[FAdd, FSub, FMul, FDiv]), ty, same),
+            (_, Scalar::F64) => Formula::Binary(self.pick(&[FAdd, FSub, FMul, FDiv, FMin, FMax]), ty, same),
             (1, Scalar::I64) if floats => self.cast(CastOp::FloatToSigned, Scalar::F64, ty, depth),
             (1, Scalar::Bool) if floats => {
                 let sides = Box::new([self.formula(Scalar::F64, depth), self.formula(Scalar::F64, depth)]);
@@ -163,4 +163,22 @@ fn guards_prove_as_much_and_only_what_is_true() {
         }
     }
     assert!(proved > 300, "{proved}");
+}
+
+/// The members of the enum that `opening` starts, in lower case and without underscores.
+fn members(source: &str, opening: &str) -> Vec<String> {
+    let body = source.split_once(opening).unwrap().1.split_once('}').unwrap().0;
+    let lines = body.lines().filter(|line| !line.trim_start().starts_with("/*"));
+    let names = lines.flat_map(|line| line.split(',')).map(|name| name.trim().trim_start_matches("OP_"));
+    names.filter(|name| !["", "COUNT"].contains(name)).map(|name| name.replace('_', "").to_lowercase()).collect()
+}
+
+#[test]
+fn the_writer_and_the_reader_number_ops_as_version_1_did() {
+    let written = members(include_str!("../src/program.rs"), "enum Op {");
+    assert_eq!(written, members(C_RUNTIME[1].1, "/* clang-format off */\nenum {"));
+    let first = "const argument grid below always require trunc sext zext fromsigned tosigned fromf32 floor ceil log2 \
+        fabs add sub mul mulhis mulhiu divs divu rems remu floordiv floormod and or xor shl shrs shru mins maxs minu \
+        maxu eq ne lts les ltu leu fadd fsub fmul fdiv fmin fmax feq fne flt fle select";
+    assert!(written.join(" ").starts_with(first), "a new op goes last");
 }

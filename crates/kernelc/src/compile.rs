@@ -42,6 +42,8 @@ pub(crate) struct Artifact {
     pub binary: Vec<u8>,
     /// The registers of a thread and the bytes that it spills, where the assembler has said.
     pub registers: Option<(u32, u32)>,
+    /// For GPU code, the [`Assembler::mark`] of the process that compiled it.
+    assembler: Option<String>,
 }
 
 /// The processor that this process runs on.
@@ -175,6 +177,7 @@ impl Recipe {
         let cache = options.cache.as_ref().filter(|_| build_id().is_some());
         if let Some([record, binary]) = cache.and_then(|cache| <[_; 2]>::try_from(cache.load(key)?).ok())
             && let Some(artifact) = Artifact::parse(&record)
+            && (options.cached_only || !self.has_another_assembler(&artifact))
         {
             return Ok((Artifact { binary, ..artifact }, true));
         }
@@ -187,6 +190,12 @@ impl Recipe {
             _ = cache.store(key, &[&record, &artifact.binary]);
         }
         Ok((artifact, false))
+    }
+
+    /// The assembler is no part of the key, so that a warmed cache still serves where there is none.
+    fn has_another_assembler(&self, cached: &Artifact) -> bool {
+        self.source.target.gpu().is_some()
+            && Assembler::mark().is_some_and(|mark| cached.assembler.as_deref() != Some(mark))
     }
 
     /// Machine code for the target, or for the GPU that it simulates.
@@ -208,6 +217,7 @@ impl Recipe {
         artifact.plan.cooperative = options.cooperative;
         artifact.plan.dependent_launch = options.dependent_launch && ptx.text.contains("griddepcontrol.wait");
         artifact.ptx = ptx.text;
+        artifact.assembler = Assembler::mark().map(String::from);
 
         let capability =
             if let Target::Gpu { capability, .. } = self.source.target { capability } else { features.capability };
@@ -233,6 +243,7 @@ impl Artifact {
     }
 
     pub fn without_code(function: &Function, stages: u32) -> Artifact {
-        Artifact { plan: Plan::of(function), stages, ptx: String::new(), binary: Vec::new(), registers: None }
+        let plan = Plan::of(function);
+        Artifact { plan, stages, ptx: String::new(), binary: Vec::new(), registers: None, assembler: None }
     }
 }

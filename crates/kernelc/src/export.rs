@@ -11,10 +11,11 @@ use kernelc_ir::launch::Formula;
 use kernelc_ir::{BinaryOp, CompareOp, Scalar};
 use kernelc_passes::gpu::Speculation;
 use kernelc_passes::{Demand, Known};
+use kernelc_runtime::Plan;
 use kernelc_runtime::call::{self, Call, Check, Role, Step};
 
 use crate::compile::{Artifact, Recipe, Source};
-use crate::{DType, Error, Kernel, Parameter, Target};
+use crate::{DType, Error, Kernel, Parameter, Target, Variant};
 
 /// Compiles a kernel into a bundle, which C programs and the `kernelc-bundle` crate launch with no compiler.
 ///
@@ -263,35 +264,47 @@ impl Ladder {
     }
 
     fn variant(&self, target: &str, (recipe, artifact): &(Recipe, Artifact)) -> export::Variant {
-        let (mut conditions, mut words) = (Vec::new(), Vec::new());
-        for (index, &Known { divisor, one, at_most }) in recipe.known.iter().enumerate() {
-            let (name, scalar) = (&self.source.function.params[index].name, self.source.params[index]);
-            if divisor > self.floor[index] {
-                conditions.push(call::is_multiple(index, scalar, divisor));
-                words.push(format!("{name}%{divisor}"));
-            }
-            if let Some(limit) = if one { Some(1) } else { at_most } {
-                let less =
-                    Formula::binary(BinaryOp::Sub, Scalar::I64, call::argument_bits(index, scalar), Formula::Const(1));
-                conditions.push(Formula::Compare(
-                    CompareOp::LtU,
-                    Scalar::I64,
-                    Box::new([less, Formula::Const(limit.into())]),
-                ));
-                words.push(if one { format!("{name}=1") } else { format!("{name}<={limit}") });
-            }
-        }
-        let needs = &artifact.plan.needs;
-        let features = [
-            (!needs.tensor_maps.is_empty(), "tma"),
-            (needs.persistent, "persistent"),
-            (needs.paired, "clusters"),
-            (!needs.guards.is_empty(), "guarded"),
-        ];
-        words.extend(features.into_iter().filter(|(is_used, _)| *is_used).map(|(_, word)| word.into()));
-        let description = format!("{target}: {}", if words.is_empty() { "general".into() } else { words.join(" ") });
+        let (conditions, words): (_, Vec<_>) = assumptions(recipe, &self.floor).into_iter().unzip();
+        let description = description(target, words, &artifact.plan);
         let (plan, binary, ptx) = (artifact.plan.clone(), artifact.binary.clone(), artifact.ptx.clone());
         export::Variant { description, conditions, plan, binary, ptx }
+    }
+}
+
+/// What code needs of its arguments beyond the divisors in `floor`: each as a condition, and as a word.
+fn assumptions(recipe: &Recipe, floor: &[u32]) -> Vec<(Formula, String)> {
+    let mut found = Vec::new();
+    for (index, &Known { divisor, one, at_most }) in recipe.known.iter().enumerate() {
+        let (name, scalar) = (&recipe.source.function.params[index].name, recipe.source.params[index]);
+        if divisor > floor[index] {
+            found.push((call::is_multiple(index, scalar, divisor), format!("{name}%{divisor}")));
+        }
+        if let Some(limit) = if one { Some(1) } else { at_most } {
+            let less =
+                Formula::binary(BinaryOp::Sub, Scalar::I64, call::argument_bits(index, scalar), Formula::Const(1));
+            let within = Formula::Compare(CompareOp::LtU, Scalar::I64, Box::new([less, Formula::Const(limit.into())]));
+            found.push((within, if one { format!("{name}=1") } else { format!("{name}<={limit}") }));
+        }
+    }
+    found
+}
+
+fn description(target: impl Display, mut words: Vec<String>, Plan { needs, .. }: &Plan) -> String {
+    let features = [
+        (!needs.tensor_maps.is_empty(), "tma"),
+        (needs.persistent, "persistent"),
+        (needs.paired, "clusters"),
+        (!needs.guards.is_empty(), "guarded"),
+    ];
+    words.extend(features.into_iter().filter(|(is_used, _)| *is_used).map(|(_, word)| word.into()));
+    format!("{target}: {}", if words.is_empty() { "general".into() } else { words.join(" ") })
+}
+
+impl Variant {
+    /// For people: its target, and what it needs of a launch, as [`Exported::variants`] gives them.
+    pub fn description(&self) -> String {
+        let words = assumptions(&self.recipe, &vec![1; self.recipe.known.len()]).into_iter().map(|(_, word)| word);
+        description(self.recipe.source.target, words.collect(), self.plan())
     }
 }
 

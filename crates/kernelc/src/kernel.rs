@@ -124,7 +124,8 @@ impl Kernel {
     /// kernel writes, and memory that is not on the queue's device.
     ///
     /// # Safety
-    /// The kernel must read only within its arguments, write only within the mutable ones, and not race with itself.
+    /// The kernel must read only within its arguments, write only within the mutable ones, leave each `bool` 0 or 1,
+    /// and not race with itself.
     /// What a [`Ptr`](crate::Ptr) points to must be valid for that until the kernel ends, which on a GPU is after this
     /// returns. A stream must be alive, and of its device's primary context.
     pub unsafe fn launch<'a>(&self, grid: [u32; 3], arguments: impl Arguments<'a>, queue: Queue) -> Result<(), Error> {

@@ -46,6 +46,17 @@ impl Target {
         Ok(Target::Gpu { features: device.target()?, capability: device.capability })
     }
 
+    /// The most shared memory that a block can have on a card of this compute capability.
+    #[doc(hidden)]
+    pub fn shared_bytes_of(capability: u32) -> u32 {
+        match capability {
+            80 | 87 => GpuTarget::SM_80.shared_bytes,
+            90 | 100 | 103 | 110 => GpuTarget::SM_90.shared_bytes,
+            // The least that any card has.
+            _ => 101_376,
+        }
+    }
+
     pub(crate) fn gpu(self) -> Option<GpuTarget> {
         match self {
             Target::Gpu { features, .. } | Target::Simulator(features) => Some(features),
@@ -67,13 +78,7 @@ impl Target {
 fn card(name: &str) -> Option<(GpuTarget, u32)> {
     let capability =
         if name == "sm_90a" { 90 } else { name.strip_prefix("sm_")?.parse().ok().filter(|&n| n < 1000)? };
-    let shared_bytes = match capability {
-        80 | 87 => GpuTarget::SM_80.shared_bytes,
-        90 | 100 | 103 | 110 => GpuTarget::SM_90.shared_bytes,
-        // The least that any card has.
-        _ => 101_376,
-    };
-    Some((GpuTarget::for_card(capability, shared_bytes)?, capability))
+    Some((GpuTarget::for_card(capability, Target::shared_bytes_of(capability))?, capability))
 }
 
 impl FromStr for Target {

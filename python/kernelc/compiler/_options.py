@@ -22,17 +22,16 @@ class Machine(NamedTuple):
     """The card's compute capability."""
     lowering: int = 0
     """The capability whose features the code may use."""
-    shared_bytes: int = 0
+    shared_bytes: int | None = None
+    """The most that a block can have, or `None` for what such cards have."""
+    processor: str = "cpu"
+    """For the CPU back end, another processor's name, such as `aarch64`."""
 
     @property
     def target(self) -> GPUTarget:
         """The machine as a kernel sees it."""
         return GPUTarget("cuda", self.lowering, 32) if self.lowering else GPUTarget("cpu", 0, 1)
 
-
-# The most shared memory that a block can have, by compute capability.
-_SHARED_BYTES = {80: 166_912, 87: 166_912, 90: 232_448, 100: 232_448, 103: 232_448, 110: 232_448}
-_LEAST_SHARED_BYTES = 101_376
 
 device_properties = functools.cache(_native.device_properties)
 
@@ -50,7 +49,7 @@ def machine_of(device: int) -> Machine:
         return Machine("mlir")
     if mode.simulate:
         arch = int(mode.simulate[3:])
-        return Machine("simulator", arch, arch, _SHARED_BYTES.get(arch, _LEAST_SHARED_BYTES))
+        return Machine("simulator", arch, arch)
     return Machine("cpu")
 
 
@@ -67,7 +66,7 @@ def machine_for(target: GPUTarget | None) -> Machine:
     # Asking the driver would start it, which a compile worker that is about to fork cannot afford.
     arch = int(target.arch)
     lowering = min(arch, int(knobs._mode.lowering[3:])) if knobs._mode.lowering else arch
-    return Machine("cuda", arch, lowering, _SHARED_BYTES.get(arch, _LEAST_SHARED_BYTES))
+    return Machine("cuda", arch, lowering)
 
 
 @dataclass(frozen=True)

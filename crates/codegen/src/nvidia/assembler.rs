@@ -3,8 +3,9 @@
 //! `ptxas` is preferred, though it is another process. nvJitLink compiles each input as one unit among many: it drops
 //! `setmaxnreg`, and spends about a fifth more registers because it does not aim at more resident blocks.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use kernelc_ir::GpuTarget;
 
@@ -46,7 +47,25 @@ enum Tool {
 /// The major versions of CUDA whose assemblers are used, newest first.
 const MAJOR_VERSIONS: [u32; 2] = [13, 12];
 
+fn choice() -> Option<OsString> {
+    std::env::var_os("KERNELC_ASSEMBLER").filter(|choice| !choice.is_empty())
+}
+
 impl Assembler {
+    /// Tells one choice of assembler from another without running any, and is the same wherever it is installed.
+    /// `None` if none is chosen and there is no `ptxas`.
+    pub fn mark() -> Option<&'static str> {
+        static MARK: OnceLock<Option<String>> = OnceLock::new();
+        let mark = || match choice() {
+            Some(choice) if choice == "driver" || choice == "nvjitlink" => choice.into_string().ok(),
+            choice => {
+                let mut paths = choice.map(PathBuf::from).into_iter().chain(Ptxas::search());
+                paths.find_map(|path| Some(format!("a ptxas of {} bytes", path.metadata().ok()?.len())))
+            }
+        };
+        MARK.get_or_init(mark).as_deref()
+    }
+
     /// An assembler whose output a driver of this CUDA version (13000 for 13.0) can load; any for `None`.
     ///
     /// `KERNELC_ASSEMBLER` may name a `ptxas` by its path, or be `nvjitlink`, or be `driver` for none.
@@ -60,7 +79,7 @@ impl Assembler {
         }
         let program = |path| Ptxas::open(path).filter(|program| (12..=newest).contains(&program.major));
         let library = || Assembler::library(newest);
-        let assembler = match std::env::var_os("KERNELC_ASSEMBLER").filter(|choice| !choice.is_empty()) {
+        let assembler = match choice() {
             Some(choice) if choice == "driver" => None,
             Some(choice) if choice == "nvjitlink" => library(),
             choice => {

@@ -23,7 +23,8 @@ struct TargetFields {
     backend: String,
     arch: u32,
     lowering: u32,
-    shared_bytes: u32,
+    shared_bytes: Option<u32>,
+    processor: String,
 }
 
 /// `kernelc.compiler._options.Options`.
@@ -42,14 +43,19 @@ struct OptionFields {
 
 impl TargetFields {
     fn target(&self) -> PyResult<Target> {
+        let named = |name: &str| name.parse().map_err(|error: kernelc::Error| PyValueError::new_err(error.to_string()));
         let features = || {
-            GpuTarget::for_card(self.lowering, self.shared_bytes)
+            GpuTarget::for_card(self.lowering, self.shared_bytes.unwrap_or(Target::shared_bytes_of(self.arch)))
                 .ok_or_else(|| PyValueError::new_err(format!("kernelc needs sm_80 or later, not sm_{}", self.lowering)))
         };
         match self.backend.as_str() {
             "simulator" => Ok(Target::Simulator(features()?)),
             "cuda" => Ok(Target::Gpu { features: features()?, capability: self.arch }),
-            name => name.parse().map_err(|error: kernelc::Error| PyValueError::new_err(error.to_string())),
+            "cpu" => match named(&self.processor)? {
+                target @ (Target::Cpu | Target::Processor(_)) => Ok(target),
+                other => Err(PyValueError::new_err(format!("the target {other} has no code to export"))),
+            },
+            name => named(name),
         }
     }
 }
@@ -301,6 +307,11 @@ impl Variant {
     #[getter]
     fn key(&self) -> String {
         self.0.key().to_string()
+    }
+
+    #[getter]
+    fn description(&self) -> String {
+        self.0.description()
     }
 
     #[getter]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
-import functools
 import json
 import operator
 import os
@@ -14,13 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _native, knobs, language
-from .backends.compiler import GPUTarget
-from .compiler._build import Code, _kernel, build_kernel
-from .compiler._options import OPTION_NAMES, SHARED_NAMES, Machine, Options, machine_for, parse_options
-from .compiler.compiler import ASTSource
-from .runtime import JITFunction, KernelInterface
-from .runtime._tensors import type_name
+from .. import _native, knobs, language
+from ..backends.compiler import GPUTarget
+from ..compiler._build import Code, _kernel, build_kernel
+from ..compiler._options import OPTION_NAMES, SHARED_NAMES, Machine, Options, machine_for, parse_options
+from ..compiler.compiler import ASTSource
+from ..runtime import JITFunction, KernelInterface
+from .plans import Grid, plain_plan
+from .signatures import parse_signature
 
 #: Each stage's listing (None for machine code), whether it is only for a GPU or only for a CPU, and its files' suffix.
 STAGES: dict[str, tuple[str | None, bool | None, str]] = {
@@ -34,8 +33,6 @@ STAGES: dict[str, tuple[str | None, bool | None, str]] = {
     "asm": ("assembly", False, ".s"),
     "object": (None, False, ".o"),
 }
-
-Grid = str | Sequence[int] | Callable[[dict[str, Any]], Sequence[Any]]
 
 
 class Request(NamedTuple):
@@ -75,7 +72,9 @@ def export(
     """Compiles a kernel of either language, or IR text, and gives the paths that it wrote.
 
     `output` is a bundle such as `softmax.kcb`, which comes with a C header and the C runtime; or one stage, which its
-    suffix or `emit` names. `signature` has a Triton kernel's types, `constants` its constexprs or a TileLang factory's
+    suffix or `emit` names. A stage for a GPU checks nothing, and is right only for launches like the first variant's.
+
+    `signature` has a Triton kernel's types, `constants` its constexprs or a TileLang factory's
     arguments, and `grid` its grid as a launch would, if the bundle is to compute that. Each of `variants` has the
     integers of a launch that should be as fast as it can be. The other keywords are launch options.
     """
@@ -84,18 +83,18 @@ def export(
 
 
 def write(request: Request, output: Path, emit: str | None) -> tuple[list[Path], list[str]]:
-    """The files, and a bundle's variants."""
+    """The files, and the descriptions of the variants in them."""
     suffixes = {".kcb": "bundle"} | {suffix: name for name, (_, _, suffix) in STAGES.items()}
     if emit is None and output.suffix not in suffixes:
         raise ValueError(f"{output} does not say what to write: end it in one of {' '.join(suffixes)}, or name a stage")
     if (emit := emit or suffixes[output.suffix]) == "bundle":
         return _write_bundle(request, output)
-    contents = stage(request, emit)
+    contents, variants = stage(request, emit)
     paths = [output.with_stem(f"{output.stem}_{at}") if at else output for at in range(len(contents))]
     output.parent.mkdir(parents=True, exist_ok=True)
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(content)
-    return paths, []
+    return paths, variants
 
 
 def _write_bundle(request: Request, output: Path) -> tuple[list[Path], list[str]]:
@@ -144,8 +143,8 @@ def compiled(request: Request) -> list[Code]:
     ]
 
 
-def stage(request: Request, name: str) -> list[bytes]:
-    """One stage of each of the call's kernels."""
+def stage(request: Request, name: str) -> tuple[list[bytes], list[str]]:
+    """One stage of each of the call's kernels, and what that code needs of a launch."""
     if name not in STAGES:
         raise ValueError(f"there is no stage '{name}': choose bundle, {', '.join(STAGES)}")
     listing, needs_gpu, _ = STAGES[name]
@@ -155,14 +154,14 @@ def stage(request: Request, name: str) -> list[bytes]:
     contents = [variant.listing(listing).encode() if listing else variant.binary() for variant in variants]
     if not all(contents):
         raise ValueError("no assembler for this GPU was found: install kernelc[cuda], or write the PTX")
-    return contents
+    return contents, [] if name == "ir" else [variant.description for variant in variants]
 
 
 def _machine(target: str) -> Machine:
     """The native module knows the processors' names, and refuses any other."""
     if found := re.fullmatch(r"sm_(\d{2,3})(?:(?<=_90)a)?", target):
         return machine_for(GPUTarget("cuda", int(found[1]), 32))
-    return Machine(target)
+    return Machine("cpu", processor=target)
 
 
 def _build(request: Request, target: str, for_bundle: bool) -> _Built:
@@ -185,49 +184,9 @@ def _build(request: Request, target: str, for_bundle: bool) -> _Built:
     return _from_tilelang(kernel, request, options)
 
 
-def constant(text: str) -> Any:
-    """A Python literal, a dtype such as `tl.float16`, or else the text itself."""
-    if isinstance(found := getattr(language, text.removeprefix("tl."), None), language.dtype) and text[:3] == "tl.":
-        return found
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
-
-
-def _entries(signature: str | Mapping[str, Any] | None, names: Sequence[str]) -> dict[str, Any]:
-    """A signature by name. As text it is in order, but for entries of the form `name=type`."""
-    if not isinstance(signature, str):
-        return dict(signature or {})
-    words = [word.strip() for word in re.split(r",(?![^\[]*\])", signature) if word.strip()]
-    named = {name.strip(): type.strip() for name, _, type in (word.partition("=") for word in words if "=" in word)}
-    rest, ordered = [name for name in names if name not in named], [word for word in words if "=" not in word]
-    if len(ordered) > len(rest):
-        raise TypeError(f"the signature has too many entries for ({', '.join(names)})")
-    return dict(zip(rest, ordered, strict=False)) | named
-
-
-def _parse_signature(entries: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, int]]:
-    """Its types, its constants and its marks."""
-    types, constants = {}, {}
-    marks: dict[str, int] = {}
-    for name, entry in entries.items():
-        found = re.fullmatch(r"(?:(\*)k?)?(\w+)(?::(\d+))?", entry) if isinstance(entry, str) else None
-        if found and (element := type_name(found[2])):
-            types[name] = (found[1] or "") + element
-            marks |= {name: int(found[3])} if found[3] else {}
-        elif not isinstance(entry, str) or entry == "constexpr" or entry.startswith("tensordesc<"):
-            types[name] = entry
-        elif (value := constant(entry)) is not entry:
-            constants[name] = value
-        else:
-            raise TypeError(f"'{entry}', for '{name}', is neither a type such as *fp16 or i32 nor a constant")
-    return types, constants, marks
-
-
 def _from_triton(function: JITFunction, request: Request, options: Callable[..., Options]) -> _Built:
     names = [name for name in function.arg_names if name not in request.constants]
-    types, constants, marks = _parse_signature(_entries(request.signature, names))
+    types, constants, marks = parse_signature(request.signature, names)
     annotated = {param.name: param.annotation_type for param in function.params if param.annotation_type}
     constants |= {name: value for name, value in request.options.items() if name in function.arg_names}
     for param in function.params:
@@ -237,7 +196,7 @@ def _from_triton(function: JITFunction, request: Request, options: Callable[...,
     constants = {name: type.value for name, type in argument_types.items() if isinstance(type, language.constexpr)}
     chosen = options(debug=function.debug, **{name: constants[name] for name in SHARED_NAMES if name in constants})
     kernel = build_kernel(function, argument_types, chosen)
-    plan = _plain_plan(
+    plan = plain_plan(
         function.__name__, dict(zip(kernel.param_names, kernel.types, strict=True)), constants, request.grid
     )
     return _Built([(kernel, chosen)], plan, constants, marks)
@@ -245,45 +204,19 @@ def _from_triton(function: JITFunction, request: Request, options: Callable[...,
 
 def _from_ir(text: str, request: Request, options: Options) -> _Built:
     own = dict(_native.parameters_of_ir(text))
-    types, constants, marks = _parse_signature(_entries(request.signature, list(own)))
+    types, constants, marks = parse_signature(request.signature, list(own))
     if unknown := [*constants, *(types.keys() - own.keys())]:
         raise TypeError(f"the IR has no parameter '{unknown[0]}' of that kind")
     types = own | types
     kernel = _kernel(text, [type.replace("void", "u8") for type in types.values()], [], options)
     return _Built(
-        [(kernel, options)], _plain_plan(kernel.name, types, request.constants, request.grid), request.constants, marks
+        [(kernel, options)], plain_plan(kernel.name, types, request.constants, request.grid), request.constants, marks
     )
 
 
-def _plain_plan(name: str, types: Mapping[str, str], constants: Mapping[str, Any], grid: Grid | None) -> str:
-    """One kernel that takes the call's own arguments. Its grid is traced, with TileLang's symbolic numbers."""
-    from .tilelang._plan import Plan
-    from .tilelang._trace.expressions import Var, binary, ceildiv
-
-    plan, params, known = Plan(name), [], dict(constants)
-    for param_name, type in types.items():
-        is_integer = re.fullmatch(r"[iu](8|16|32|64)", type)
-        params.append(Var(param_name, f"{type[0].strip('i')}int{type[1:]}" if is_integer else "int64"))
-        plan.add_param(param_name, params[-1], type)
-        known |= {param_name: params[-1]} if is_integer else {}
-    try:
-        if isinstance(grid, str):
-            functions = {"cdiv": ceildiv, **{op: functools.partial(binary, op) for op in ("min", "max")}}
-            extents = eval(grid, {"__builtins__": {}, **functions}, known)
-        else:
-            extents = grid(known) if callable(grid) else grid
-        extents = extents if extents is None or isinstance(extents, Sequence) else [extents]
-        if extents is not None and not 1 <= len(extents) <= 3:
-            raise TypeError(f"it has {len(extents)} axes, not one to three")
-        plan.add_step(params, extents)
-    except (ArithmeticError, KeyError, NameError, SyntaxError, TypeError) as error:
-        raise ValueError(f"the grid is not a formula of the kernel's integers and constants: {error}") from error
-    return plan.finish()
-
-
 def _from_tilelang(kernel: Any, request: Request, options: Callable[..., Options]) -> _Built:
-    from .tilelang._kernel import JITKernel
-    from .tilelang._trace.functions import PrimFunc
+    from ..tilelang._kernel import JITKernel
+    from ..tilelang._trace.functions import PrimFunc
 
     if isinstance(kernel, JITKernel | PrimFunc):
         if request.constants:
@@ -297,7 +230,7 @@ def _from_tilelang(kernel: Any, request: Request, options: Callable[..., Options
     kernel = kernel if isinstance(kernel, JITKernel) else JITKernel(kernel)
     plan = kernel._plan()
     own = {param["name"]: param["type_name"] for param in json.loads(plan)["params"]}
-    types, constants, marks = _parse_signature(_entries(request.signature, list(own)))
+    types, constants, marks = parse_signature(request.signature, list(own))
     if wrong := [*constants, *(name for name, type in types.items() if own.get(name) != type)]:
         raise TypeError(f"the signature disagrees about '{wrong[0]}' with the kernel's own, {own}")
     return _Built(kernel._kernels(options), plan, request.constants, marks)
