@@ -47,7 +47,8 @@ class Kernel:
         fields: Any,
         cache: Cache | None,
         cached_only: bool,
-        name: str | None = None,
+        name: str | None,
+        log: str | None,
     ) -> Kernel: ...
     def variant(self, arguments: Sequence[int]) -> Variant: ...
     def written_params(self) -> list[bool]: ...

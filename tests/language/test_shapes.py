@@ -172,7 +172,7 @@ def on_many_axes(x, SHAPE: tl.constexpr, ORDER: tl.constexpr):
     for _ in range(2):
         cube += sparse
     results = tl.cumsum(cube, 3), cube.permute(ORDER), cube.flip(2), tl.join(*cube.split()[::-1]), tl.argmax(cube, 3)
-    return [result.ravel() for result in results]
+    return [result.ravel() for result in (*results, tl.sort(cube, 3), tl.multiple_of(2 * cube, [2] * 10))]
 
 
 def test_more_axes_than_the_ir_has(device):
@@ -180,4 +180,5 @@ def test_more_axes_than_the_ir_has(device):
     x = random(1024, torch.int16).int()
     cube = x.view(shape) + 2 * x.view(shape).sum((1, 6), keepdim=True)
     results = cube.cumsum(3), cube.permute(order), cube.flip(2), cube.flip(-1), cube.argmax(3)
+    results += cube.sort(3).values, 2 * cube
     check(device, on_many_axes, [x], [result.flatten().int() for result in results], shape, order)

@@ -9,7 +9,10 @@ import torch
 from runtime_kernels import add, fresh, put_constant, python
 
 import kernelc
-from kernelc import knobs
+import kernelc.tilelang.language as T
+from kernelc import knobs, tilelang
+from kernelc.backends.compiler import GPUTarget
+from kernelc.compiler import ASTSource
 
 
 @pytest.fixture
@@ -74,6 +77,23 @@ def test_the_log_says_why(cache, capsys):
         "kernelc: add compiled (BLOCK: 64 -> 32)",
         "kernelc: add compiled (x: *fp32 -> *fp64)",
         "kernelc: add loaded from the disk cache (first use)",
+    ]
+
+
+def test_the_log_covers_tilelang_and_compile(cache, capfd):
+    @T.prim_func
+    def clear(x: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            T.clear(x)
+
+    knobs.compilation.log = True
+    for kernel in [tilelang.compile(clear), tilelang.compile(clear)] * 2:
+        kernel(torch.ones(4))
+    kernelc.compile(ASTSource(put_constant, {"out": "*i8"}, {"VALUE": 3}), GPUTarget("cpu", 0, 1))
+    assert capfd.readouterr().err.splitlines() == [
+        "kernelc: clear compiled (x: float32[4]; cpu: general)",
+        "kernelc: clear loaded from the disk cache (x: float32[4]; cpu: general)",
+        "kernelc: put_constant compiled (out: *i8, VALUE: 3; cpu: general)",
     ]
 
 

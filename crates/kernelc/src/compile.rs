@@ -164,7 +164,8 @@ impl Recipe {
                 format!("{:?} {}", self.source.cpu(), options.fuse_multiply_add)
             }
             _ => {
-                format!("{:?}", Options { cache: None, cached_only: false, specialize: Vec::new(), ..options.clone() })
+                let (cache, cached_only, specialize, log) = Default::default();
+                format!("{:?}", Options { cache, cached_only, specialize, log, ..options.clone() })
             }
         };
         let settings = format!("{target:?} {code_options} {:?} {:?}", self.known, self.speculation);

@@ -68,6 +68,9 @@ pub struct Options {
     pub cache: Option<Cache>,
     /// Makes it an error to need code that the cache does not hold.
     pub cached_only: bool,
+    /// Has each new variant reported on standard error, with this text to say which kernel it is of.
+    #[doc(hidden)]
+    pub log: Option<String>,
 }
 
 impl Default for Options {
@@ -84,6 +87,7 @@ impl Default for Options {
             specialize: Vec::new(),
             cache: Cache::from_environment(),
             cached_only: false,
+            log: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One compiled form of a kernel: launching it, and showing its stages.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 use kernelc_codegen::{self as codegen, LoadedObject};
@@ -85,7 +86,14 @@ impl Variant {
             Ok((artifact, Code::Cpu { kernel, _loaded: loaded }, cached))
         })?;
         let guards = Guards::of(&artifact.plan);
-        Ok(Variant { recipe, key, artifact, guards, code, cached, fallback: OnceLock::new() })
+        let variant = Variant { recipe, key, artifact, guards, code, cached, fallback: OnceLock::new() };
+        if let Some(subject) = &variant.recipe.source.options.log {
+            let action = if cached { "loaded from the disk cache" } else { "compiled" };
+            let name = &variant.recipe.source.function.name;
+            let line = format!("kernelc: {name} {action} ({subject}; {})\n", variant.description());
+            _ = io::stderr().write_all(line.as_bytes());
+        }
+        Ok(variant)
     }
 
     #[doc(hidden)]

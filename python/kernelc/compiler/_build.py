@@ -84,21 +84,40 @@ def _find_nvidia_packages() -> None:
     _native.add_package_directories([entry or "." for entry in sys.path if isinstance(entry, str)])
 
 
-def build_kernel(function: "JITFunction", types: Mapping[str, ArgumentType], options: Options) -> "_native.Kernel":
+def describe(types: Mapping[str, ArgumentType]) -> dict[str, str]:
+    """Each parameter's type or value, for the log."""
+    return {name: repr(type.value) if isinstance(type, constexpr) else str(spell(type)) for name, type in types.items()}
+
+
+def build_kernel(
+    function: "JITFunction",
+    types: Mapping[str, ArgumentType],
+    options: Options,
+    subject: Mapping[str, str] | None = None,
+) -> "_native.Kernel":
     ir = build_function(function, {name: _for_front_end(type) for name, type in types.items()}, options)
     params = [(type, param._specialize) for param in function.params for type in native_types(types[param.name])]
     native, specialize = [type for type, _ in params], [how for _, how in params]
     constants = {name: type.value for name, type in types.items() if isinstance(type, constexpr)}
     specialization = SimpleNamespace(signature={name: spell(type) for name, type in types.items()}, constants=constants)
-    return _kernel(ir, native, specialize, options, function.repr(specialization))
+    return _kernel(ir, native, specialize, options, function.repr(specialization), subject)
 
 
 def _kernel(
-    ir: Any, native: list[str], specialize: list[str], options: Options, name: str | None = None
+    ir: Any,
+    native: list[str],
+    specialize: list[str],
+    options: Options,
+    name: str | None = None,
+    subject: Mapping[str, str] | None = None,
 ) -> "_native.Kernel":
+    """With a `subject`, which describes its parameters, its variants appear in the log of compiles."""
+    log = None
+    if subject is not None and knobs.compilation.log:
+        log = ", ".join(f"{param}: {fact}" for param, fact in subject.items())
     _find_nvidia_packages()
     cache = None if knobs.compilation.always_compile else knobs.cache._open()
-    return _native.Kernel(ir, native, specialize, options, cache, knobs.cache.only, name)
+    return _native.Kernel(ir, native, specialize, options, cache, knobs.cache.only, name, log)
 
 
 def example_argument(divisor: int, is_one: bool = False, at_most: int | None = None) -> int:

@@ -17,6 +17,7 @@ from ._build import (
     Descriptor,
     Group,
     build_kernel,
+    describe,
     example_argument,
     native_types,
     native_values,
@@ -226,8 +227,8 @@ class CompiledKernel:
         if not knobs._has_launch_hooks:
             return None
         facts = {"name": self.name, "function": self.function, "stream": stream}
-        if describe := self._jit_function.launch_metadata:
-            facts |= describe(grid, self.metadata, dict(zip(self._types, args, strict=False)))
+        if own_facts := self._jit_function.launch_metadata:
+            facts |= own_facts(grid, self.metadata, dict(zip(self._types, args, strict=False)))
         return _LaunchMetadata(facts)
 
     @functools.cached_property
@@ -273,7 +274,7 @@ def compile(
         raise TypeError("compile takes an ASTSource; kernelc does not read Triton's own IR")
     knobs.refresh_knobs()
     types, chosen = src._types(), parse_options({"debug": src.fn.debug, **(options or {})}, machine_for(target))
-    kernel = build_kernel(src.fn, types, chosen)
+    kernel = build_kernel(src.fn, types, chosen, describe(types))
     examples = [bits for num, type in enumerate(types.values()) for bits in src._example_arguments(type, (num,))]
     compiled = CompiledKernel(src.fn, types, Code(kernel, kernel.variant(examples), chosen))
     compiled.src = src

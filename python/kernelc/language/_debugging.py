@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._convert import as_tensor, convert, expand_all, reshaped
+from ._many_axes import IR_RANK
 from ._session import current, operation
 from ._tensor import emit, emit_effect, known_int, static_int, tensor
 from ._types import int1
@@ -72,6 +73,9 @@ def _hint(kind: str, input: Any, values: Any) -> Any:
     numbers = [static_int(value, "a hint") for value in (values if isinstance(values, tuple) else (values,))]
     if len(numbers) != max(len(input.shape), 1) or min(numbers) < 1:
         raise ValueError(f"a hint on {input} takes one positive number for each axis, not {numbers}")
+    if len(numbers) > IR_RANK:
+        # The IR holds such a tile along one axis, of which the hint says nothing.
+        return input
     numbers = [number if number < 1 << 32 else 1 for number in numbers]
     hinted = emit({"hint": {"kind": kind, "values": numbers}}, [input], input.dtype, input.shape)
     # Kernels often drop the result. A promise made under a branch must not reach the code after that branch.

@@ -13,6 +13,7 @@ from typing import Any
 
 from ._arithmetic import maximum, minimum, where
 from ._convert import as_tensor, convert, expand, full, reinterpret, reshaped
+from ._many_axes import held_shape
 from ._reductions import at_least_32_bits, reduced
 from ._session import current, operation
 from ._shapes import concatenated, coordinates, gather, sliced
@@ -63,7 +64,7 @@ def _repeated(count: int, step: Callable[..., list[tensor]], *initial: tensor) -
     def like_initial(handles: list[int]) -> list[tensor]:
         return [tensor(handle, like.dtype, like.shape) for handle, like in zip(handles, initial, strict=True)]
 
-    builder, types = current().builder, [(value.dtype._ir, value.shape) for value in initial]
+    builder, types = current().builder, [(value.dtype._ir, held_shape(value.shape)) for value in initial]
     _, *carried = builder.open_region([(int32._ir, ()), *types], True)
     region = builder.close_region([value.handle for value in step(*like_initial(carried))])
     operands = [value.handle for value in (number(count, int32), *initial)]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, knobs
-from ..compiler._build import ArgumentType, Code, spell
+from ..compiler._build import ArgumentType, Code, describe, spell
 from ..compiler._options import Options
 from ..compiler.compiler import CompiledKernel
 from ..language import constexpr
@@ -61,8 +61,7 @@ class Build:
 
     def _log(self, variant: "_native.Variant") -> None:
         """Says what sets a new variant apart from the function's previous one."""
-        function, types = self.function, self.types.items()
-        facts = {name: repr(type.value) if isinstance(type, constexpr) else spell(type) for name, type in types}
+        function, facts = self.function, describe(self.types)
         for name, (divisor, is_one, at_most) in zip(self.kernel.param_names, variant.assumptions, strict=True):
             known = [
                 facts.get(name),

@@ -142,11 +142,14 @@ class JITKernel:
     def _kernels(self, options_for: Callable[..., Options]) -> list[tuple[_native.Kernel, Options]]:
         """The native kernels with their options. `options_for` takes those that the function itself chooses."""
         built = []
+        subject = {
+            name: f"{dtype}[{', '.join(map(str, shape))}]" if shape is not None else str(dtype)
+            for name, (dtype, shape) in zip(self.prim_func._params, self.params, strict=True)
+        }
         for kernel in self._lower().kernels:
             options = options_for(num_warps=1 << (-(-kernel.threads // 32) - 1).bit_length(), num_stages=2)
-            built.append(
-                (_kernel(kernel.function, [native_type(param) for param in kernel.params], [], options), options)
-            )
+            types = [native_type(param) for param in kernel.params]
+            built.append((_kernel(kernel.function, types, [], options, subject=subject), options))
         return built
 
     def _programs(self, device: int) -> list[tuple[_native.Kernel, Options]]:

@@ -76,7 +76,7 @@ impl Kernel {
     /// `function` is a `Function` or its text.
     /// For each parameter, `types` has a name such as `*fp32`, and `specialize` is `fully`, `on_one` or `never`.
     #[new]
-    #[pyo3(signature = (function, types, specialize, fields, cache, cached_only, name = None))]
+    #[expect(clippy::too_many_arguments)]
     fn new(
         function: &Bound<'_, PyAny>,
         types: Vec<String>,
@@ -85,6 +85,7 @@ impl Kernel {
         cache: Option<&Cache>,
         cached_only: bool,
         name: Option<String>,
+        log: Option<String>,
     ) -> PyResult<Kernel> {
         let (py, target) = (function.py(), fields.machine.target()?);
         let mut function = match function.extract::<&str>() {
@@ -116,6 +117,7 @@ impl Kernel {
         options.specialize = permitted.collect();
         options.cache = cache.map(|cache| cache.0.clone());
         options.cached_only = cached_only;
+        options.log = log;
         let kernel = py.detach(|| kernelc::Kernel::new(function, target, options));
         Ok(Kernel { kernel: kernel.map_err(|error| to_python(py, error))?, params, types, specialize })
     }
