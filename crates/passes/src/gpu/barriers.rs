@@ -37,7 +37,7 @@ pub(super) enum Owners {
     Spread(Value, Layout),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Memory {
     /// The result of an `Alloc`.
     Shared(Value),
@@ -46,7 +46,7 @@ pub(super) enum Memory {
     AnyGlobal,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum TouchKind {
     Read,
     Write,
@@ -63,7 +63,7 @@ impl Touch {
 
 pub(super) fn place_barriers(f: &mut Function, candidates: &Candidates, extents: &FxHashMap<Value, Range<u32>>) {
     let mut placer = Placer { candidates, extents, needed: FxHashSet::default(), entering: FxHashMap::default() };
-    placer.visit(f, f.body, &mut Vec::new());
+    placer.visit(f, f.body, &mut Unordered::default());
     let regions = f.ops_within(f.body).into_iter().flat_map(|op| f[op].regions.clone());
     for block in regions.chain([f.body]).collect::<Vec<_>>() {
         f[block].ops.retain(|op| !candidates.contains_key(op) || placer.needed.contains(op));
@@ -79,18 +79,21 @@ struct Placer<'a> {
     entering: FxHashMap<Op, Unordered<'a>>,
 }
 
-/// What may have been touched since the last barrier.
-type Unordered<'a> = Vec<&'a Touch>;
+/// What may have been touched since the last barrier, and by whom. Touches with different owners leave none, as a
+/// later touch must then differ from one of them.
+type Unordered<'a> = FxHashMap<(Memory, TouchKind), Option<&'a Owners>>;
 
 /// Adds what is missing, and says whether anything was.
-fn merge<'a>(into: &mut Unordered<'a>, from: impl IntoIterator<Item = &'a Touch>) -> bool {
-    let before = into.len();
-    for touch in from {
-        if !into.contains(&touch) {
-            into.push(touch);
-        }
+fn merge<'a>(
+    into: &mut Unordered<'a>,
+    from: impl IntoIterator<Item = ((Memory, TouchKind), Option<&'a Owners>)>,
+) -> bool {
+    let (before, mut lost_owners) = (into.len(), false);
+    for (place, owners) in from {
+        let known = into.entry(place).or_insert(owners);
+        lost_owners |= known.take_if(|known| Some(*known) != owners).is_some();
     }
-    into.len() > before
+    lost_owners || into.len() > before
 }
 
 impl<'a> Placer<'a> {
@@ -107,15 +110,13 @@ impl<'a> Placer<'a> {
                     }
                 }
                 OpKind::Barrier if let Some(Candidate { touches, needless }) = self.candidates.get(&op) => {
-                    if !needless
-                        && touches.iter().any(|later| state.iter().any(|earlier| self.conflict(earlier, later)))
-                    {
+                    if !needless && touches.iter().any(|later| self.must_wait(later, state)) {
                         self.needed.insert(op);
                     }
                     if self.needed.contains(&op) {
                         state.clear();
                     }
-                    merge(state, touches);
+                    merge(state, touches.iter().map(|touch| ((touch.memory, touch.kind), touch.owners.as_ref())));
                 }
                 OpKind::Barrier => state.clear(),
                 OpKind::If => {
@@ -129,7 +130,7 @@ impl<'a> Placer<'a> {
                     let (mut inside, mut grew) = (state.clone(), false);
                     for &region in &f[op].regions {
                         self.visit(f, region, &mut inside);
-                        grew |= merge(state, inside.iter().copied());
+                        grew |= merge(state, inside.clone());
                     }
                     if !grew {
                         self.entering.insert(op, state.clone());
@@ -146,11 +147,16 @@ impl<'a> Placer<'a> {
         let is_global = |touch: &&Touch| !matches!(touch.memory, Memory::Shared(_));
         let inside =
             f[body].ops.iter().filter_map(|op| self.candidates.get(op)).flat_map(|candidate| &candidate.touches);
-        inside.filter(is_global).any(|later| state.iter().any(|earlier| self.conflict(earlier, later)))
+        inside.filter(is_global).any(|later| self.must_wait(later, state))
     }
 
-    fn conflict(&self, earlier: &Touch, later: &Touch) -> bool {
-        let overlap = match (earlier.memory, later.memory) {
+    fn must_wait(&self, later: &Touch, state: &Unordered) -> bool {
+        let has_other_owners = |owners: Option<&Owners>| owners.is_none() || owners != later.owners.as_ref();
+        state.iter().any(|(&(memory, kind), &owners)| self.conflict(memory, kind, later) && has_other_owners(owners))
+    }
+
+    fn conflict(&self, memory: Memory, kind: TouchKind, later: &Touch) -> bool {
+        let overlap = match (memory, later.memory) {
             (Memory::Shared(first), Memory::Shared(second)) => {
                 let (first, second) = (&self.extents[&first], &self.extents[&second]);
                 first.start < second.end && second.start < first.end
@@ -159,12 +165,12 @@ impl<'a> Placer<'a> {
             (Memory::Argument(first), Memory::Argument(second)) => first == second,
             _ => true,
         };
-        let commute = match earlier.kind {
+        let commute = match kind {
             TouchKind::Read => later.kind == TouchKind::Read,
             TouchKind::Atomic => later.kind == TouchKind::Atomic && !matches!(later.memory, Memory::Shared(_)),
             TouchKind::Write => false,
             TouchKind::Release => true,
         };
-        overlap && !commute && !(earlier.owners.is_some() && earlier.owners == later.owners)
+        overlap && !commute
     }
 }
