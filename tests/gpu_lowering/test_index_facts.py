@@ -48,3 +48,22 @@ def hinted_rows(x, out, rows, ROWS: tl.constexpr, HOW: tl.constexpr):
 @pytest.mark.parametrize("how", ["remainder", "select", "unsigned", "widened"])
 def test_hints_on_rows_that_wrap(device, how, extent):
     checked(device, hinted_rows, (1,), torch.randn(extent, 9), poison(extent, 8), 5, extent, how, num_warps=1)
+
+
+@kernelc.jit(do_not_specialize=["start", "limit"])
+def below(out, start, limit, ALIGNED: tl.constexpr, DTYPE: tl.constexpr):
+    index = tl.arange(0, 1024)
+    counting = (start * 1024 if ALIGNED else start) + index
+    tl.store(out + index, 1, counting.to(DTYPE) < limit)
+
+
+@pytest.mark.parametrize("dtype", [tl.int32, tl.int64], ids=str)
+@pytest.mark.parametrize("is_aligned", [True, False])
+def test_limits_that_are_far_from_a_tile_or_that_it_wraps_past(device, is_aligned, dtype):
+    least, most = -(2**31), 2**31 - 1
+    for start in (0, -1, 2**21 - 1, 2**21) if is_aligned else (3, -500, most - 300, least):
+        for limit in (least, least + 700, -129, 0, 129, 1023, most - 200, most):
+            out = poison(1024, dtype=torch.int32).to(device)
+            below[(1,)](out, start, limit, is_aligned, dtype)
+            counting = (start * (1024 if is_aligned else 1) + torch.arange(1024)).int()
+            assert torch.equal(out.cpu() == 1, counting < limit), (start, limit)

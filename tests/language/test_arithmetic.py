@@ -75,6 +75,20 @@ def test_division_is_in_fp32_or_fp64(device, dtype):
 
 
 @kernelc.jit
+def divide_rows(x, by, out):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out + at, tl.load(x + at) / tl.load(by + tl.program_id(0)))
+
+
+def test_a_shared_divisor_may_have_any_size(device):
+    by = torch.tensor([3.0, -0.1, 3e38, -9e37, 2.0**126, 2.0**-126, 1e-39, -1e-44, 0.0, -0.0, torch.inf, torch.nan])
+    x, out = (torch.rand(12, 1024) - 0.5) * by[:, None], torch.full((12, 1024), 7.0, device=device)
+    x[8:] = torch.randn(4, 1024)
+    divide_rows[(12,)](x.to(device), by.to(device), out)
+    torch.testing.assert_close(out.cpu(), x / by[:, None], rtol=ulps(torch.float32, 3), atol=0, equal_nan=True)
+
+
+@kernelc.jit
 def extremes(x, y):
     ALL: tl.constexpr = tl.PropagateNan.ALL
     return (

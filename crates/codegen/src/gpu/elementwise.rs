@@ -5,7 +5,7 @@ use kernelc_ir::{BinaryOp, CastOp, OpData, OpKind, Scalar, UnaryOp};
 
 use super::Gpu;
 use super::registers::packed_bits;
-use crate::llvm::{Opcode, Ty, Val};
+use crate::llvm::{Float, Opcode, Ty, Val};
 use crate::translate::{Parts, Table};
 
 impl Gpu<'_> {
@@ -14,7 +14,24 @@ impl Gpu<'_> {
             return Some(parts);
         }
         let (from, to) = (self.function.elem(op.operands[0]), self.function.elem(op.results[0]));
+        if op.kind == OpKind::Binary(BinaryOp::FDivApprox) && to == Scalar::F32 && self.uses[op.operands[1]] > 2 {
+            return self.lane_by_lane(op, values, |gpu, operands| Some(gpu.divide_by_shared(operands[0], operands[1])));
+        }
         self.lane_by_lane(op, values, |gpu, operands| gpu.on_scalars(&op.kind, operands, from, to))
+    }
+
+    /// The steps of `div.full`, with its two scalings as one factor that all dividends share.
+    fn divide_by_shared(&self, dividend: Val, divisor: Val) -> Val {
+        let (ll, number) = (self.ll, |value: f64| self.ll.f32().float(value));
+        if divisor.is_constant() {
+            return ll.intrinsic("llvm.nvvm.div.full", &[], &[dividend, divisor]);
+        }
+        let (size, limit) = (ll.apply("llvm.fabs", &[divisor]), 2f64.powi(126));
+        let is_tiny = ll.fcmp(Float::LLVMRealOLT, size, number(1.0 / limit));
+        let is_huge = ll.fcmp(Float::LLVMRealOGT, size, number(limit));
+        let scale = ll.select(is_huge, number(0.25), ll.select(is_tiny, number(2f64.powi(24)), number(1.0)));
+        let times = |left, right| ll.op(Opcode::LLVMFMul, left, right);
+        times(times(dividend, scale), self.instruction("rcp.approx.ftz.f32", ll.f32(), &[times(divisor, scale)]))
     }
 
     pub(super) fn lane_by_lane(

@@ -7,7 +7,6 @@ use kernelc_ir::{BinaryOp, CompareOp, OpKind, Value, Values};
 use rustc_hash::FxHashSet;
 
 use super::Lowering;
-use crate::analysis::Step;
 use crate::gpu::views::View;
 
 impl Lowering<'_> {
@@ -38,10 +37,7 @@ impl Lowering<'_> {
 
     fn all_below(&mut self, counting: Value, limit: Value) -> Option<Value> {
         let (f, shape) = (self.f, self.f.shape(counting));
-        let limit = self.scalar(f.uniform(limit).filter(|_| f.elem(counting).bits() >= 32)?);
-        let mut moving = shape.long_axes().filter(|&axis| self.analysis.step(counting, axis) != Step::Const(0));
-        let axis = moving.next().filter(|&axis| self.analysis.step(counting, axis) == Step::Const(1))?;
-        moving.next().is_none().then_some(())?;
+        let (limit, axis) = (self.scalar(f.uniform(limit)?), self.counting_axis(counting)?);
         let [first, last] = [0, shape[axis] - 1].map(|along| {
             let mut coordinates = Values::from_elem(self.out.i32(0), shape.rank());
             coordinates[axis] = self.out.i32(along as i32);

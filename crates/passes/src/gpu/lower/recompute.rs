@@ -1,7 +1,7 @@
 //! Computes single elements of tiles that are functions of their coordinates, such as addresses and masks.
 
 use kernelc_ir::layout::Layout;
-use kernelc_ir::{BinaryOp, Interval, Op, OpKind, Scalar, Shape, Value, Values};
+use kernelc_ir::{BinaryOp, CompareOp, Interval, Op, OpKind, Scalar, Shape, Value, Values};
 
 use super::Lowering;
 use crate::analysis::Step;
@@ -61,6 +61,7 @@ impl Lowering<'_> {
                 let operands: Values = keys.map(|key| self.elements[&key]).collect();
                 match f[op].kind {
                     OpKind::Iota => coordinates[0],
+                    OpKind::Compare(_) => self.comparison(op, &operands, coordinates),
                     _ if f[op].kind.is_elementwise() => self.compute(op, &operands),
                     _ => operands[0],
                 }
@@ -79,13 +80,47 @@ impl Lowering<'_> {
             let sum = self.out.add(left, right);
             return self.out.binary_imm(BinaryOp::Add, sum, first + second);
         }
-        if let OpKind::Compare(test) = *kind
-            && let Some(answer) =
-                Interval::compare(test, self.bounds(operands[0], 8), self.bounds(operands[1], 8)).as_point()
-        {
-            return self.out.int(elem, answer);
-        }
         self.out.op(kind.clone(), operands, elem)
+    }
+
+    /// One element of a mask. A register's is decided here if it can be, and else tested against a constant.
+    fn comparison(&mut self, op: Op, operands: &[Value], coordinates: &[Value]) -> Value {
+        let (data, [left, right]) = (&self.f[op], [0, 1].map(|side| self.bounds(operands[side], 8)));
+        let OpKind::Compare(test) = data.kind else { unreachable!("the op compares") };
+        if let Some(answer) = Interval::compare(test, left, right).as_point() {
+            return self.out.int(Scalar::Bool, answer);
+        }
+        let is_limit = test == CompareOp::LtS && self.f.uniform(data.operands[1]).is_some();
+        let distance = is_limit.then(|| self.distance_from_first(data.operands[0], coordinates)).flatten();
+        let Some((first, distance)) = distance else { return self.out.compare(test, operands[0], operands[1]) };
+        // The room below the limit serves all of a thread's registers, and so saves an addition for each.
+        let end = self.out.binary(BinaryOp::MaxS, operands[1], first);
+        let room = self.out.binary(BinaryOp::Sub, end, first);
+        let distance = self.out.int(self.f.elem(data.operands[0]), distance);
+        self.out.compare(CompareOp::LtU, distance, room)
+    }
+
+    /// For a tile that counts up along one axis without wrapping: this thread's first element on the line through
+    /// `coordinates`, and how much the one there exceeds it.
+    fn distance_from_first(&mut self, tile: Value, coordinates: &[Value]) -> Option<(Value, i64)> {
+        let (axis, shape) = (self.counting_axis(tile)?, self.f.shape(tile));
+        let facts = self.analysis.facts(tile);
+        // A widened i32 keeps its step even if it wraps, and then spans all of that type's range.
+        let never_wraps = facts.axes[axis].aligned_run() >= shape[axis].next_power_of_two()
+            || facts.range.high.abs_diff(facts.range.low) < u32::MAX.into();
+        let (first, distance) = self.split_constant(coordinates[axis]);
+        (never_wraps && distance > 0 && self.bounds(first, 8).low >= 0).then_some(())?;
+        let mut coordinates = Values::from(coordinates);
+        coordinates[axis] = first;
+        Some((self.element_at(tile, coordinates), distance))
+    }
+
+    /// The one axis along which a tile of wide integers changes, if it goes up by one.
+    pub(super) fn counting_axis(&self, tile: Value) -> Option<usize> {
+        let shape = self.f.shape(tile);
+        let mut moving = shape.long_axes().filter(|&axis| self.analysis.step(tile, axis) != Step::Const(0));
+        let axis = moving.next().filter(|&axis| self.analysis.step(tile, axis) == Step::Const(1))?;
+        (moving.next().is_none() && self.f.elem(tile).bits() >= 32).then_some(axis)
     }
 
     /// Bounds on a value of thread IR. They decide masks for whole registers, whose work then folds away.
