@@ -244,3 +244,21 @@ def test_the_older_interface(device):
     assert (compiled.src.signature["n"], compiled.metadata.num_warps) == ("i64", 1)
     with pytest.raises(ValueError, match="built with BLOCK=16"):
         kernelc.runtime.launch_kernel(built, (1,), where, x, y, out, 40, BLOCK=tl.constexpr(64))
+
+
+@pytest.mark.parametrize("route", ["memory", "fill"])
+def test_a_write_is_traced_to_a_read_only_argument_through_a_load(route):
+    @kernelc.jit
+    def kernel(source, data, table, ROUTE: tl.constexpr):
+        if ROUTE == "memory":
+            tl.store(table, data.to(tl.int64))
+            tl.debug_barrier()
+        address = tl.load(table, mask=ROUTE == "memory", other=data.to(tl.int64) if ROUTE == "fill" else 0)
+        tl.store(address.to(tl.pointer_type(tl.float32)), tl.load(source))
+
+    source, data, table = np.ones(1, np.float32), np.zeros(1, np.float32), np.zeros(1, np.int64)
+    source.flags.writeable = False
+    kernel[(1,)](source, data, table, route)
+    assert data[0] == 1
+    with pytest.raises(ValueError, match="'data' is read-only"):
+        kernel[(1,)](source, source, table, route)

@@ -177,6 +177,19 @@ def test_loaded_pointers_keep_to_their_allocation(place):
         follow[(1,)](table[1:], out, 2)
 
 
+def test_a_store_through_a_loaded_pointer_races_with_an_argument(place):
+    @kernelc.jit
+    def kernel(data, table, out):
+        if tl.program_id(0) == 0:
+            tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 5.0)
+        else:
+            tl.store(out, tl.load(data))
+
+    data = torch.zeros(1, device=place)
+    with pytest.raises(ExecutionError, match="data race on element 0 of `data`"):
+        kernel[(2,)](data, torch.tensor([data.data_ptr()], device=place), torch.zeros(1, device=place))
+
+
 @pytest.mark.parametrize("clears", [True, False])
 def test_a_tilelang_buffer_must_be_written_before_it_is_read(place, clears):
     @T.prim_func

@@ -263,6 +263,16 @@ def test_a_negative_grid_is_refused_as_the_jit_refuses_it(runtime, tmp_path):
     assert "axis 1 of the grid, (n - m), is negative" in refusal(bundles.BAD_ARGUMENT, launch, torch.zeros(1), 3, 4)
 
 
+def test_a_header_does_not_call_a_written_handle_const(tmp_path):
+    @T.prim_func
+    def kernel(source: T.Tensor((4,)), target: T.handle):
+        with T.Kernel(1):
+            T.copy(source, T.make_tensor(target, (4,), "float32"))
+
+    header = kernelc.export(kernel, tmp_path / "copy.kcb")[1].read_text()
+    assert "const float *source,\n    void *target)" in header
+
+
 def test_a_header_is_for_one_grid(tmp_path):
     def interface(grid):
         header = kernelc.export(add, tmp_path / "add.kcb", **ADD, grid=grid)[1].read_text()

@@ -19,6 +19,20 @@ FORMAT_1 = """{
                   "stride": 1, "n": 5, "BLOCK": {"constexpr": 8}, "num_warps": 2}
 }"""
 
+EVERY_KIND_IN_FORMAT_1 = """{
+    "format": 1, "name": "test_hooks:every_kind", "device": "cpu",
+    "arguments": {
+        "out": {"tensor": "fp32", "address": 4100},
+        "source": {"descriptor": {"tensor": "fp32", "address": 4096}, "geometry": [[4, 8], [8, 1], [2, 8], "zero"]},
+        "pair": {"tuple": [-3, {"tuple": [{"constexpr": 5}], "class": null}], "class": "test_hooks:Pair"},
+        "large": 7700876361728, "small": -2, "scale": 0.0, "flag": true, "one": 1, "absent": {"constexpr": null},
+        "HOW": {"constexpr": {"class": null, "tuple": [
+            {"object": "test_hooks:halve"}, {"object": "test_hooks:Mode.TWICE"}, {"dtype": "fp32"}
+        ]}},
+        "num_warps": 2
+    }
+}"""
+
 
 class Pair(NamedTuple):
     first: object
@@ -64,6 +78,8 @@ def test_preloading_spares_a_launch_its_compile(device, hook):
 
     kernel = fresh(every_kind)
     assert kernel.preload(data).hash == first.hash
+    if device == "cpu":
+        assert fresh(every_kind).preload(EVERY_KIND_IN_FORMAT_1).hash == first.hash
     knobs.runtime.jit_cache_hook = forbid
     kernel[(1,)](*arguments, num_warps=2)
     assert out.item() == (16 - 3 + 5 + 7 - 2 + 0.5 + 1) / 2

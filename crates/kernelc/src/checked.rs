@@ -6,7 +6,7 @@ use kernelc_interp::{Host, Region};
 use kernelc_ir::Type;
 use kernelc_runtime::cuda;
 
-use crate::{Error, Kernel, Queue, error};
+use crate::{Error, Kernel, Queue, error, writes};
 
 /// How much of a GPU's memory is fetched or written back at a time.
 const CHUNK: usize = 1 << 18;
@@ -54,9 +54,10 @@ impl Kernel {
             .zip(self.written_params())
             .filter_map(|(tensor, written)| tensor.as_ref().filter(|_| written));
         let written: Vec<&Range<u64>> = written.collect();
+        let writes_anywhere = error::with_stack(|| writes::writes(self.function()).through_memory);
         let region = |addresses: Range<u64>| {
-            let written = written.iter().any(|other| other.start < addresses.end && addresses.start < other.end);
-            Region { addresses, written }
+            let overlaps = written.iter().any(|other| other.start < addresses.end && addresses.start < other.end);
+            Region { addresses, written: overlaps || writes_anywhere }
         };
         let regions: Vec<Option<Region>> = tensors.iter().map(|tensor| tensor.clone().map(region)).collect();
         let memory = match queue {

@@ -81,8 +81,11 @@ impl<'a> Export<'a> {
         for kernels in &self.targets {
             let Some(first) = kernels.first() else { return Err(usage("there is no kernel to export")) };
             for (kernel, step) in kernels.iter().zip(&call.steps) {
-                let each = step.arguments.iter().zip(kernel.parameters());
-                each.for_each(|(&position, parameter)| written[position] |= parameter.is_written);
+                for (&position, parameter) in step.arguments.iter().zip(kernel.parameters()) {
+                    // The kernel takes a TileLang handle as an integer, and writes through those are not traced.
+                    let is_handle = !parameter.is_pointer && call.params[position].type_name.starts_with('*');
+                    written[position] |= parameter.is_written || is_handle;
+                }
             }
             for target in first.target().for_export() {
                 let (name, machine) = (target.to_string(), machine(target)?);

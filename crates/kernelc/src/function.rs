@@ -69,7 +69,7 @@ impl Function {
 }
 
 pub(crate) fn parameters(ir: &ir::Function, type_names: &[String]) -> Vec<Parameter> {
-    let written = error::with_stack(|| writes::written_params(ir));
+    let written = error::with_stack(|| writes::writes(ir).params);
     let parameter = |(index, (param, &value)): (usize, (&ir::Param, _))| {
         let type_name = type_names.get(index).map_or(untyped_name(ir.elem(value)), String::as_str);
         Parameter::new(&param.name, type_name, written[index])

@@ -58,6 +58,16 @@ fn text_of_version_1_still_runs() {
     assert!(weights.iter().zip([0.25, 0.75, 0.5, 0.5]).all(|(found, expected)| (found - expected).abs() < 1e-6));
 }
 
+/// The words come from the names in Rust, so renaming an op or an attribute would change the format.
+#[test]
+fn every_word_of_version_1_is_still_read() {
+    let text = include_str!("../samples/every-word-v1.ir");
+    let words = |text: &str| -> Vec<String> {
+        text.split_whitespace().filter(|word| !word.contains('%')).map(String::from).collect()
+    };
+    assert_eq!(words(&text.parse::<Function>().unwrap().to_string()), words(text));
+}
+
 #[test]
 fn text_that_is_damaged_newer_or_lowered_is_refused() {
     let text = include_str!("../samples/softmax-v1.ir");
