@@ -304,3 +304,23 @@ def test_a_size_that_only_an_absent_tensor_has_is_zero(device):
     out = torch.ones(1, device=device, dtype=torch.int32)
     tilelang.compile(kernel)(None, out)
     assert out.item() == 0
+
+
+def test_an_optional_tensor_in_the_eager_style(device):
+    @tilelang.jit
+    def shifted(x, bias=None):
+        n = T.const("n")
+        x: T.Tensor((n,))
+        has_bias = bias is not None
+        if has_bias:
+            bias: T.Tensor((n,))
+        out = T.empty((n,))
+        with T.Kernel(1):
+            for i in T.Parallel(n):
+                out[i] = x[i] + bias[i] if has_bias else x[i]
+        return out
+
+    x, bias = torch.randn(2, 8, device=device)
+    for _ in range(2):
+        assert torch.equal(shifted(x, bias), x + bias)
+        assert torch.equal(shifted(x), x) and torch.equal(shifted(x, None), x)

@@ -327,3 +327,35 @@ def test_updates_whose_indices_collide_are_all_counted(device):
     updates = (i // 2, x), (i + j, x), (x, torch.ones_like(x)), (i, x)
     expected = [torch.zeros(12).long().index_add(0, at.flatten(), value.flatten()).tolist() for at, value in updates]
     assert tilelang.compile(kernel, out_idx=1)(x.int().to(device)).tolist() == expected
+
+
+def test_updates_that_are_counted_or_that_read_their_own_total(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 12)), out: T.Tensor((2, 8))):
+        with T.Kernel(1):
+            count, grown = (T.alloc_fragment((8,), "float32") for _ in range(2))
+            T.clear(count)
+            T.fill(grown, 1)
+            for i, j in T.Parallel(8, 12):
+                if x[i, j] > 0:
+                    count[i] += 1
+            for i, j in T.Parallel(8, 12):
+                grown[i] += grown[i] * x[i, j]
+            T.copy(count, out[0, :])
+            T.copy(grown, out[1, :])
+
+    x = torch.randn(8, 12, device=device)
+    expected = torch.stack([(x > 0).sum(1).float(), (1 + x).prod(1)])
+    torch.testing.assert_close(tilelang.compile(kernel, out_idx=1)(x), expected)
+
+
+def test_shifts_extend_the_sign_of_a_loop_variable(device):
+    @T.prim_func
+    def kernel(out: T.Tensor((16,), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(16):
+                out[i] = i << 28 >> 28
+
+    out = torch.zeros(16, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(out)
+    assert out.tolist() == [*range(8), *range(-8, 0)]

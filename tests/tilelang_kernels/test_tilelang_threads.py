@@ -341,6 +341,37 @@ def test_what_is_on_chip_survives_a_grid_barrier(device):
     torch.testing.assert_close((sums, out), (x.sum(1), expected))
 
 
+def test_grid_barriers_in_loops_and_branches(device):
+    @T.prim_func
+    def scan(x: T.Tensor((4, 8), "int32"), extra: T.int32):
+        with T.Kernel(4, threads=8) as row:
+            me, rounds = T.get_thread_binding(), T.alloc_var("int32", 0)
+            for level in range(2):
+                source = row - (1 << level)
+                earlier = x[source, me]
+                T.sync_grid()
+                x[row, me] += earlier
+                rounds += me
+                if level == 0:
+                    T.sync_grid()
+            if extra > 0:
+                bonus = rounds * extra
+                T.sync_grid()
+                x[row, me] += bonus
+            T.sync_grid()
+            for i in T.Parallel(8):
+                mirrored = x[3 - row, i]
+                T.sync_grid()
+                x[row, i] = mirrored
+
+    kernel = tilelang.compile(scan)
+    for extra in (0, 3):
+        x = torch.randint(0, 99, (4, 8), device=device, dtype=torch.int32)
+        expected = (x.cumsum(0) + 2 * extra * torch.arange(8, device=device)).flip(0)
+        kernel(x, extra)
+        assert torch.equal(x, expected)
+
+
 def test_an_operation_on_constants_happens_where_it_is_written(device):
     @T.macro
     def bump(variable: T.Var):

@@ -144,6 +144,42 @@ def rebinds_a_constant(out):
 
 
 @T.macro
+def chooses_between_names(out):
+    first, second = out[0], out[0] * 2
+    greater = first
+    if second > first:
+        greater = second
+    out[0] = greater  # here
+
+
+@T.macro
+def rebinds_twice(out):
+    scale = 1
+    if out[0] > 0:
+        scale = 2
+        scale *= 2
+    out[0] = scale  # here
+
+
+@T.macro
+def chooses_between_buffers(out):
+    other = T.alloc_shared((1,), "int32")
+    if out[0] > 0:  # noqa: SIM108
+        target = out
+    else:
+        target = other
+    target[0] = 1  # here
+
+
+@T.macro
+def chooses_between_tuples(out):
+    steps = (1, 2)
+    if out[0] > 0:
+        steps = (3, 4)
+    out[0] = sum([steps[at] for at in (0, 1)])  # here
+
+
+@T.macro
 def carries_a_binding(out):
     total = out[0]
     for k in range(4):
@@ -202,6 +238,12 @@ def waits_for_another_role(out):
 
 
 @T.macro
+def waits_for_the_grid_an_unknown_number_of_times(out):
+    for _ in range(out[0]):
+        T.sync_grid()  # here
+
+
+@T.macro
 def uses_vectors(out):
     out[0] = T.cast(T.int32x4(out[0]), "int32")  # here
 
@@ -210,7 +252,11 @@ def uses_vectors(out):
     ("body", "kind", "message"),
     [
         (rebinds_a_constant, CompilationError, "`scale` was assigned inside"),
-        (carries_a_binding, CompilationError, "`total` has no value here"),
+        (chooses_between_names, CompilationError, "`greater` was assigned inside"),
+        (rebinds_twice, CompilationError, "`scale` was assigned inside"),
+        (chooses_between_buffers, CompilationError, "`target` was assigned inside"),
+        (chooses_between_tuples, CompilationError, "`steps` was assigned inside"),
+        (carries_a_binding, CompilationError, "`total` .*has no value here"),
         (divides_integers, CompilationError, "does not take two integers"),
         (copies_unequal_shapes, CompilationError, "shapes of .* differ"),
         (multiplies_unequal_shapes, CompilationError, "cannot multiply 16x32 by 16x32"),
@@ -220,6 +266,7 @@ def uses_vectors(out):
         (uses_mbarriers, UnsupportedLanguageConstruct, "T.alloc_barrier is not supported"),
         (calls_c, UnsupportedLanguageConstruct, "T.call_extern is not supported: kernelc has no external C"),
         (waits_for_another_role, UnsupportedLanguageConstruct, "manual warp roles"),
+        (waits_for_the_grid_an_unknown_number_of_times, UnsupportedLanguageConstruct, "T.sync_grid"),
         (uses_vectors, CompilationError, "int32x4 is a vector"),
     ],
 )
@@ -318,3 +365,21 @@ post_order_visit(None, print)
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "NotImplementedError: post_order_visit is not supported" in ended.stderr
+
+
+def test_assignment_expressions_and_membership(device):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(out: T.Tensor((n,), "int32")):
+        with T.Kernel(1, threads=1):
+            count = T.alloc_var("int32", 1)
+            if (old := out[0]) == 0:
+                out[0] = 7
+                out[1] = old + (count := count + 1)
+            out[2] = count
+            out[3] = (n in (4, 8)) + 2 * (out[0] not in [6, 7]) + 4 * (out[0] in {7})
+
+    out = torch.zeros(4, device=device, dtype=torch.int32)
+    tilelang.compile(kernel)(out)
+    assert out.tolist() == [7, 2, 2, 5]

@@ -154,3 +154,23 @@ def test_built_in_functions_of_cuda(device):
     active = torch.arange(32) % 8 != 0
     matches = (keys.view(2, 32, 1) == keys.view(2, 1, 32)) & active & active[:, None]
     assert torch.equal(same.cpu(), (matches.long() << torch.arange(32)).sum(2).flatten())
+
+
+def test_tensors_of_vectors_have_their_lanes_along_the_last_axis(device):
+    @tilelang.jit
+    def scaled(x, factors):
+        rows, columns = T.const("rows"), T.dynamic("columns")
+        x: T.Tensor((rows, columns), T.float16x2)
+        factors: T.Tensor((rows,), T.float32x2)
+        out = T.empty((rows, columns), T.float32x2)
+        with T.Kernel(rows) as row:
+            for at in T.Parallel(columns):
+                out[row, at] = T.cast(x[row, at], T.float32x2) * factors[row]
+        return out
+
+    x, factors = torch.randn(3, 10, device=device).half(), torch.randn(6, device=device)
+    assert torch.equal(scaled(x, factors), (x.view(3, 5, 2) * factors.view(3, 1, 2)).view(3, 10))
+    with pytest.raises(ValueError, match="argument 'x': extent 1"):
+        scaled(x[:, :9].contiguous(), factors)
+    with pytest.raises(TypeError, match="argument 'x' must be a tensor of float16"):
+        scaled(x.float(), factors)

@@ -183,7 +183,7 @@ class JITImpl:
 
     def _eager(self, values: dict[str, Any], extra: Mapping[str, Any]) -> JITKernel:
         names = self._runtime_names or ()
-        key = tuple([frozen(value) for name, value in values.items() if name not in names])
+        key = tuple([value is None if name in names else frozen(value) for name, value in values.items()])
         template = self._templates.get(key)
         if template is None:
             template = self._templates[key] = self._template(values)

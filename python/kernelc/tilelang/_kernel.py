@@ -16,7 +16,7 @@ from ..runtime._arguments import default_device
 from ..runtime._tensors import type_name
 from ._lower import Program, lower
 from ._signature import Signature, checked_geometry, native_type
-from ._trace.buffers import Buffer, row_major
+from ._trace.buffers import Buffer
 from ._trace.dtypes import HANDLE, dtype
 from ._trace.functions import PrimFunc
 from .transform import PassConfigKey
@@ -47,7 +47,7 @@ def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
 
 def _allocator(buffer: Buffer, device: int, for_numpy: bool) -> Callable[..., Any]:
     """A function of the shape, and of the strides unless the buffer is contiguous."""
-    is_contiguous = buffer.strides == row_major(buffer.shape)
+    is_contiguous = buffer.is_contiguous
     if for_numpy and is_contiguous:
         import numpy
 
@@ -77,6 +77,8 @@ class JITKernel:
         self.prim_func = func
         self.pass_configs = {**func.attrs["tilelang_pass_configs"], **(pass_configs or {})}
         names = list(func._params)
+        if out_idx is not None and "tilelang_out_idx" in func.attrs:
+            raise ValueError(f"{func.__name__} names its own outputs, so it takes no out_idx")
         chosen = func.attrs.get("tilelang_out_idx", out_idx)
         self.out_idx: list[int] = []
         for at in [] if chosen is None else [chosen] if isinstance(chosen, int) else chosen:
@@ -121,7 +123,7 @@ class JITKernel:
         """The shape and strides of an argument that the native caller cannot read, or would refuse."""
         param = self.prim_func._params[name]
         assert isinstance(param, Buffer)
-        return checked_geometry(name, value, param.dtype)
+        return checked_geometry(name, value, param.dtype.scalar)
 
     @staticmethod
     def _readable(tensor: Any) -> Any:
@@ -135,7 +137,9 @@ class JITKernel:
 
     def _prepare(self, device: int, for_numpy: bool) -> _native.Prepared:
         """What the native caller needs for a device, under today's settings."""
-        allocators = [(at, _allocator(buffer, device, for_numpy)) for at, buffer in self._signature.allocated]
+        allocators = [
+            (at, _allocator(buffer.as_passed(), device, for_numpy)) for at, buffer in self._signature.allocated
+        ]
         kernels = [kernel for kernel, _ in self._programs(device)]
         return _native.Prepared(self._plan(), kernels, allocators, len(self.out_idx))
 
@@ -188,9 +192,10 @@ class JITKernel:
 
     @property
     def params(self) -> list[KernelParam]:
+        passed = (param.as_passed() if isinstance(param, Buffer) else param for param in self.prim_func.params)
         return [
             KernelParam(HANDLE if param is None else param.dtype, param.shape if isinstance(param, Buffer) else None)
-            for param in self.prim_func.params
+            for param in passed
         ]
 
     def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from ._trace.buffers import Buffer, row_major
+from ._trace.buffers import Buffer
 from ._trace.dtypes import HANDLE, INT64
 from ._trace.expressions import Const, Op, PrimExpr, Size, Var, expression
 
@@ -79,12 +79,13 @@ class Plan:
         """The plan as JSON."""
         for param, source in zip(self._params, self._sources, strict=True):
             if isinstance(source, Buffer):
+                tensor = source.as_passed()
                 param["tensor"] = {
-                    "dtype": str(source.dtype),
-                    "element_bits": source.dtype.bits * source.dtype.lanes,
-                    "shape": [self._term(extent) for extent in source.shape],
-                    "strides": [self._term(stride) for stride in source.strides],
-                    "is_contiguous": source.strides == row_major(source.shape),
+                    "dtype": str(tensor.dtype),
+                    "element_bits": tensor.dtype.bits,
+                    "shape": [self._term(extent) for extent in tensor.shape],
+                    "strides": [self._term(stride) for stride in tensor.strides],
+                    "is_contiguous": tensor.is_contiguous,
                 }
             elif isinstance(source, Size):
                 # The kernel's code assumes it.

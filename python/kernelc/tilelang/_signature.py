@@ -10,13 +10,9 @@ from ._lower import Program, sizes_in
 from ._plan import Plan
 from ._trace.buffers import Buffer, row_major
 from ._trace.dtypes import HANDLE, dtype
-from ._trace.expressions import Size, Var, evaluate
+from ._trace.expressions import Size, Var
 from ._trace.functions import PrimFunc
-
-
-def per_byte(type: dtype) -> int:
-    """How many elements share a byte of a tensor."""
-    return max(8 // (type.bits * type.lanes), 1)
+from ._trace.host import evaluate
 
 
 def _storage(name: str, tensor: Any) -> tuple[list[int], list[int]]:
@@ -37,9 +33,10 @@ def _storage(name: str, tensor: Any) -> tuple[list[int], list[int]]:
 def geometry(name: str, tensor: Any, type: dtype) -> tuple[list[int], list[int]]:
     """A tensor's shape and strides, in elements of `type`."""
     shape, strides = _storage(name, tensor)
-    if (packed := per_byte(type)) > 1 and shape:
-        shape[-1] *= packed
-        strides[:-1] = [stride * packed for stride in strides[:-1]]
+    if shape:
+        per_byte = max(8 // type.bits, 1)
+        shape[-1] = shape[-1] * per_byte // type.lanes
+        strides[:-1] = [stride * per_byte // type.lanes for stride in strides[:-1]]
     return shape, strides
 
 
@@ -63,7 +60,7 @@ def checked_geometry(name: str, tensor: Any, wanted: dtype) -> tuple[list[int], 
 
 def native_type(param: Buffer | Var) -> str:
     """The type of a kernel's parameter. Elements that have none are bytes."""
-    type = param.dtype
+    type = param.dtype.scalar if isinstance(param, Buffer) else param.dtype
     name = "i64" if type is HANDLE else type_name({"float8_e4m3": "fp8e4nv", "tfloat32": "fp32"}.get(type, type))
     return f"*{name or 'u8'}" if isinstance(param, Buffer) else name or "u8"
 
@@ -86,7 +83,8 @@ class Signature:
         #: The arguments, as the native caller reads them.
         self.inputs: list[tuple[str, int, str | None, list[str] | None]] = []
         for name, param in (entry for at, entry in enumerate(function._params.items()) if at not in outputs):
-            elements = [*filter(None, map(type_name, _accepted(param.dtype)))] if isinstance(param, Buffer) else None
+            accepted = _accepted(param.dtype.scalar) if isinstance(param, Buffer) else None
+            elements = None if accepted is None else [*filter(None, map(type_name, accepted))]
             type = None if param is None else _caller_type(param)
             self.inputs.append((name, position.get(id(param), 0), type, elements))
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ._trace.buffers import Buffer, extents, index
-from ._trace.expressions import PrimExpr, Var, evaluate, walk
+from ._trace.expressions import PrimExpr, Var, walk
+from ._trace.host import evaluate
 
 __all__ = [
     "Fragment",

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from ... import _native, knobs
 from ...language._errors import is_panic, report_panic
 from .._trace.buffers import Buffer, Extent
-from .._trace.dtypes import INT32
+from .._trace.dtypes import INT32, int_range
 from .._trace.expressions import FOLDS, Op, PrimExpr, Size, Var, is_launch_constant, walk
 from .._trace.functions import PrimFunc, located
-from .._trace.statements import Effect, Launch
-from .analysis import analyzed
+from .._trace.statements import Effect, Launch, descendants
+from .._trace.widening import widened
+from .analysis import analyzed, buffers_in
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
 from .initialisation import with_initialisation_checks
@@ -55,6 +56,7 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
             if isinstance(statement, Launch):
                 promises = (inner for inner in statement.body if isinstance(inner, Effect) and inner.name == "assume")
                 program.checks.extend(promise for promise in promises if _is_about_sizes(promise.args[0]))
+                program.checks.extend(_extents_fit(statement))
                 name = function.__name__ + (f"_{len(program.kernels)}" if program.kernels else "")
                 program.kernels.append(_kernel(name, params, statement, fast_math))
             elif isinstance(statement, Effect) and statement.name in ("assert", "assume"):
@@ -70,14 +72,23 @@ def _is_about_sizes(condition: PrimExpr) -> bool:
     return is_launch_constant(condition) and all(node.name in FOLDS for node in walk(condition) if isinstance(node, Op))
 
 
+def _extents_fit(launch: Launch) -> Iterator[Effect]:
+    """The kernel computes a product of sizes in their own type, so a launch checks that it fits."""
+    for buffer in dict.fromkeys(buffer for statement in descendants(launch.body) for buffer in buffers_in(statement)):
+        for size in (*buffer.shape, *(() if buffer.is_contiguous else buffer.strides)):
+            is_product = isinstance(size, Op) and any(isinstance(n, Op) and n.name == "mul" for n in walk(size))
+            if is_product and size.dtype is INT32 and _is_about_sizes(size):
+                fits = widened(size) <= int_range(INT32)[1]
+                yield Effect("assert", (fits,), f"the size {size} of `{buffer.name}` fits int32", trace=launch.trace)
+
+
 def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math: bool) -> Kernel:
     body = with_initialisation_checks(normalized(launch)) if knobs._mode.check else normalized(launch)
     analysis, choices = analyzed(body, launch.thread, launch.thread_count), Choices()
-    touched = {buffer for buffer, _ in analysis.total.accesses()}
+    touched = analysis.total.touched()
     if knobs._mode.check:
         # In memory, checked mode sees every read of an element that nothing has written.
-        roots = (buffer.root for buffer, _ in analysis.total.accesses())
-        choices.in_memory = dict.fromkeys(root for root in roots if root.space in ("shared", "fragment"))
+        choices.in_memory = dict.fromkeys(root for root in touched if root.space in ("shared", "fragment"))
     used = [param for param in params if not isinstance(param, Buffer) or param in touched]
     while True:
         builder = _native.Builder(name)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._trace.buffers import Buffer
-from .._trace.expressions import Load, Op, PrimExpr, Var, difference, walk
+from .._trace.expressions import Load, Op, PrimExpr, Var, walk
+from .._trace.polynomials import difference
 from .._trace.statements import (
     Block,
     Declare,
@@ -21,6 +22,7 @@ from .._trace.statements import (
     While,
     descendants,
 )
+from .._trace.widening import is_long
 
 
 def _nodes(values: Iterable[Any]) -> Iterator[PrimExpr]:
@@ -47,9 +49,11 @@ class Usage:
         for name, found in vars(other).items():
             getattr(self, name).update(found)
 
-    def accesses(self) -> list[tuple[Buffer, str]]:
-        kinds = (self.reads, "read"), (self.writes, "write"), (self.atomics, "atomic")
-        return [(buffer, kind) for buffers, kind in kinds for buffer in buffers]
+    def changed(self) -> dict[Buffer, None]:
+        return self.writes | self.atomics
+
+    def touched(self) -> dict[Buffer, None]:
+        return self.reads | self.changed()
 
 
 def usage_of(statement: Statement) -> Usage:
@@ -66,6 +70,17 @@ def usage_of(statement: Statement) -> Usage:
     if isinstance(statement, Declare):
         usage.writes[statement.buffer] = None
     return usage
+
+
+def buffers_in(statement: Statement) -> Iterator[Buffer]:
+    """The buffers and views through which `statement` itself reaches memory."""
+    for node in _nodes([*statement.operands(), *statement.targets()]):
+        if (element := node if isinstance(node, Load) else atomic_target(node)) is not None:
+            yield element.buffer
+
+
+def reads(value: PrimExpr, buffer: Buffer) -> bool:
+    return any(isinstance(node, Load) and node.buffer.root is buffer.root for node in walk(value))
 
 
 def _dependents(var: Var, body: Block) -> set[int]:
@@ -104,6 +119,13 @@ class Analysis:
             if isinstance(statement, TileOp) and statement.name == "gemm"
             for part in (*statement.inputs, statement.output)
         }
+        #: Whether it indexes an axis whose positions need 64 bits.
+        self.has_long_axis = any(
+            is_long(size)
+            for statement in descendants(body)
+            for buffer in buffers_in(statement)
+            for size in buffer.shape
+        )
         #: The parallel loops that each thread runs whole, and those whose iterations are dealt to the threads in turn
         #: because it matters which thread runs which. In the others, an iteration belongs to no particular thread.
         self.per_thread: set[Parallel] = set()

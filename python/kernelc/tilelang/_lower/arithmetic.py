@@ -170,6 +170,10 @@ class Arithmetic(Emitter):
 
     def _divide(self, value: Affine, divisor: int) -> tuple[Value, Value] | None:
         """The quotient and remainder, if each digit can be given to one of them or split between them."""
+        # The sum may be meant to wrap, as in `i << 28 >> 28`.
+        reach = sum(step * (digit.size - 1) for digit, step in value.terms.items())
+        if not _fits((0, abs(reach) + abs(self.constant(value.base) or 0)), value.dtype):
+            return None
         high: dict[Digit, int] = {}
         low: dict[Digit, int] = {}
         for digit, step in value.terms.items():

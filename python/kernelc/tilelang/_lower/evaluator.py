@@ -8,14 +8,30 @@ from typing import Any
 
 from .._trace.buffers import Buffer, row_major
 from .._trace.dtypes import BOOL, FLOAT32, INT32, INT64
-from .._trace.expressions import Const, Load, Op, PrimExpr, Size, Var, Vector, cast, expression
+from .._trace.expressions import (
+    COMPARISONS,
+    Const,
+    Load,
+    Op,
+    PrimExpr,
+    Size,
+    Var,
+    Vector,
+    cast,
+    expression,
+    has_effect,
+    walk,
+)
 from .._trace.statements import Launch, Statement
+from .._trace.widening import is_position, widened
 from . import views, warps
 from .analysis import Analysis
 from .arithmetic import Arithmetic
 from .memory import Memory, Site
 from .registers import Box, Irregular, Registers
-from .values import Axes, Tile, Value, tells_apart, union
+from .values import Axes, Tile, Value, is_aligned, tells_apart, union
+
+_TRUE, _FALSE = expression(True), expression(False)
 
 
 class Choices:
@@ -40,7 +56,12 @@ def _is_alike(view: Buffer) -> bool:
     """Whether a view has the elements of its root, in the same order."""
     root = view.root
     is_whole = view is root or (view.dtype.bits == root.dtype.bits and view.size == root.size)
-    return is_whole and view.strides == row_major(view.shape)
+    return is_whole and view.is_contiguous
+
+
+def _compares_positions(node: Op) -> bool:
+    is_comparison = node.name in (*COMPARISONS, "min", "max")
+    return is_comparison and node.args[0].dtype in (INT32, INT64) and any(map(is_position, node.args))
 
 
 class Evaluator:
@@ -121,9 +142,16 @@ class Evaluator:
         )
 
     def conjuncts(self, condition: PrimExpr) -> list[Value]:
-        if isinstance(condition, Op) and condition.name == "and":
-            return [part for side in condition.args for part in self.conjuncts(side)]
-        return [self.evaluate(condition)]
+        if not (isinstance(condition, Op) and condition.name == "and"):
+            return [self.evaluate(condition)]
+        first = self.conjuncts(condition.args[0])
+        with self.where(first if self._must_wait(condition.args[1]) else []):
+            return first + self.conjuncts(condition.args[1])
+
+    def _must_wait(self, operand: PrimExpr) -> bool:
+        """Whether the second operand of `and` or `or` can do harm where the first one decides."""
+        buffers = [node.buffer.root for node in walk(operand) if isinstance(node, Load)]
+        return any(self.memory.checked or root.address is not None for root in buffers) and not has_effect(operand)
 
     def _operation(self, node: Op) -> Value:
         emit, name = self.emit, node.name
@@ -131,6 +159,12 @@ class Evaluator:
             return self._select(*node.args)
         if name == "atomic":
             return self.atomic(node, used=True)
+        if name in ("and", "or") and node.dtype is BOOL and self._must_wait(node.args[1]):
+            first, second = node.args
+            return self._select(first, second, _FALSE) if name == "and" else self._select(first, _TRUE, second)
+        if self.analysis.has_long_axis and _compares_positions(node):
+            result = emit.binary(name, *(self._position(arg) for arg in node.args))
+            return emit.cast(result, node.dtype)
         args = [self.evaluate(arg) for arg in node.args]
         if name == "cast":
             return emit.cast(args[0], node.dtype)
@@ -148,6 +182,10 @@ class Evaluator:
                 raise NotImplementedError("threads cannot exchange values inside T.Parallel")
             return warps.OPERATIONS[name](emit, self.thread, self.conditions, node.detail, *args)
         return emit.unary(name, args[0]) if len(args) == 1 else emit.binary(name, *args)
+
+    def _position(self, node: PrimExpr) -> Value:
+        """In 64 bits. Arithmetic on data still wraps as it is written."""
+        return self._evaluate_afresh(widened(node)) if is_position(node) else self.emit.cast(self.evaluate(node), INT64)
 
     def _select(self, condition: PrimExpr, if_true: PrimExpr, if_false: PrimExpr) -> Value:
         emit = self.emit
@@ -199,8 +237,7 @@ class Evaluator:
         if (layout := self.launch.layouts.get(buffer)) is not None:
             self.values.update(zip(map(id, layout.inputs), indices, strict=True))
             indices, shape = [self._evaluate_afresh(index) for index in layout.outputs], layout.output_shape
-            strides = row_major(shape)
-        if strides == row_major(shape):
+        if layout is not None or buffer.is_contiguous:
             # In 64 bits if they are not constants, since a product of sizes may not fit 32.
             strides = row_major([size if isinstance(size, int) else cast(size, INT64) for size in shape])
         return Site(buffer, base, [*map(self._size, shape)], [*map(self._size, strides)], indices)
@@ -238,6 +275,10 @@ class Evaluator:
             if not all(tells_apart(indices, axis) for axis in axes):
                 self._needs_order(loop)
         if not self._in_registers(buffer, indices):
+            # One of TileLang's threads makes all of these stores, but here several may.
+            own = self.space if self.thread.extent == 1 else union(*(axes for _, axes in self.vector_loops))
+            if self.serial_loops and not is_aligned(indices, own):
+                self.memory.ordering.may_overlap_itself(buffer)
             return self.memory.store(self._site(buffer, indices), value, self.conditions)
         if not _is_alike(buffer):
             return views.write(self, buffer, self.memory.offset(self._site(buffer, indices), INT32), value)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ... import knobs
 from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL, INT8, INT32, INT64, UINT8, dtype, int_range
 from .arithmetic import Arithmetic, as_affine
+from .ordering import Ordering
 from .values import MAX_RANK, Affine, Axes, Axis, Digit, Tile, Value, element_name, shape_of, split_axis, union, whole
 
 _ATOMICS = {"add": ("add", "add"), "max": ("max_s", "max_u"), "min": ("min_s", "min_u")}
@@ -29,40 +30,6 @@ class Site(NamedTuple):
         return union(*(index.axes for index in self.indices))
 
 
-class Ordering:
-    """Places barriers between a program's conflicting accesses to a global buffer.
-
-    In TileLang a thread sees its own accesses in order. Which thread touches an element is the back end's choice here,
-    and may differ between two statements.
-    """
-
-    def __init__(self, builder: Any) -> None:
-        self.builder = builder
-        #: The buffers accessed since the last barrier, each with `read`, `write` or `atomic`.
-        self.pending: frozenset[tuple[Buffer, str]] = frozenset()
-        #: The buffers that have been stored to, and those that more than one statement has stored to.
-        self.written: set[Buffer] = set()
-        self.rewritten: set[Buffer] = set()
-
-    def barrier(self) -> None:
-        self.builder.emit("barrier", [])
-        self.pending = frozenset()
-
-    def before(self, buffer: Buffer, kind: str) -> None:
-        if buffer.space == "global":
-            if any(root is buffer.root and (other != kind or kind == "write") for root, other in self.pending):
-                self.barrier()
-            self.pending |= {(buffer.root, kind)}
-            if kind == "write":
-                (self.rewritten if buffer.root in self.written else self.written).add(buffer.root)
-
-    def before_repeating(self, accesses: Iterable[tuple[Buffer, str]]) -> None:
-        """Ends a loop's body, which makes `accesses`. One store's iterations use the same threads."""
-        pairs = ((root, kind, other) for buffer, kind in accesses for root, other in self.pending if root is buffer)
-        if any(kind != other or (kind == "write" and root in self.rewritten) for root, kind, other in pairs):
-            self.barrier()
-
-
 def stored_type(type: dtype) -> dtype:
     return INT8 if type is BOOL else UINT8 if type.bits < 8 else type
 
@@ -76,7 +43,8 @@ class Memory:
 
     def load(self, site: Site, conditions: Sequence[Value], fill: Value | None = None) -> Value:
         emit, type = self.emit, site.buffer.dtype
-        self.ordering.before(site.buffer, "read")
+        if site.buffer.space == "global":
+            self.ordering.before(site.buffer, "read")
         # Every access is guarded, so a condition that would widen the load can be left out.
         if site.buffer.root.address is None and not self.checked:
             conditions = [condition for condition in conditions if set(condition.axes) <= set(site.axes)]
@@ -98,7 +66,8 @@ class Memory:
 
     def store(self, site: Site, value: Value, conditions: Sequence[Value]) -> None:
         emit = self.emit
-        self.ordering.before(site.buffer, "write")
+        if site.buffer.space == "global":
+            self.ordering.before(site.buffer, "write")
         axes = union(site.axes, value.axes, *(condition.axes for condition in conditions))
         if value.dtype.bits < 8:
             return self._store_packed(site, value, conditions)
@@ -111,12 +80,25 @@ class Memory:
         self, name: str, order: str, site: Site, value: Value, conditions: Sequence[Value], axes: Axes, used: bool
     ) -> Value:
         """Updates memory once for each point of `axes`. The result is the old values, if they are `used`."""
-        emit, type = self.emit, value.dtype
+        type = value.dtype
         if type is BOOL or type.bits < 8 or (type.is_float() and type.bits < 16):
             raise NotImplementedError(f"there are no atomics on {type}")
-        self.ordering.before(site.buffer, "atomic")
+        # The back end orders a scalar atomic with the whole program's accesses, but a tile's only with its thread's.
+        if axes and order in ("release", "acq_rel") and self.ordering.pending:
+            self.ordering.barrier()
+        self.ordering.before(site.buffer, "write" if used or name == "exchange" else name)
         if type.is_float() and name in ("min", "max"):
-            return self._float_extreme(name, order, site, value, conditions, axes)
+            old = self._float_extreme(name, order, site, value, conditions, axes)
+        else:
+            old = self._atomic(name, order, site, value, conditions, axes, used)
+        if axes and order in ("acquire", "acq_rel"):
+            self.ordering.barrier()
+        return old
+
+    def _atomic(
+        self, name: str, order: str, site: Site, value: Value, conditions: Sequence[Value], axes: Axes, used: bool
+    ) -> Value:
+        emit, type = self.emit, value.dtype
         op = "fadd" if type.is_float() and name == "add" else _ATOMICS[name][not type.is_int()]
         is_plain = not used and not conditions and order == "relaxed" and axes == site.axes and name != "exchange"
         if is_plain and self._store_block(site, value, op):
@@ -161,9 +143,9 @@ class Memory:
         emit, type = self.emit, value.dtype
         signed, unsigned = (emit.reinterpret(value, dtype(f"{kind}{type.bits}")) for kind in ("int", "uint"))
         negative, positive = emit.binary("lt", signed, 0), emit.binary("le", emit.number(0, signed.dtype), signed)
-        first = self.atomic(name, order, site, signed, [*conditions, positive], axes, True)
+        first = self._atomic(name, order, site, signed, [*conditions, positive], axes, True)
         opposite = "min" if name == "max" else "max"
-        second = self.atomic(opposite, order, site, unsigned, [*conditions, negative], axes, True)
+        second = self._atomic(opposite, order, site, unsigned, [*conditions, negative], axes, True)
         return emit.select(negative, emit.reinterpret(second, type), emit.reinterpret(first, type))
 
     def _bytes_of(self, site: Site, conditions: Sequence[Value]) -> tuple[Site, Value, list[Value]]:
@@ -199,7 +181,7 @@ class Memory:
         keep = emit.binary("xor", emit.binary("shl", emit.number(ones, UINT8), shift), 255)
         for name, operand in (("and", keep), ("or", bits)):
             self.ordering.barrier()
-            self.atomic(name, "relaxed", byte, operand, conditions, axes, True)
+            self.atomic(name, "relaxed", byte, operand, conditions, axes, False)
 
     def _neighbours(self, site: Site, conditions: Sequence[Value]) -> Digit | None:
         """The digit that counts the elements of a byte, if the access covers whole bytes."""

@@ -11,10 +11,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._trace.buffers import Buffer
-from .._trace.dtypes import BOOL, dtype
+from .._trace.dtypes import BOOL
 from .._trace.expressions import Const, Load, Op, PrimExpr, Var, binary, cast, ceildiv, expression, walk
-from .._trace.recorder import Variable
+from .._trace.recorder import variable
 from .._trace.statements import (
     Block,
     Effect,
@@ -55,12 +54,8 @@ def _statement(statement: Statement, threads: int) -> Block:
     return [statement]
 
 
-def _variable(type: dtype) -> Load:
-    return Variable(Buffer((1,), type, "local.var"))
-
-
-def _set(variable: Load, value: Any, trace: Trace) -> Statement:
-    return Store(variable, cast(value, variable.dtype), trace=trace)
+def _set(target: Load, value: Any, trace: Trace) -> Statement:
+    return Store(target, cast(value, target.dtype), trace=trace)
 
 
 _JUMPS = ("break", "continue", "return")
@@ -79,7 +74,7 @@ def _without_jumps(body: Block, again: Load | None, trace: Trace) -> Block:
     """A jump clears a flag that guards the rest of the body, and `break` clears `again` too."""
     if not _jumps(body):
         return body
-    running = _variable(BOOL)
+    running = variable(BOOL)
 
     def guarded(block: Block) -> Block:
         for at, statement in enumerate(block):
@@ -117,7 +112,7 @@ def _returning(body: Block, loop: Callable[[Block], Block], trace: Trace) -> Blo
     """The `loop` over `body`. A `return` in it breaks, and is made again after the loop."""
     if "return" not in _jumps(body):
         return loop(body)
-    returned = _variable(BOOL)
+    returned = variable(BOOL)
 
     def breaking(block: Block) -> Block:
         result: Block = []
@@ -135,7 +130,7 @@ def _returning(body: Block, loop: Callable[[Block], Block], trace: Trace) -> Blo
 
 
 def _repeated(head: Block, condition: PrimExpr, body: Block, step: Block, trace: Trace) -> Block:
-    again = _variable(BOOL)
+    again = variable(BOOL)
     test = [*head, _set(again, condition, trace)]
     tail = [If(again, [*step, *test], trace=trace)] if "break" in _jumps(body) else [*step, *test]
     return [*test, While(again, [], [*_without_jumps(body, again, trace), *tail], trace=trace)]
@@ -145,7 +140,7 @@ def _counted(loop: For) -> Block:
     trace = loop.trace
     if "break" not in _jumps(loop.body):
         return [replace(loop, body=_without_jumps(loop.body, None, trace))]
-    counter = _variable(loop.var.dtype)
+    counter = variable(loop.var.dtype)
     body = [Let(loop.var, counter, trace=trace), *loop.body]
     return [
         _set(counter, 0, trace),

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._trace import expressions
+from .._trace import host
 from .._trace.buffers import Buffer, row_major
 from .._trace.dtypes import FLOAT32, INT32
 from .._trace.expressions import Op, PrimExpr, Var
@@ -29,8 +29,9 @@ from .._trace.statements import (
     descendants,
 )
 from . import tile_ops
-from .analysis import accumulation, indexed_by, is_independent, shuffles_by
+from .analysis import accumulation, indexed_by, is_independent, reads, shuffles_by
 from .evaluator import Evaluator, Retry
+from .phases import MOST_PHASES
 from .registers import Carried, full
 from .values import Axis, Tile, Value, element_name, repeats_along, union
 
@@ -77,7 +78,9 @@ class Translator(Evaluator):
         repeated = [] if buffer.space == "local" else repeats_along(indices, sharing)
         may_collide = repeated or buffer.root.reducer or (self.dealing and buffer.space == "fragment")
         if may_collide and (update := accumulation(statement)) is not None:
-            return self._accumulate(buffer, indices, update[0], self.evaluate(update[1]), repeated)
+            takes_turns = buffer.space == "fragment" and not (self.dealing or buffer.root.reducer)
+            if not (takes_turns and reads(update[1], buffer)):
+                return self._accumulate(buffer, indices, update[0], self.evaluate(update[1]), repeated)
         value = self.evaluate(statement.value)
         if repeated and buffer.space == "fragment":
             differing = union(value.axes, *(test.axes for test in self.conditions))
@@ -94,10 +97,12 @@ class Translator(Evaluator):
         covered = union(*(index.axes for index in indices))
         across = [test for test in self.conditions if not set(test.axes) <= set(covered)]
         spare = [axis for axis in repeated if axis not in covered]
-        if not is_reducer and set(value.axes) <= set(covered):
-            across, spare = [], []
+        if not is_reducer and not across and set(value.axes) <= set(covered):
+            # In TileLang, iterations that all make the same update race to make it once.
+            spare = []
+        differing = union(value.axes, *(test.axes for test in self.conditions))
         is_scattered = (is_reducer or self.dealing) and any(isinstance(index, Tile) and index.axes for index in indices)
-        collides = is_scattered or set(repeats_along(indices, covered)) & set(covered if is_reducer else value.axes)
+        collides = is_scattered or set(repeats_along(indices, covered)) & set(covered if is_reducer else differing)
         value = emit.select(emit.all_of(across), value, emit.identity(name, value.dtype))
         value = emit.reduce(name, value, [axis for axis in union(spare, value.axes) if axis not in covered])
         outer, self.conditions = self.conditions, [test for test in self.conditions if test not in across]
@@ -114,7 +119,10 @@ class Translator(Evaluator):
         if name == "unsupported":
             raise NotImplementedError(statement.text)
         if name == "sync_grid":
-            raise NotImplementedError("T.sync_grid must be outside every loop and branch of its kernel")
+            raise NotImplementedError(
+                f"a loop around T.sync_grid needs a constant count, no `break`, and at most {MOST_PHASES} barriers in "
+                "all; a parallel one cannot keep a variable across it"
+            )
         if name == "barrier":
             self._check_participants(statement)
             self.memory.ordering.barrier()
@@ -174,7 +182,7 @@ class Translator(Evaluator):
 
             for condition, taken in self.divergence:
                 try:
-                    if bool(expressions.evaluate(condition, known)) != taken:
+                    if bool(host.evaluate(condition, known)) != taken:
                         return False
                 except (LookupError, ArithmeticError):
                     continue
@@ -261,9 +269,12 @@ class Translator(Evaluator):
         registers.contents = before
         ordering.pending |= pending
 
-    def _end_iteration(self, loop: Statement, carried: Sequence[Carried]) -> int:
+    def _loop_body(self, loop: Statement, carried: Sequence[Carried], body: Callable[[], None]) -> int:
+        """Fills and ends the region of one iteration."""
+        start = len(self.memory.ordering.history)
+        body()
         self.builder.locate(loop.trace)
-        self.memory.ordering.before_repeating(self.analysis.usage[loop].accesses())
+        self.memory.ordering.before_repeating(start)
         return self._close(loop, carried)
 
     def _repeat(self, loop: Statement, count: Value, body: Callable[[Value], None], stages: int | None = 1) -> None:
@@ -277,8 +288,7 @@ class Translator(Evaluator):
         handle, *params = self.builder.open_region([(element_name(count.dtype), []), *types], True)
         turn = Tile(handle, count.dtype, (), (0, max(count.bounds[1] - 1, 0)))
         with self._iterating(loop, carried, params), self.where([emit.binary("lt", turn, count)] if count.axes else []):
-            body(turn)
-            region = self._end_iteration(loop, carried)
+            region = self._loop_body(loop, carried, lambda: body(turn))
         registers.adopt(carried, self.builder.emit({"for": {"stages": stages}}, operands, types, [region]))
 
     def _count(self, loop: Statement, count: Value, body: Callable[[Value], None], unroll: bool) -> None:
@@ -332,8 +342,7 @@ class Translator(Evaluator):
         with self._iterating(loop, carried, self.builder.open_region(types, True)):
             again = self.evaluate(loop.condition)
             with self.where([again] if again.axes else []):
-                self.scoped(loop.body)
-            regions.append(self._end_iteration(loop, carried))
+                regions.append(self._loop_body(loop, carried, lambda: self.scoped(loop.body)))
         registers.adopt(carried, self.builder.emit("while", operands, types, regions))
 
     def _parallel(self, loop: Parallel) -> None:

@@ -135,6 +135,19 @@ def tells_apart(indices: Sequence[Value], axis: Axis) -> bool:
     return set(split_axis(axis, alone) or [whole(axis)]) <= alone
 
 
+def is_aligned(indices: Sequence[Value], axes: Axes) -> bool:
+    """Whether two accesses with these indices that reach one element reach it from the same point of `axes`, whatever
+    the scalars in the indices are."""
+    return all(
+        isinstance(index, Affine)
+        and all(
+            index.base.multiple % (step * digit.size) == 0 for digit, step in index.terms.items() if digit.axis in axes
+        )
+        for index in indices
+        if not set(index.axes).isdisjoint(axes)
+    )
+
+
 def repeats_along(indices: Sequence[Value], axes: Iterable[Axis]) -> list[Axis]:
     """Those of `axes` along which the indices are sure to take some value twice."""
     irregular = union(*(index.axes for index in indices if isinstance(index, Tile)))

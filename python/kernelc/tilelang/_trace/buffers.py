@@ -7,21 +7,10 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .dtypes import INT32, dtype
-from .expressions import (
-    Const,
-    Load,
-    PrimExpr,
-    Var,
-    Vector,
-    cast,
-    difference,
-    expression,
-    lanewise,
-    limits,
-    plain,
-    select,
-)
+from .dtypes import INT32, INT64, dtype
+from .expressions import Const, Load, PrimExpr, Var, Vector, cast, expression, lanewise, limits, plain, select
+from .polynomials import difference
+from .widening import is_long, widened
 
 #: A size: Python's integer if it is known while tracing.
 Extent = Any
@@ -58,11 +47,7 @@ def index(value: Any) -> PrimExpr:
     result = expression(value)
     if result.dtype.is_float() or isinstance(result, Vector):
         raise TypeError(f"an index must be an integer, not {result.dtype}")
-    return result if result.dtype.is_int() and result.dtype.bits >= 32 else cast(result, _index_type(result.dtype))
-
-
-def _index_type(type: dtype) -> dtype:
-    return dtype("int64") if type.bits == 64 else INT32
+    return cast(result, INT64 if result.dtype.bits == 64 else INT32)
 
 
 class Buffer:
@@ -81,6 +66,9 @@ class Buffer:
             raise ValueError(f"a buffer of shape {self.shape} cannot have the strides {self.strides}")
         if any(isinstance(size, int) and size < 0 for size in self.shape):
             raise ValueError(f"a buffer cannot have the shape {self.shape}")
+        self.is_contiguous = not strides or all(
+            difference(given, dense) == 0 for given, dense in zip(self.strides, row_major(self.shape), strict=True)
+        )
         self.root: Buffer = root or self
         self.scalars: Buffer = self
         if (lanes := self.dtype.lanes) > 1:
@@ -119,6 +107,16 @@ class Buffer:
     @property
     def size(self) -> Extent:
         return plain(math.prod(self.shape))
+
+    def as_passed(self) -> Buffer:
+        """The tensor that a caller gives for it. The lanes of a vector type lie along the last axis."""
+        if (lanes := self.dtype.lanes) == 1:
+            return self
+        *outer, last = self.shape or (1,)
+        *steps, step = self.strides or (1,)
+        if difference(step, 1) != 0:
+            raise NotImplementedError(f"the last axis of `{self.name}`, a tensor of vectors, must be contiguous")
+        return Buffer((*outer, last * lanes), self.dtype.scalar, "global", (*(each * lanes for each in steps), 1))
 
     def access_ptr(self, *args: Any, **kwargs: Any) -> PrimExpr:
         raise NotImplementedError("access_ptr is not supported: kernelc has no raw pointers")
@@ -160,7 +158,11 @@ class Storage(NamedTuple):
 def _position(key: Any, size: Extent) -> PrimExpr:
     """An index that is sure to be negative counts from the end."""
     at = index(key)
-    return index(at + size) if limits(at)[1] < 0 else at
+    if limits(at)[1] < 0:
+        at = index(at + size)
+    if not is_long(size):
+        return at
+    return widened(cast(key, INT64) if expression(key).dtype.is_uint() else at)
 
 
 def _wrapped(key: Any, size: Extent) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import math
 import numbers
 import operator
@@ -65,8 +64,8 @@ class PrimExpr:
     dtype: dtype
     args: tuple[PrimExpr, ...] = ()
     __array_ufunc__ = None
-    #: What `_polynomial` gave, once it has been asked.
-    _terms: _Polynomial | None = None
+    #: Its expansion as a polynomial, once that has been asked for.
+    _terms: Mapping[tuple[str, ...], int] | None = None
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -105,6 +104,8 @@ class PrimExpr:
         return power(base, self)
 
     def __bool__(self) -> bool:
+        from .polynomials import difference
+
         # Python compares the members of shapes and the keys of dicts with `==`.
         if isinstance(self, Op) and self.name in ("eq", "ne") and is_launch_constant(self):
             return (difference(*self.args) == 0) == (self.name == "eq")
@@ -399,7 +400,7 @@ def has_effect(value: PrimExpr) -> bool:
 
 
 #: The operations whose result depends on when they run, or on which threads run them.
-_OF_THE_MOMENT = ("atomic", "vote", "match", "all_reduce")
+_OF_THE_MOMENT = ("atomic", "vote", "match", "all_reduce", "shuffle")
 
 
 def is_launch_constant(value: PrimExpr) -> bool:
@@ -407,84 +408,6 @@ def is_launch_constant(value: PrimExpr) -> bool:
     return all(isinstance(n, Const | Size) or (isinstance(n, Op) and n.name not in _OF_THE_MOMENT) for n in nodes)
 
 
-def evaluate(value: PrimExpr | int, known: Callable[[Var], Any]) -> Any:
-    """The value of an integer expression on the host, where nothing overflows."""
-    if not isinstance(value, PrimExpr):
-        return value
-    if isinstance(value, Const):
-        return value.value
-    if isinstance(value, Var):
-        return known(value) if value.definition is None else evaluate(value.definition, known)
-    if isinstance(value, Op):
-        args = [evaluate(arg, known) for arg in value.args]
-        if value.name in FOLDS:
-            return FOLDS[value.name](*args)
-        if value.name == "select":
-            return args[1] if args[0] else args[2]
-        if value.name == "cast":
-            return float(args[0]) if value.dtype.is_float() else int(args[0])
-        if value.name in _HOST_FUNCTIONS:
-            return _HOST_FUNCTIONS[value.name](*args)
-    raise LookupError(f"`{value}` is not known before the kernel runs")
-
-
-_HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "div": operator.truediv,
-    "abs": abs,
-    "ceil": math.ceil,
-    "floor": math.floor,
-    "log2": math.log2,
-}
-
-#: A sum of products: each key is the sorted names of a term's factors.
-_Polynomial = Mapping[tuple[str, ...], int]
-#: A product with more terms than this is left as one factor.
-_MOST_TERMS = 64
-
-
-def _polynomial(value: PrimExpr, binding: Var | None = None) -> _Polynomial:
-    """`binding` is the variable that was given `value` earlier, when its loads may have read something else."""
-    if binding is not None and not isinstance(value, Const | Var):
-        return _expand(value, binding)
-    if value._terms is None:
-        value._terms = _expand(value, None)
-    return value._terms
-
-
-def _expand(value: PrimExpr, binding: Var | None) -> _Polynomial:
-    if isinstance(value, Const):
-        return {(repr(value),): 1} if value.dtype.is_float() else {(): value.value} if value.value else {}
-    if isinstance(value, Var):
-        if value.definition is None:
-            return {(value.name if isinstance(value, Size) else str(id(value)),): 1}
-        # A large definition may share its nodes, and would be expanded once for each path to them.
-        is_small = sum(len(node.args) for node in walk(value.definition)) <= _MOST_TERMS // 2
-        return _polynomial(value.definition, value) if is_small else {(str(id(value)),): 1}
-    if isinstance(value, Op) and not value.dtype.is_float():
-        if value.name == "cast" and value.args[0].dtype is INT32 and value.dtype is INT64:
-            return _polynomial(value.args[0], binding)
-        if value.name in ("add", "sub", "mul"):
-            a, b = (_polynomial(arg, binding).items() for arg in value.args)
-            if value.name == "mul":
-                terms = [(tuple(sorted(p + q)), m * n) for p, m in a for q, n in b]
-            else:
-                terms = [*a, *((q, n if value.name == "add" else -n) for q, n in b)]
-            total: dict[tuple[str, ...], int] = {}
-            for factors, coefficient in terms:
-                total[factors] = total.get(factors, 0) + coefficient
-            if value.name != "mul" or len(total) <= _MOST_TERMS:
-                return {factors: coefficient for factors, coefficient in total.items() if coefficient}
-    if isinstance(value, Op) and value.name == "atomic":
-        return {(str(id(value)),): 1}
-    if isinstance(value, Load):
-        head: Any = id(value.buffer), id(binding)
-    else:
-        head = getattr(value, "name", ""), getattr(value, "detail", "")
-    text = repr((head, value.dtype, [sorted(_polynomial(arg, binding).items()) for arg in value.args]))
-    return {(hashlib.blake2b(text.encode(), digest_size=16).hexdigest(),): 1}
-
-
-def difference(a: Any, b: Any) -> int | None:
-    """`a - b`, if that is the same whatever the variables hold."""
-    terms = _polynomial(Op("sub", (expression(a), expression(b)), INT64))
-    return terms.get((), 0) if terms.keys() <= {()} else None
+def is_pure(value: PrimExpr) -> bool:
+    """Whether evaluating it again, with the same values of its variables, gives the same."""
+    return not any(isinstance(n, Load) or (isinstance(n, Op) and n.name in _OF_THE_MOMENT) for n in walk(value))

@@ -97,6 +97,19 @@ class _Declared(Exception):
     """Stops a trace that has found all of the parameters' types."""
 
 
+class _Undeclared:
+    """An argument before the body declares its type. All that can be asked of it is whether it is None."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        raise AttributeError(f"`{self._name}` has no `{attribute}` before its type is declared")
+
+    def __repr__(self) -> str:
+        return f"`{self._name}`, whose type has not been declared"
+
+
 class Tracing:
     """One run of a function. `params` are its run-time parameters, None for those whose type its body declares."""
 
@@ -108,6 +121,9 @@ class Tracing:
         constants: dict[str, Any] | None = None,
     ) -> None:
         self._function, self._arguments, self._params = function, {**arguments, **params}, params
+        for name in params:
+            if params[name] is None and arguments[name] is not None:
+                self._arguments[name] = _Undeclared(name)
         self._traced = Recorder()
         self._traced.constants = constants
 
@@ -143,7 +159,8 @@ class Tracing:
             with _calling(self._function) as scope:
                 declared = rewritten(self._function.__code__).declared
                 scope.declarations.update({name: functools.partial(self._declare, name) for name in declared})
-                scope.bound.update({name: (value, self._traced.body) for name, value in self._arguments.items()})
+                for name, value in self._arguments.items():
+                    scope.bindings.assign(name, value)
                 return traceable(self._function)(scope, **self._arguments)
         except UnsupportedLanguageConstruct as error:
             # A library may define kernels that its user never runs.

@@ -8,7 +8,8 @@ from typing import Any
 
 from .buffers import Extent, extent, index
 from .dtypes import INT32
-from .expressions import PrimExpr, ceildiv, counter, difference, select
+from .expressions import PrimExpr, ceildiv, counter, select
+from .polynomials import difference
 from .recorder import recorder
 from .statements import For
 

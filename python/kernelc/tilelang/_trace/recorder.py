@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ...language._errors import Place
 from .buffers import Buffer
-from .dtypes import INT32
+from .dtypes import INT32, dtype
 from .expressions import Const, Load, PrimExpr, Var, Vector, cast, is_launch_constant, lanes_of
 from .statements import Block, Launch, Let, Statement, Store
 
@@ -30,6 +30,11 @@ class Variable(Load):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.buffer[key] = value
+
+
+def variable(type: dtype) -> Variable:
+    """A mutable scalar for the compiler's own use."""
+    return Variable(Buffer((1,), type, "local.var"))
 
 
 class VectorVariable(Vector, Variable):

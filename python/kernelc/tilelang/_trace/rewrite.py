@@ -11,7 +11,7 @@ import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...language._errors import CompilationError
@@ -53,7 +53,7 @@ def _rewritten(code: types.CodeType, identity: int) -> Rewritten:
     ]
     calls = [item.context_expr for node in own if isinstance(node, ast.With) for item in node.items]
     launches = any(isinstance(call, ast.Call) and ast.unparse(call.func).endswith("Kernel") for call in calls)
-    assigned = {node.id for node in own if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    assigned = _stored_names(own)
 
     # Every parameter is passed by name, so that one that gathers others is an ordinary parameter here.
     names += [arg.arg for arg in (arguments.vararg, arguments.kwarg) if arg]
@@ -101,6 +101,10 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
         yield child
         if not isinstance(child, _NESTED):
             yield from _own_nodes(child)
+
+
+def _stored_names(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
 def _call(method: str, *args: Any, on: str = _SCOPE) -> ast.Call:
@@ -179,6 +183,10 @@ class _Rewriter(ast.NodeTransformer):
         value = self.temporary()
         update = ast.AugAssign(ast.Name(value, ast.Store()), node.op, self.visit(node.value))
         return [_set(value, self.visit(_name(node.target.id))), update, *self.bind(node.target, _name(value))]
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        node.value = _call("bind", node.target.id, self.visit(node.value))
+        return node
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         return ast.Expr(_call("discard", self.visit(node.value)))
@@ -271,6 +279,9 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(_call("choose", self.visit(node.test), *arms), node)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            test = _call("contains", self.visit(node.left), self.visit(node.comparators[0]))
+            return ast.copy_location(test if isinstance(node.ops[0], ast.In) else _call("negate", test), node)
         if len(node.ops) == 1:
             return self.generic_visit(node)
         sides = [node.left, *node.comparators]
@@ -282,7 +293,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def shadowing(self, node: Any) -> Any:
         """A lambda or comprehension has names of its own, which are not the function's."""
-        outer, self.assigned = self.assigned, set()
+        own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)} | _stored_names(ast.walk(node))
+        outer, self.assigned = self.assigned, self.assigned - own
         self.generic_visit(node)
         self.assigned = outer
         return node

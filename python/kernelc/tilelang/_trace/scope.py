@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from numbers import Real
 from typing import Any
 
+from .bindings import Bindings
 from .buffers import Buffer, Region
 from .dtypes import BOOL, dtype
-from .expressions import Const, Op, PrimExpr, Size, Var, Vector, binary, cast, has_effect, negation, plain, select
+from .expressions import Const, PrimExpr, Var, Vector, binary, cast, has_effect, negation, plain, select
 from .loops import Loop, ThreadLoop, counted
 from .recorder import Recorder, Variable
 from .statements import Block, Effect, For, If, Launch, Let, While
@@ -48,10 +51,7 @@ class Scope:
         self.recorder, self.file, self.function = recorder, file, function
         self.depth = len(recorder.open)
         self.variables: dict[str, Variable] = {}
-        #: Each name's value, and the block in which it got it.
-        self.bound: dict[str, tuple[Any, Block]] = {}
-        #: The names whose value holds only inside a loop or branch, with that block.
-        self.confined: dict[str, Block] = {}
+        self.bindings = Bindings(recorder)
         #: For each enclosing loop: None if it is a run-time loop, or else how many blocks were open around it.
         self.loops: list[int | None] = []
         #: Gives a parameter the type that the body declares for it.
@@ -60,11 +60,8 @@ class Scope:
     def locate(self, line: int, column: int) -> None:
         self.recorder.places[-1] = (self.file, self.function, line, column)
 
-    def _is_open(self, block: Block) -> bool:
-        return any(block is inner for _, inner in self.recorder.open)
-
     def read(self, name: str, value: Any) -> Any:
-        if name in self.confined and not self._is_open(self.confined[name]) and not self.recorder.is_preliminary:
+        if self.bindings.is_ambiguous(name) and not self.recorder.is_preliminary:
             raise NameError(
                 f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: "
                 "a variable that changes is made with T.alloc_var"
@@ -102,15 +99,7 @@ class Scope:
         named = value.buffer if isinstance(value, Variable) else value
         if isinstance(named, Buffer | Var) and not named.name:
             named.name = name
-        owner, block = self.recorder.open[-1]
-        old, home = self.bound.get(name, (value, block))
-        same = old is value or (type(old) is type(value) and isinstance(old, Real | str) and old == value)
-        self.confined.pop(name, None)
-        # Other values that leave their block are found when they are compiled.
-        lasts = isinstance(value, Real | Const | Size | Op) or (isinstance(value, Buffer) and self._is_open(home))
-        if lasts and not same and home is not block and not isinstance(owner, Launch):
-            self.confined[name] = block
-        self.bound[name] = value, block
+        self.bindings.assign(name, value)
         return value
 
     def annotated(self, value: Any, annotation: Thunk) -> Any:
@@ -236,6 +225,13 @@ class Scope:
 
     def negate(self, value: Any) -> Any:
         return negation(value) if _is_runtime(value) else not value
+
+    def contains(self, value: Any, members: Any) -> Any:
+        if self.recorder.launch is not None and isinstance(members, tuple | list | set | frozenset | range):
+            everything = (value, *members) if isinstance(value, PrimExpr) or not isinstance(members, range) else ()
+            if all(isinstance(part, PrimExpr | Real) for part in everything) and any(map(_is_runtime, everything)):
+                return functools.reduce(operator.or_, (binary("eq", value, member) for member in members), False)
+        return value in members
 
     def choose(self, condition: Any, if_true: Thunk, if_false: Thunk) -> Any:
         if not _is_runtime(condition):

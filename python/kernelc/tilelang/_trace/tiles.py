@@ -7,7 +7,8 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from .buffers import Buffer, Extent, Region, element, region
-from .expressions import Load, PrimExpr, Var, Vector, binary, difference, select
+from .expressions import Load, PrimExpr, Var, Vector, binary, select
+from .polynomials import difference
 from .recorder import recorder
 from .statements import If, Parallel
 

@@ -8,7 +8,8 @@ from typing import Any
 from .._trace import buffers
 from .._trace.buffers import Storage
 from .._trace.dtypes import FLOAT32, HANDLE, INT32
-from .._trace.expressions import PrimExpr, Size, Var, difference
+from .._trace.expressions import PrimExpr, Size, Var
+from .._trace.polynomials import difference
 from .._trace.recorder import Variable, VectorVariable, active, recorder
 from .._trace.statements import Declare, Parallel
 from .._trace.tiles import assign
@@ -171,7 +172,7 @@ def finalize_reducer(reducer: buffers.Buffer, dst: Any = None, batch: int = 1, a
 
 def view(src: buffers.Buffer, shape: Any = None, dtype: Any = None) -> buffers.Buffer:
     """The same storage with another shape or element type."""
-    if src.strides != buffers.row_major(src.shape):
+    if not src.is_contiguous:
         raise ValueError(f"`{src.name}` is not contiguous, so it has no other shape")
     result = buffers.Buffer(src.shape if shape is None else shape, dtype or src.dtype, src.scope(), root=src.root)
     old, new = (buffer.size * buffer.dtype.bits * buffer.dtype.lanes for buffer in (src, result))

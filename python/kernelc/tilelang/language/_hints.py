@@ -53,6 +53,7 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
     """Places the elements of global tensors as their layouts say. kernelc lays out the other buffers itself."""
     for buffer, layout in layout_map.items():
         if buffer.space == "global":
+            _refuse_vectors(buffer)
             launch().layouts[buffer] = (
                 layout if isinstance(layout, Layout) else Layout(buffer.shape, layout)
             )._placement()
@@ -60,7 +61,16 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
 
 def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:
     """Sets what reading outside a tensor gives."""
-    launch().fills.update((buffer, cast(value, buffer.dtype)) for buffer, value in safe_value_map.items())
+    for buffer, value in safe_value_map.items():
+        if buffer.dtype.bits < 8:
+            raise NotImplementedError(f"a read outside a tensor of {buffer.dtype} can only give zero")
+        _refuse_vectors(buffer)
+        launch().fills[buffer] = cast(value, buffer.dtype)
+
+
+def _refuse_vectors(buffer: Buffer) -> None:
+    if buffer.dtype.lanes > 1:
+        raise NotImplementedError(f"`{buffer.name}` is a tensor of vectors, which takes no layout or safe value")
 
 
 def annotate_pass_configs(configs: Mapping[str, Any]) -> None:

@@ -5,20 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL, FLOAT32, FLOAT64, UINT32, dtype
 from .._trace.expressions import PrimExpr, cast, select
-from .._trace.recorder import Variable, launch, recorder
+from .._trace.recorder import launch, recorder, variable
 from ._control import Else, If, Then, get_block_binding, get_thread_binding, get_thread_extent
 from ._math import FUNCTIONS
 
 _PHILOX = "curandStatePhilox4_32_10_t"
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 _UINT64 = dtype("uint64")
-
-
-def _variable(type: dtype) -> Variable:
-    return Variable(Buffer((1,), type, "local.var"))
 
 
 def _halves(value: PrimExpr) -> list[PrimExpr]:
@@ -28,9 +23,9 @@ def _halves(value: PrimExpr) -> list[PrimExpr]:
 class _Generator:
     def __init__(self) -> None:
         #: `position` counts the words that have been drawn.
-        self.seed, self.sequence, self.position = (_variable(_UINT64) for _ in range(3))
+        self.seed, self.sequence, self.position = (variable(_UINT64) for _ in range(3))
         #: Normal numbers come in pairs. For each type: whether one is left over, and its value.
-        self.spares = {type: (_variable(BOOL), _variable(type)) for type in (FLOAT32, FLOAT64)}
+        self.spares = {type: (variable(BOOL), variable(type)) for type in (FLOAT32, FLOAT64)}
 
     def word(self) -> PrimExpr:
         traced = recorder()
@@ -56,7 +51,7 @@ class _Generator:
         return self._fraction(type) if type is FLOAT32 else (cast(self.word(), type) + 1) * 2.0**-32
 
     def normal(self, type: dtype) -> PrimExpr:
-        traced, (is_kept, spare), result = recorder(), self.spares[type], _variable(type)
+        traced, (is_kept, spare), result = recorder(), self.spares[type], variable(type)
         with If(is_kept):
             with Then():
                 traced.store(result, spare)

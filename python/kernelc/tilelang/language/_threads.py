@@ -1,4 +1,4 @@
-"""Atomics, barriers, and exchanges between threads."""
+"""Barriers, and exchanges between threads."""
 
 from __future__ import annotations
 
@@ -8,96 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .._trace.buffers import element, region
+from .._trace.buffers import region
 from .._trace.dtypes import BOOL, INT32, UINT32
-from .._trace.expressions import (
-    Load,
-    Op,
-    PrimExpr,
-    Var,
-    Vector,
-    cast,
-    difference,
-    expression,
-    lanes_of,
-    lanewise,
-    select,
-    walk,
-)
+from .._trace.expressions import Load, Op, PrimExpr, Var, cast, expression, lanewise, select, walk
+from .._trace.polynomials import difference
 from .._trace.recorder import launch, recorder
 from .._trace.statements import Effect
-from .._trace.tiles import each, paired, transfer
 from ._control import get_thread_binding
 
 _WARP = 32
-_ORDERS = {None: "relaxed", "relaxed": "relaxed", "consume": "acquire", "acquire": "acquire", "release": "release"}
-_ORDERS |= {"acq_rel": "acq_rel", "seq_cst": "acq_rel"}
-
-
-def _update(name: str, target: Load, value: Any, order: str | None) -> PrimExpr:
-    if order not in _ORDERS:
-        raise ValueError(f"memory_order must be one of {', '.join(filter(None, _ORDERS))}, not {order!r}")
-    return Op(
-        "atomic", (cast(value, target.dtype), *target.indices), target.dtype, (name, _ORDERS[order], target.buffer)
-    )
-
-
-def _atomic(name: str) -> Callable[..., Any]:
-    def run(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, **hints: Any) -> Any:
-        """Updates an element once for each thread or parallel iteration, or a tile once."""
-
-        def update(target: Load, operand: Any) -> None:
-            recorder().add(Effect("evaluate", (_update(name, target, operand, memory_order),)))
-
-        if isinstance(value, Vector):
-            targets = dst if isinstance(dst, Vector) else region(dst, (len(value.args),)).as_vector()
-            lanes = zip(targets.args, lanes_of(value, len(targets.args)), strict=True)
-            old = [run(target, lane, memory_order, return_prev) for target, lane in lanes]
-            return Vector(old) if return_prev else None
-        is_scalar = isinstance(value, PrimExpr | int | float)
-        if is_scalar and (target := element(dst)) is not None:
-            return _update(name, target, value, memory_order) if return_prev else update(target, value)
-        if return_prev:
-            raise ValueError("return_prev needs a single element")
-        if is_scalar and element(value) is None:
-            return transfer(region(dst), region(dst), lambda target, _: update(target, value), per_thread=False)
-        return transfer(*paired(value, dst), update, per_thread=False)
-
-    run.__name__ = f"atomic_{name}"
-    return run
-
-
-atomic_add, atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = map(
-    _atomic, ("add", "max", "min", "and", "or", "xor")
-)
-
-
-def _add_neighbours(count: int, dst: Any, value: Any, return_prev: bool = False) -> Any:
-    if isinstance(value, Vector):
-        return atomic_add(dst, value, return_prev=return_prev)
-    if isinstance(dst, Vector):
-        return atomic_add(dst, region(value, (count,)).as_vector(), return_prev=return_prev)
-    target, source = region(dst, (count,)), region(value, (count,))
-    if not target.squeezed == source.squeezed == (count,):
-        raise ValueError(f"T.atomic_addx{count} takes {count} elements, not {source} and {target}")
-    if return_prev:
-        return atomic_add(target, source.as_vector(), return_prev=True)
-    with each((count,), per_thread=True) as offsets:
-        return atomic_add(target.at(offsets), source.at(offsets))
-
-
-atomic_addx2, atomic_addx4 = functools.partial(_add_neighbours, 2), functools.partial(_add_neighbours, 4)
-
-
-def atomic_load(src: Any, memory_order: str = "seq_cst") -> PrimExpr:
-    target = region(src).at(())
-    if target.dtype.is_float():
-        return _update("add", target, -0.0, memory_order)
-    return _update("or", target, 0, memory_order)
-
-
-def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
-    recorder().add(Effect("evaluate", (_update("exchange", region(dst).at(()), src, memory_order),)))
 
 
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:

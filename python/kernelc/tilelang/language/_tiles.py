@@ -11,7 +11,8 @@ from typing import Any
 from .._trace import statements
 from .._trace.buffers import Buffer, Region, element, region
 from .._trace.dtypes import BOOL, INT32, int_range
-from .._trace.expressions import PrimExpr, binary, cast, difference, select
+from .._trace.expressions import PrimExpr, binary, cast, select
+from .._trace.polynomials import difference
 from .._trace.recorder import recorder
 from .._trace.statements import TileOp
 from .._trace.tiles import assign, each, paired, transfer
