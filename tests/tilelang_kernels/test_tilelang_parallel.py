@@ -349,13 +349,14 @@ def test_updates_that_are_counted_or_that_read_their_own_total(device):
     torch.testing.assert_close(tilelang.compile(kernel, out_idx=1)(x), expected)
 
 
-def test_shifts_extend_the_sign_of_a_loop_variable(device):
+def test_arithmetic_on_a_loop_variable_wraps(device):
     @T.prim_func
-    def kernel(out: T.Tensor((16,), "int32")):
+    def kernel(out: T.Tensor((3, 16), "int64")):
         with T.Kernel(1):
             for i in T.Parallel(16):
-                out[i] = i << 28 >> 28
+                out[0, i], out[1, i], out[2, i] = i << 28 >> 28, i * 1103515245, abs(T.cast(i, "int4"))
 
-    out = torch.zeros(16, device=device, dtype=torch.int32)
+    hashes = (torch.arange(16) * 1103515245).int().tolist()
+    out = torch.zeros(3, 16, device=device, dtype=torch.int64)
     tilelang.compile(kernel)(out)
-    assert out.tolist() == [*range(8), *range(-8, 0)]
+    assert out.tolist() == [[*range(8), *range(-8, 0)], hashes, [*range(8), -8, *range(7, 0, -1)]]

@@ -383,3 +383,14 @@ def test_assignment_expressions_and_membership(device):
     out = torch.zeros(4, device=device, dtype=torch.int32)
     tilelang.compile(kernel)(out)
     assert out.tolist() == [7, 2, 2, 5]
+
+
+def test_an_index_is_computed_once_and_a_copy_takes_a_snapshot(device):
+    @T.macro
+    def body(out):
+        out[1 + T.atomic_add(out[0], 1, return_prev=True)] += 5
+        old = out[1]
+        out[1] = 6
+        T.copy(old, out[2])
+
+    assert run(body, device, count=3) == [1, 6, 5]

@@ -166,14 +166,14 @@ class Arithmetic(Emitter):
 
     def _sum(self, base: Value, terms: dict[Digit, int]) -> Value:
         terms = {digit: step for digit, step in terms.items() if step}
-        return Affine(self.tile(base), terms) if terms else base
+        if not terms:
+            return base
+        # A sum that is sure to wrap, as `i << 28` may be meant to, is no longer linear.
+        total, start = Affine(self.tile(base), terms), self.constant(base) or 0
+        return total if _fits((start + total.reach[0], start + total.reach[1]), base.dtype) else self.tile(total)
 
     def _divide(self, value: Affine, divisor: int) -> tuple[Value, Value] | None:
         """The quotient and remainder, if each digit can be given to one of them or split between them."""
-        # The sum may be meant to wrap, as in `i << 28 >> 28`.
-        reach = sum(step * (digit.size - 1) for digit, step in value.terms.items())
-        if not _fits((0, abs(reach) + abs(self.constant(value.base) or 0)), value.dtype):
-            return None
         high: dict[Digit, int] = {}
         low: dict[Digit, int] = {}
         for digit, step in value.terms.items():
@@ -195,6 +195,8 @@ class Arithmetic(Emitter):
 
     def unary(self, name: str, value: Value) -> Value:
         type = value.dtype
+        if name == "abs" and type.is_int() and type.bits < 8:
+            return self.cast(self.unary(name, self.cast(value, INT32)), type)
         if not type.is_float():
             return self.apply({"unary": name}, type, value) if name != "abs" or type.is_int() else value
         if type.bits <= 8 or (type.bits == 16 and name not in ("neg", "abs")):

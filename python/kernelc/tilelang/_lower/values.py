@@ -102,10 +102,15 @@ class Affine(NamedTuple):
         return union(digit.axis for digit in self.terms)
 
     @property
-    def bounds(self) -> Bounds:
+    def reach(self) -> Bounds:
+        """The least and the most that the terms add to the base."""
         reaches = [step * (digit.size - 1) for digit, step in self.terms.items()]
-        low, high = self.base.bounds
-        low, high = low + sum(min(0, reach) for reach in reaches), high + sum(max(0, reach) for reach in reaches)
+        return sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches)
+
+    @property
+    def bounds(self) -> Bounds:
+        (low, high), (down, up) = self.base.bounds, self.reach
+        low, high = low + down, high + up
         least, most = int_range(self.dtype)
         return (low, high) if least <= low and high <= most else (least, most)
 

@@ -179,7 +179,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         if not isinstance(node.target, ast.Name):
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            if isinstance(node.target, ast.Subscript):
+                node.target.slice = _call("once", node.target.slice)
+            return node
         value = self.temporary()
         update = ast.AugAssign(ast.Name(value, ast.Store()), node.op, self.visit(node.value))
         return [_set(value, self.visit(_name(node.target.id))), update, *self.bind(node.target, _name(value))]

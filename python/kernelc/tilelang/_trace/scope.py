@@ -79,6 +79,12 @@ class Scope:
             return Region(value.buffer, tuple(map(self.recorder.snapshot, value.origin)), tuple(shape))
         return tuple(map(self.freeze, value)) if type(value) is tuple else value
 
+    def once(self, key: Any) -> Any:
+        """The indices of `x[key] += ...`, which both reads and writes there."""
+        if type(key) is tuple:
+            return tuple(map(self.once, key))
+        return self.recorder.snapshot(key) if isinstance(key, PrimExpr) and has_effect(key) else key
+
     def unpack(self, value: Any) -> Any:
         # A kernel with one grid axis gives one variable, which can also be unpacked.
         return (value,) if isinstance(value, Var) else tuple(map(self.freeze, value))

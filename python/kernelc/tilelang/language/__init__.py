@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+import types as _types
 import typing as _typing
 
 from .._trace.dtypes import NAMES as _DTYPES
@@ -148,6 +149,10 @@ get_warp_idx_sync, make_tensor_from_addr, sync_global = get_warp_idx, make_tenso
 globals().update(_math.FUNCTIONS | _vectors.FUNCTIONS)
 globals().update(dict.fromkeys(_hints.IGNORED, _hints.ignore))
 globals().update({name: dtype(name) for name in _DTYPES})
+
+__all__ = sorted(
+    name for name, value in globals().items() if name[0] != "_" and not isinstance(value, _types.ModuleType)
+)
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -223,6 +223,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 # CUDA's approximate forms, for which the accurate ones serve.
 FUNCTIONS |= {f"__{name}": FUNCTIONS[name] for name in ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan")}
 FUNCTIONS |= {"Min": FUNCTIONS["min"], "Max": FUNCTIONS["max"], "fabs": FUNCTIONS["abs"]}
+FUNCTIONS |= {"indexdiv": _binary("floordiv"), "indexmod": _binary("floormod"), "power": power, "pow_of_int": power}
 FUNCTIONS |= {f"{name}2": _binary(name) for name in ("add", "sub", "mul", "max", "min")}
 FUNCTIONS |= {"fma2": fma, "abs2": FUNCTIONS["abs"]}
 FUNCTIONS = {name: lanewise(function) for name, function in FUNCTIONS.items()}

@@ -33,16 +33,16 @@ def sync_grid() -> None:
     recorder().add(Effect("sync_grid"))
 
 
-def get_lane_idx(warp_size: int = _WARP) -> PrimExpr:
-    return launch().thread % warp_size
+def get_lane_idx(warp_size: int | None = None) -> PrimExpr:
+    return launch().thread % (warp_size or _WARP)
 
 
-def get_warp_idx(warp_size: int = _WARP) -> PrimExpr:
-    return launch().thread // warp_size
+def get_warp_idx(warp_size: int | None = None) -> PrimExpr:
+    return launch().thread // (warp_size or _WARP)
 
 
-def get_warp_group_idx(warp_size: int = _WARP, warps_per_group: int = 4) -> PrimExpr:
-    return launch().thread // (warp_size * warps_per_group)
+def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None = None) -> PrimExpr:
+    return launch().thread // ((warp_size or _WARP) * (warps_per_group or 4))
 
 
 def _flipped_bits(lane: Any, width: Any) -> PrimExpr | None:
@@ -99,8 +99,12 @@ def _all_reduce(name: str, value: Any, size: int = _WARP, unit: int = 1) -> Prim
     return Op("all_reduce", (value,), value.dtype, (name, unit, size))
 
 
-warp_reduce_sum, warp_reduce_max, warp_reduce_min, warp_reduce_bitand, warp_reduce_bitor = (
-    functools.partial(_all_reduce, name) for name in ("add", "max", "min", "and", "or")
+def _warp_reduction(name: str) -> Callable[[Any], PrimExpr]:
+    return lambda value: _all_reduce(name, value)
+
+
+warp_reduce_sum, warp_reduce_max, warp_reduce_min, warp_reduce_bitand, warp_reduce_bitor = map(
+    _warp_reduction, ("add", "max", "min", "and", "or")
 )
 
 

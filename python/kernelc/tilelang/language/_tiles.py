@@ -26,9 +26,12 @@ class GemmWarpPolicy(enum.IntEnum):
     FullCol = 2
 
 
-def copy(src: Any, dst: Any, **hints: Any) -> None:
+def copy(src: Any, dst: Any, coalesced_width: Any = None, disable_tma: bool = False, **hints: Any) -> None:
     """Copies and converts a tile. An element stands for the tile that starts there."""
-    transfer(*paired(src, dst), recorder().store)
+    if element(src) is not None and (target := element(dst)) is not None:
+        recorder().store(target, src)
+    else:
+        transfer(*paired(src, dst), recorder().store)
 
 
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:

@@ -72,10 +72,11 @@ def _pack(low: Any, high: Any) -> PrimExpr:
     return reinterpret(Vector([expression(low), cast(high, expression(low).dtype)]), UINT32)
 
 
+_WORD_ACCESSES = [*((space, bits) for space in "gs" for bits in (32, 64, 128)), ("g", 256)]
 #: The accesses by words, and `pack_b16`, by their names in the language.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{f"ld{space}{bits}": functools.partial(_load, bits) for space in "gs" for bits in (32, 64, 128, 256)},
-    **{f"st{space}{bits}": functools.partial(_store, bits) for space in "gs" for bits in (32, 64, 128, 256)},
+    **{f"ld{space}{bits}": functools.partial(_load, bits) for space, bits in _WORD_ACCESSES},
+    **{f"st{space}{bits}": functools.partial(_store, bits) for space, bits in _WORD_ACCESSES},
     "__ldg": _read_only,
     "pack_b16": _pack,
 }
