@@ -1,5 +1,5 @@
 """The element types."""
 
-from ..dtypes import __getattr__, _all_dtypes, dtype
+from ..dtypes import __getattr__, _all_dtypes, dtype  # noqa: F401
 
-__all__ = ["__getattr__", "_all_dtypes", "dtype"]
+__all__ = ["_all_dtypes", "dtype"]
