@@ -12,7 +12,7 @@ import kernelc
 import kernelc.language as tl
 from kernelc.backends.compiler import GPUTarget
 from kernelc.compiler import ASTSource
-from lowering import GPUS, checked, poison, small
+from lowering import GPUS, checked, count, poison, small
 
 pytestmark = pytest.mark.backends(*GPUS)
 
@@ -134,3 +134,20 @@ def test_a_product_that_never_runs_leaves_its_start(device, guard):
     out = poison(4, 4096).to(device)
     skipped_product[(1,)](small(64, 64).to(device), small(64, 64).to(device), out, 3, guard)
     assert not out[:3].any()
+
+
+@kernelc.jit
+def two_products(a, b, out):
+    m, n, k = tl.arange(0, 128)[:, None], tl.arange(0, 256)[None, :], tl.arange(0, 64)
+    for part in tl.static_range(2):
+        acc = tl.zeros((128, 256), tl.float32)
+        for step in range(part, 8):
+            acc = tl.dot(tl.load(a + step * 8192 + m * 64 + k[None, :]), tl.load(b + k[:, None] * 256 + n), acc)
+        tl.store(out + part * 32768 + m * 256 + n, acc)
+
+
+@pytest.mark.backends("sm_90")
+def test_each_accumulator_has_a_hidden_zero_of_its_own(backend):
+    compiled = two_products.warmup(torch.float16, torch.float16, torch.float32, grid=(1,), num_warps=8)
+    assert count(compiled.asm["lowered"], "opaque_zero") == 2
+    assert "STL" not in disassembled(compiled.asm["cubin"])

@@ -166,7 +166,9 @@ impl MatrixTypes {
 impl GpuOp {
     pub fn effect(&self) -> Effect {
         match self {
-            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::OpaqueZero | GpuOp::TensorMap(_) => Effect::Pure,
+            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::TensorMap(_) => Effect::Pure,
+            // Shared with a later accumulator, it would keep all of that one's registers from the start.
+            GpuOp::OpaqueZero => Effect::Read,
             GpuOp::Shuffle(_) | GpuOp::Elect | GpuOp::Mma(_) | GpuOp::LoadMatrix { .. } => Effect::Read,
             _ => Effect::Write,
         }

@@ -41,7 +41,7 @@ impl Gpu<'_> {
             BlockCount => vec![self.grid_register("nctaid", 0)],
             OpaqueZero => {
                 let text = "{ .reg .b32 size; mov.u32 size, %dynamic_smem_size; set.eq.u32.u32 $0, size, 0xffffffff; }";
-                ll.asm(text, "=r", &[ll.int(32)], &[], true)
+                ll.asm(text, "=r", &[ll.int(32)], &[], false)
             }
             SyncWarp => plain("bar.warp.sync -1;"),
             Elect if self.target.hopper => ll.asm("elect.sync _|$0, -1;", "=b", &[ll.int(1)], &[], false),

@@ -44,16 +44,11 @@ impl Lowering<'_> {
         if tile.elem != Scalar::F32 || is_computed || self.accumulating.contains(&source) {
             return tile;
         }
+        let zero = self.out.gpu(GpuOp::OpaqueZero, &[])[0];
         tile.map(tile.elem, |_, sum| {
             let bits = self.out.cast(CastOp::Bitcast, sum, Scalar::I32);
-            let bits = self.hidden(bits);
+            let bits = self.out.binary(BinaryOp::Xor, zero, bits);
             self.out.cast(CastOp::Bitcast, bits, Scalar::F32)
         })
-    }
-
-    /// The same word, of which the assembler knows nothing.
-    pub(super) fn hidden(&mut self, word: Value) -> Value {
-        let zero = self.out.gpu(GpuOp::OpaqueZero, &[])[0];
-        self.out.binary(BinaryOp::Xor, zero, word)
     }
 }

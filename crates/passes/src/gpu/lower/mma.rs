@@ -19,6 +19,9 @@ impl Lowering<'_> {
 
         let mut bits = vec![shape.position(shape.rank() - 1, 1)];
         bits.extend((plan.types.a != Scalar::F64).then(|| shape.position(shape.rank() - 2, 8)));
+        // ptxas emulates these on Hopper, and then misreads the upper half of a constant.
+        let is_emulated = plan.types.a.is_fp8() && self.out.target.capability >= 90;
+        let zero = is_emulated.then(|| self.out.gpu(GpuOp::OpaqueZero, &[])[0]);
         for depth in (0..depth_extent).step_by(plan.depth as usize) {
             for (fragment, (tile, shared)) in plan.operands.iter().zip(&mut sources) {
                 shared.iter().for_each(|shared| self.read_step_of(fragment, shared, tile, depth, plan.depth));
@@ -27,9 +30,8 @@ impl Lowering<'_> {
                 let mut operands = Vec::new();
                 for (fragment, (tile, _)) in plan.operands.iter().zip(&sources) {
                     let words = self.fragment_words(fragment, tile, first, depth);
-                    // ptxas emulates these on Hopper, and then misreads the upper half of a constant.
-                    let is_emulated = tile.elem.is_fp8() && self.out.target.capability >= 90;
-                    operands.extend(words.into_iter().map(|word| if is_emulated { self.hidden(word) } else { word }));
+                    let hide = |word| zero.map_or(word, |zero| self.out.binary(BinaryOp::Xor, zero, word));
+                    operands.extend(words.into_iter().map(hide));
                 }
                 operands.extend(self.out.gather(&sums, first, &bits));
                 let results = self.out.gpu(GpuOp::Mma(plan.types), &operands);
