@@ -270,12 +270,29 @@ def uses_vectors(out):
         (uses_vectors, CompilationError, "int32x4 is a vector"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the next iteration")
 def test_a_mistake_names_its_line(body, kind, message):
     with pytest.raises(kind, match=message) as caught:
         run(body, "cpu", threads=64)
     *callers, (file, function, line, _) = caught.value.trace
     assert [caller[1] for caller in callers] == ["kernel"] and function == body.__name__
     assert linecache.getline(file, line).endswith("# here\n")
+
+
+def test_a_binding_that_looks_carried_gives_a_warning():
+    @T.macro
+    def body(out):
+        at, shadowed = 0, 0
+        for k in range(4):
+            shadowed = k
+            shadowed += 1
+            out[at] = shadowed
+            at = at + 1  # here
+
+    with pytest.warns(UserWarning, match="will not see this `at`") as caught:
+        assert run(body, "cpu", count=2) == [4, 0]
+    [warning] = caught
+    assert linecache.getline(warning.filename, warning.lineno).endswith("# here\n")
 
 
 def test_what_is_unsupported_fails_only_when_compiled():

@@ -61,11 +61,7 @@ class Scope:
         self.recorder.places[-1] = (self.file, self.function, line, column)
 
     def read(self, name: str, value: Any) -> Any:
-        if self.bindings.is_ambiguous(name) and not self.recorder.is_preliminary:
-            raise NameError(
-                f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: "
-                "a variable that changes is made with T.alloc_var"
-            )
+        self.bindings.read(name)
         return value
 
     def freeze(self, value: Any, name: str = "") -> Any:
