@@ -279,6 +279,27 @@ def test_a_mistake_names_its_line(body, kind, message):
     assert linecache.getline(file, line).endswith("# here\n")
 
 
+def test_a_loop_variable_and_an_arm_hide_a_name_only_inside_them(device):
+    @T.macro
+    def body(out):
+        total = T.alloc_var("int32", 0)
+        for i in range(3):
+            for i in T.Parallel(2):
+                out[3 + i] += 1
+            for total in T.serial(2):
+                out[5] += total
+            value = i + 10
+            if i == 1:
+                value = -1
+                out[i] = value
+            else:
+                out[i] = value
+        total += 7
+        out[6] = total
+
+    assert run(body, device, count=7) == [10, -1, 12, 3, 3, 3, 7]
+
+
 def test_a_binding_that_looks_carried_gives_a_warning():
     @T.macro
     def body(out):

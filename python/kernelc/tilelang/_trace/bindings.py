@@ -1,21 +1,28 @@
-"""Which names have one value. Tracing runs both arms of a branch and a loop's body once, so Python's own variable
-holds whatever was assigned last, even where the kernel may not have run that assignment."""
+"""What each name holds. Tracing runs both arms of a branch and a loop's body once, so Python's own variable has
+whatever was assigned last, even where the kernel may not have run that assignment."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any, NamedTuple
 
 from .expressions import Const, Size
 from .recorder import Recorder
-from .statements import Block, For, Launch, Statement, While
+from .statements import Block, For, If, Launch, Statement, While
+
+_ADVICE = "a variable that changes is made with T.alloc_var"
+
+#: The loops' bodies and branches' arms around a statement, outermost first, each with its owner.
+_Path = tuple[tuple[Statement, Block], ...]
 
 
 class _Binding(NamedTuple):
     value: Any
-    #: The loops' bodies and branches' arms around the assignment, outermost first.
-    blocks: tuple[Block, ...]
+    path: _Path
+    #: A run-time loop's own variable hides the name's earlier value only inside that loop.
+    is_loop_variable: bool
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -28,55 +35,69 @@ def _is_same(a: Any, b: Any) -> bool:
     return isinstance(a, Real | str) and a == b
 
 
-def _is_within(inner: tuple[Block, ...], outer: tuple[Block, ...]) -> bool:
-    return not outer or (len(inner) >= len(outer) and inner[len(outer) - 1] is outer[-1])
+def _is_within(inner: _Path, outer: _Path) -> bool:
+    return not outer or (len(inner) >= len(outer) and inner[len(outer) - 1][1] is outer[-1][1])
+
+
+def _are_in_opposite_arms(a: _Path, b: _Path) -> bool:
+    pairs = zip(a, b, strict=False)
+    return any(
+        isinstance(owner, If) and owner is other and arm is not theirs for (owner, arm), (other, theirs) in pairs
+    )
 
 
 class Bindings:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         #: For each name, the assignments that no later one is sure to have replaced, oldest first.
-        self._reaching: dict[str, list[_Binding]] = {}
-        #: For each name, what was open where it was last read.
-        self._last_read: dict[str, list[tuple[Statement | None, Block]]] = {}
+        self._assignments: dict[str, list[_Binding]] = {}
+        self._last_read: dict[str, _Path] = {}
 
-    def _blocks(self) -> tuple[Block, ...]:
-        return tuple(block for owner, block in self._recorder.open if not isinstance(owner, Launch | None))
+    def _here(self) -> _Path:
+        return tuple((owner, block) for owner, block in self._recorder.open if owner and not isinstance(owner, Launch))
 
-    def assign(self, name: str, value: Any) -> None:
-        blocks, reaching = self._blocks(), self._reaching.setdefault(name, [])
-        if reaching and self._looks_carried(name, reaching[-1]) and not _is_same(value, reaching[-1].value):
-            file, _, line, _ = self._recorder.places[-1]
-            advice = "a variable that changes is made with T.alloc_var"
-            warnings.warn_explicit(f"the next iteration will not see this `{name}`: {advice}", UserWarning, file, line)
-        while reaching and _is_within(reaching[-1].blocks, blocks):
-            reaching.pop()
-        reaching.append(_Binding(value, blocks))
+    def _reaching(self, name: str, here: _Path) -> Iterator[_Binding]:
+        """The assignments that may be the latest when the kernel gets here, newest first."""
+        for binding in reversed(self._assignments.get(name, [])):
+            if _is_within(here, binding.path):
+                yield binding
+                return
+            if not binding.is_loop_variable and not _are_in_opposite_arms(here, binding.path):
+                yield binding
 
-    def _looks_carried(self, name: str, old: _Binding) -> bool:
-        """Whether a serial loop that is still open has read the value that the name had before it."""
-        return any(
-            isinstance(owner, For | While) and owner is still and not any(block is outer for outer in old.blocks)
-            for (owner, block), (still, _) in zip(self._last_read.get(name, ()), self._recorder.open, strict=False)
-        )
+    def latest(self, name: str) -> Any:
+        return next((binding.value for binding in self._reaching(name, self._here())), None)
 
-    def read(self, name: str) -> None:
-        if self._is_ambiguous(name) and not self._recorder.is_preliminary:
+    def read(self, name: str, last_assigned: Any) -> Any:
+        """The name's value, which must not depend on the path that the kernel took."""
+        here = self._last_read[name] = self._here()
+        assignments = self._assignments.get(name, [])
+        # A nested function may have assigned it since.
+        if len(assignments) < 2 or assignments[-1].value is not last_assigned:
+            return last_assigned
+        first, *others = [binding.value for binding in self._reaching(name, here)] or [last_assigned]
+        if not all(_is_same(first, other) for other in others) and not self._recorder.is_preliminary:
             raise NameError(
-                f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: "
-                "a variable that changes is made with T.alloc_var"
+                f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: {_ADVICE}"
             )
-        self._last_read[name] = list(self._recorder.open)
+        return first
 
-    def _is_ambiguous(self, name: str) -> bool:
-        """Whether its value here depends on the path that the kernel took."""
-        reaching = self._reaching.get(name, [])
-        if len(reaching) < 2:
-            return False
-        here = self._blocks()
-        for value, blocks in reversed(reaching):
-            if not _is_same(value, reaching[-1].value):
-                return True
-            if _is_within(here, blocks):
-                break
-        return False
+    def assign(self, name: str, value: Any, is_loop_variable: bool = False) -> None:
+        here = self._here()
+        old = next(self._reaching(name, here), None)
+        if old and not is_loop_variable and self._looks_carried(name, old, here) and not _is_same(value, old.value):
+            file, _, line, _ = self._recorder.places[-1]
+            warnings.warn_explicit(f"the next iteration will not see this `{name}`: {_ADVICE}", UserWarning, file, line)
+        assignments = self._assignments.setdefault(name, [])
+        while assignments and _is_within(assignments[-1].path, here):
+            assignments.pop()
+        assignments.append(_Binding(value, here, is_loop_variable))
+
+    def _looks_carried(self, name: str, old: _Binding, here: _Path) -> bool:
+        """Whether a serial loop that is still open has read the value that the name had before it."""
+        loops = (
+            owner
+            for (owner, _), (still, _) in zip(self._last_read.get(name, ()), here, strict=False)
+            if owner is still and isinstance(owner, For | While)
+        )
+        return any(all(loop is not owner for owner, _ in old.path) for loop in loops)

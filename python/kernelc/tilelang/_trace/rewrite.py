@@ -219,7 +219,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def loop(self, node: ast.For | ast.While, manager: ast.expr, target: ast.expr | None) -> ast.stmt:
         items, item = self.temporary(), self.temporary()
-        body = (self.bind(target, _name(item), "rebind") if target else []) + self.block(node.body)
+        body = (self.bind(target, _name(item), "bind_item") if target else []) + self.block(node.body)
         orelse = [ast.Expr(_call("loop_else")), *self.block(node.orelse)] if node.orelse else []
         return _with(manager, items, [ast.For(ast.Name(item, ast.Store()), _name(items), body, orelse)])
 

@@ -50,7 +50,6 @@ class Scope:
     def __init__(self, recorder: Recorder, file: str, function: str) -> None:
         self.recorder, self.file, self.function = recorder, file, function
         self.depth = len(recorder.open)
-        self.variables: dict[str, Variable] = {}
         self.bindings = Bindings(recorder)
         #: For each enclosing loop: None if it is a run-time loop, or else how many blocks were open around it.
         self.loops: list[int | None] = []
@@ -61,8 +60,7 @@ class Scope:
         self.recorder.places[-1] = (self.file, self.function, line, column)
 
     def read(self, name: str, value: Any) -> Any:
-        self.bindings.read(name)
-        return value
+        return self.bindings.read(name, value)
 
     def freeze(self, value: Any, name: str = "") -> Any:
         """`value` as it is now, whatever is stored later."""
@@ -86,22 +84,25 @@ class Scope:
         return (value,) if isinstance(value, Var) else tuple(map(self.freeze, value))
 
     def bind(self, name: str, value: Any) -> Any:
-        variable = self.variables.get(name)
+        variable = self.bindings.latest(name)
         is_new = isinstance(value, Variable) and not value.named
-        if variable is not None and isinstance(value, PrimExpr | Real) and not is_new:
+        if isinstance(variable, Variable) and isinstance(value, PrimExpr | Real) and not is_new:
             self.recorder.store(variable, value)
             return variable
         return self.rebind(name, value)
 
-    def rebind(self, name: str, value: Any) -> Any:
+    def bind_item(self, name: str, value: Any) -> Any:
+        """For the target of a `for`."""
+        return self.rebind(name, value, is_loop_variable=self.loops[-1] is None)
+
+    def rebind(self, name: str, value: Any, is_loop_variable: bool = False) -> Any:
         value = self.freeze(value.index if isinstance(value, ThreadLoop) else value, name)
-        self.variables.pop(name, None)
         if isinstance(value, Variable):
-            value.named, self.variables[name] = True, value
+            value.named = True
         named = value.buffer if isinstance(value, Variable) else value
         if isinstance(named, Buffer | Var) and not named.name:
             named.name = name
-        self.bindings.assign(name, value)
+        self.bindings.assign(name, value, is_loop_variable)
         return value
 
     def annotated(self, value: Any, annotation: Thunk) -> Any:
