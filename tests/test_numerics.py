@@ -116,3 +116,20 @@ def test_printed_elements_carry_their_coordinates(device, capfd):
     lines = sorted(capfd.readouterr().out.splitlines())
     assert [line.split()[-1] for line in lines] == [f"{value - 1.5:f}" for value in range(6)]
     assert all(line.startswith(f"pid (0, 0, 0) idx ({at // 3}, {at % 3}) ") for at, line in enumerate(lines))
+
+
+@kernelc.jit
+def near_underflow(x, out):
+    at = tl.arange(0, 16)
+    tiny = tl.exp2(tl.load(x + at))
+    tl.store(out + at, tiny)
+    tl.store(out + 16 + at, tl.sqrt(tiny))
+    tl.store(out + 32 + at, tl.rsqrt(tiny))
+
+
+def test_subnormals_can_be_kept(device):
+    x, out = -torch.arange(112.0, 144.0, 2), torch.full((3, 16), torch.nan, device=device)
+    compiled = near_underflow[(1,)](x.to(device), out, enable_reflect_ftz=False)
+    expected = torch.stack([(x.double() * power).exp2().float() for power in (1, 0.5, -0.5)])
+    torch.testing.assert_close(out.cpu(), expected, rtol=2**-21, atol=0)
+    assert "lowered" not in compiled.asm or ".ftz" not in compiled.asm.get("ptx", "")

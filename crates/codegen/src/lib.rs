@@ -24,6 +24,8 @@ pub use print::{Printed, printf_format};
 pub struct Options {
     /// Lets a multiply and an add become one fused multiply-add.
     pub fuse_multiply_add: bool,
+    /// Lets the approximate `f32` functions of a GPU take subnormals for zero, which saves three instructions each.
+    pub flush_subnormals: bool,
     /// The most registers that a GPU thread may use.
     pub max_registers: Option<u32>,
     /// Puts source lines in the PTX, for profilers.
@@ -34,6 +36,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Options {
-        Options { fuse_multiply_add: true, max_registers: None, line_info: true, libdevice: None }
+        Options {
+            fuse_multiply_add: true,
+            flush_subnormals: true,
+            max_registers: None,
+            line_info: true,
+            libdevice: None,
+        }
     }
 }

@@ -119,8 +119,8 @@ impl Source {
     }
 
     pub fn codegen_options(&self) -> codegen::Options {
-        let Options { fuse_multiply_add, max_registers, line_info, .. } = self.options;
-        codegen::Options { fuse_multiply_add, max_registers, line_info, ..Default::default() }
+        let Options { fuse_multiply_add, flush_subnormals, max_registers, line_info, .. } = self.options;
+        codegen::Options { fuse_multiply_add, flush_subnormals, max_registers, line_info, ..Default::default() }
     }
 }
 

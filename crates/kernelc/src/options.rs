@@ -53,6 +53,8 @@ pub struct Options {
     pub max_registers: Option<u32>,
     /// Lets a multiply and an add become one fused multiply-add.
     pub fuse_multiply_add: bool,
+    /// Lets the approximate `f32` functions of a GPU take subnormals for zero, which saves three instructions each.
+    pub flush_subnormals: bool,
     /// Puts source lines in the PTX, for profilers.
     pub line_info: bool,
     /// Makes all of a grid's programs resident on the GPU at once, or fails the launch.
@@ -80,6 +82,7 @@ impl Default for Options {
             stages: 3,
             max_registers: None,
             fuse_multiply_add: true,
+            flush_subnormals: true,
             line_info: true,
             cooperative: false,
             dependent_launch: false,

@@ -80,6 +80,7 @@ class Options:
     sanitize_overflow: bool = True
     clip_descriptors: bool = True
     enable_fp_fusion: bool = True
+    enable_reflect_ftz: bool = True
     default_dot_input_precision: str = "tf32"
     launch_cooperative_grid: bool = False
     launch_pdl: bool = False
@@ -102,12 +103,12 @@ _SWITCHES = (
     "sanitize_overflow",
     "clip_descriptors",
     "enable_fp_fusion",
+    "enable_reflect_ftz",
     "launch_cooperative_grid",
     "launch_pdl",
 )
 # Triton's options that tune its own pipeline, or AMD's, and change no result beyond rounding.
 _IGNORED = (
-    "enable_reflect_ftz",
     "extern_libs",
     "instrumentation_mode",
     "kpack",

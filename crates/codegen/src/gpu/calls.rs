@@ -78,7 +78,7 @@ impl Gpu<'_> {
         let arguments: Vec<Scalar> = op.operands.iter().map(|&operand| self.function.elem(operand)).collect();
         let (ll, to) = (self.ll, self.function.elem(op.results[0]));
         let result = self.registers.scalar(to);
-        if let Some(instruction) = instruction_for(name, &arguments, to) {
+        if let Some(instruction) = instruction_for(name, &arguments, to).map(|name| self.flushing(&name)) {
             let compute = |gpu: &mut Self, arguments: &[Val]| {
                 // The top bit of each of `prmt`'s selectors would spread a sign.
                 let selectors =

@@ -53,6 +53,11 @@ impl Gpu<'_> {
         Some(self.registers.pack(&lanes, ty))
     }
 
+    /// The name of an instruction or intrinsic, with its `.ftz` only if subnormals may be flushed.
+    pub(super) fn flushing(&self, name: &str) -> String {
+        if self.options.flush_subnormals { name.into() } else { name.replace(".ftz", "") }
+    }
+
     /// A pure instruction whose result comes first. Registers are named by their types.
     pub(super) fn instruction(&self, name: &str, result: Ty, operands: &[Val]) -> Val {
         let inputs: String = operands.iter().map(|operand| format!(",{}", self.constraint(operand.ty()))).collect();
@@ -155,9 +160,13 @@ impl Gpu<'_> {
                 let power = ll.op(Opcode::LLVMFMul, value, result.float(std::f32::consts::LOG2_E.into()));
                 Some(ll.apply("llvm.nvvm.ex2.approx", &[power]))
             }
-            (OpKind::Unary(Exp2), F32, _) => Some(ll.apply("llvm.nvvm.ex2.approx.ftz", operands)),
-            (OpKind::Unary(SqrtApprox), F32, _) => Some(ll.intrinsic("llvm.nvvm.sqrt.approx.ftz.f", &[], operands)),
-            (OpKind::Unary(Rsqrt), F32, _) => Some(ll.intrinsic("llvm.nvvm.rsqrt.approx.ftz.f", &[], operands)),
+            (OpKind::Unary(Exp2), F32, _) => Some(ll.apply(&self.flushing("llvm.nvvm.ex2.approx.ftz"), operands)),
+            (OpKind::Unary(SqrtApprox), F32, _) => {
+                Some(ll.intrinsic(&self.flushing("llvm.nvvm.sqrt.approx.ftz.f"), &[], operands))
+            }
+            (OpKind::Unary(Rsqrt), F32, _) => {
+                Some(ll.intrinsic(&self.flushing("llvm.nvvm.rsqrt.approx.ftz.f"), &[], operands))
+            }
             (OpKind::Binary(FDivApprox), F32, _) => Some(ll.intrinsic("llvm.nvvm.div.full", &[], operands)),
             // PTX's shifts clamp their amount, as the IR's do.
             // They take only 32 bits of it, and LLVM would drop the test of the others.

@@ -211,7 +211,7 @@ fn options_reach_the_ptx() {
         ["fma.rn", "mul.rn", ".loc", ".maxnreg 40"].map(|text| ptx.contains(text))
     };
     assert_eq!(has(Options::default()), [true, false, true, false]);
-    let options = Options { fuse_multiply_add: false, line_info: false, max_registers: Some(40), libdevice: None };
+    let options = Options { fuse_multiply_add: false, line_info: false, max_registers: Some(40), ..Options::default() };
     assert_eq!(has(options), [false, true, false, true]);
 }
 

@@ -34,6 +34,7 @@ struct OptionFields {
     num_stages: u32,
     maxnreg: Option<u32>,
     enable_fp_fusion: bool,
+    enable_reflect_ftz: bool,
     line_info: bool,
     launch_cooperative_grid: bool,
     launch_pdl: bool,
@@ -109,6 +110,7 @@ impl Kernel {
         options.stages = fields.num_stages;
         options.max_registers = fields.maxnreg;
         options.fuse_multiply_add = fields.enable_fp_fusion;
+        options.flush_subnormals = fields.enable_reflect_ftz;
         options.line_info = fields.line_info;
         options.disabled =
             fields.disabled.iter().map(|name| name.parse().map_err(PyValueError::new_err)).collect::<PyResult<_>>()?;
