@@ -62,6 +62,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<LowerError> for Error {
     fn from(error: LowerError) -> Error {
         match error {
