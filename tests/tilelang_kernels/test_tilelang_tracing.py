@@ -305,9 +305,12 @@ def test_a_binding_that_looks_carried_gives_a_warning():
     def body(out):
         at, shadowed = 0, 0
         for k in range(4):
-            shadowed = k
-            shadowed += 1
-            out[at] = shadowed
+            if k < 2:
+                shadowed = k
+                out[at] = shadowed
+            else:
+                shadowed = k + 1
+                out[at] = shadowed
             at = at + 1  # here
 
     with pytest.warns(UserWarning, match="will not see this `at`") as caught:

@@ -51,7 +51,8 @@ class Bindings:
         self._recorder = recorder
         #: For each name, the assignments that no later one is sure to have replaced, oldest first.
         self._assignments: dict[str, list[_Binding]] = {}
-        self._last_read: dict[str, _Path] = {}
+        #: For each name, the assignment that was last read, and where.
+        self._last_read: dict[str, tuple[_Binding, _Path]] = {}
 
     def _here(self) -> _Path:
         return tuple((owner, block) for owner, block in self._recorder.open if owner and not isinstance(owner, Launch))
@@ -70,16 +71,17 @@ class Bindings:
 
     def read(self, name: str, last_assigned: Any) -> Any:
         """The name's value, which must not depend on the path that the kernel took."""
-        here = self._last_read[name] = self._here()
-        assignments = self._assignments.get(name, [])
+        here = self._here()
+        reaching = list(self._reaching(name, here))
         # A nested function may have assigned it since.
-        if len(assignments) < 2 or assignments[-1].value is not last_assigned:
+        if not reaching or self._assignments[name][-1].value is not last_assigned:
             return last_assigned
-        first, *others = [binding.value for binding in self._reaching(name, here)] or [last_assigned]
-        if not all(_is_same(first, other) for other in others) and not self._recorder.is_preliminary:
+        first = reaching[0].value
+        if not all(_is_same(first, other.value) for other in reaching) and not self._recorder.is_preliminary:
             raise NameError(
                 f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: {_ADVICE}"
             )
+        self._last_read[name] = reaching[0], here
         return first
 
     def assign(self, name: str, value: Any, is_loop_variable: bool = False) -> None:
@@ -95,9 +97,10 @@ class Bindings:
 
     def _looks_carried(self, name: str, old: _Binding, here: _Path) -> bool:
         """Whether a serial loop that is still open has read the value that the name had before it."""
+        read, there = self._last_read.get(name, (None, ()))
         loops = (
             owner
-            for (owner, _), (still, _) in zip(self._last_read.get(name, ()), here, strict=False)
+            for (owner, _), (still, _) in zip(there, here, strict=False)
             if owner is still and isinstance(owner, For | While)
         )
-        return any(all(loop is not owner for owner, _ in old.path) for loop in loops)
+        return read is old and any(all(loop is not owner for owner, _ in old.path) for loop in loops)
