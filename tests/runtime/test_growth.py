@@ -91,7 +91,7 @@ def test_a_long_kernel_runs_each_program_and_reports_an_assertion():
     for i in range(400):
         places += 2 ^ i % 2
         expected = expected * 3 + (data[places] ^ 2) + i
-    assert "@program(" in walk[(2, 3)](data, out, 2, 6).asm["llir"]
+    assert "@piece1(" in walk[(2, 3)](data, out, 2, 6).asm["llir"]
     assert torch.equal(out, expected)
     with pytest.raises(ExecutionError, match="too far"):
         walk[(2, 3)](data, out, 2, 4)

@@ -47,7 +47,12 @@ impl Index<Value> for Table {
 }
 
 /// The part of the translation that differs between machines.
-pub(crate) trait Machine {
+pub(crate) trait Machine: Sized {
+    /// Builds the ops of a block.
+    fn block(translator: &mut Translator<Self>, block: Block) -> Result<(), Diagnostic> {
+        translator.ops(&translator.function[block].ops)
+    }
+
     /// Builds an op that has no regions and gives its results, or says why it cannot.
     fn op(&mut self, op: &OpData, values: &Table) -> Result<Vec<Parts>, String>;
 
@@ -78,13 +83,17 @@ impl<M: Machine> Translator<'_, M> {
     }
 
     fn block(&mut self, block: Block, arguments: Vec<Parts>) -> Result<Vec<Parts>, Diagnostic> {
-        let block = &self.function[block];
-        self.values.bind_all(&block.params, arguments);
-        for &op in &block.ops {
+        self.values.bind_all(&self.function[block].params, arguments);
+        M::block(self, block)?;
+        Ok(self.values.all(&self.function[block].yields))
+    }
+
+    pub fn ops(&mut self, ops: &[Op]) -> Result<(), Diagnostic> {
+        for &op in ops {
             let results = self.op(op)?;
             self.values.bind_all(&self.function[op].results, results);
         }
-        Ok(self.values.all(&block.yields))
+        Ok(())
     }
 
     fn locate(&mut self, op: &OpData) {

@@ -6,11 +6,12 @@ mod host;
 mod libm;
 mod load;
 mod memory;
+mod outline;
 mod vectors;
 
 use inkwell::OptimizationLevel;
 use inkwell::targets::FileType;
-use kernelc_ir::{BinaryOp, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type, Value};
+use kernelc_ir::{BinaryOp, Block, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
@@ -21,6 +22,7 @@ use crate::print::Line;
 use crate::translate::{self, Machine, Parts, Table, Translator};
 pub use host::{host_cpu, named_cpu};
 pub use load::{CpuEntry, LoadedObject};
+use outline::Frame;
 
 /// The symbol of every object's [`CpuEntry`].
 const ENTRY: &str = "kernelc_entry";
@@ -28,9 +30,6 @@ const ENTRY: &str = "kernelc_entry";
 /// The IR arrives folded, hoisted and vectorised. These passes tidy what the translation adds.
 const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
-/// A kernel of more ops is a function of its own. In the loop over programs, whatever LLVM hoisted would be live in
-/// every block, which takes it quadratic time.
-const LONG_KERNEL: usize = 2000;
 /// More sums than any one address takes.
 const LONG_CHAIN: u32 = 32;
 
@@ -77,39 +76,11 @@ fn with_module<T>(
     ll.optimize(PASSES).and_then(|()| finish(ll)).map_err(failure)
 }
 
-/// Starts a function with the signature of a [`CpuEntry`].
-fn begin_entry(ll: &Llvm, name: &str, target: &CpuTarget) -> Val {
-    let (pointer, word) = (ll.pointer(0), ll.int(64));
-    let entry = ll.function(name, ll.int(32).function(&[pointer, pointer, word, word, pointer], false));
-    ll.attribute(entry, Place::Function, "nounwind", 0);
-    ll.attribute(entry, Place::Parameter(4), "noalias", 0);
-    ll.attribute(entry, Place::Parameter(4), "align", 64);
+fn describe_function(ll: &Llvm, function: Val, target: &CpuTarget) {
+    ll.attribute(function, Place::Function, "nounwind", 0);
     for name in ["prefer-vector-width", "min-legal-vector-width"] {
-        ll.string_attribute(entry, Place::Function, name, &(8 * target.vector_bytes).to_string());
+        ll.string_attribute(function, Place::Function, name, &(8 * target.vector_bytes).to_string());
     }
-    ll.begin(entry);
-    entry
-}
-
-/// The loop over programs, which calls `single` for each.
-fn build_caller(ll: &Llvm, single: Val, function: &Function, target: &CpuTarget) {
-    ll.make_private(single);
-    let entry = begin_entry(ll, ENTRY, target);
-    let [slots, grid, first, end, scratch] = [0, 1, 2, 3, 4].map(|index| entry.parameter(index));
-    let [test, body, failed, done] = [(); 4].map(|()| ll.label());
-    let before = ll.jump(test);
-    ll.enter(test);
-    let linear = ll.phi(first, before);
-    ll.branch(ll.icmp(Int::LLVMIntULT, linear, end), body, done);
-    ll.enter(body);
-    let next = ll.op_imm(Opcode::LLVMAdd, linear, 1);
-    let status = ll.call(single, &[slots, grid, linear, next, scratch]);
-    linear.add_incoming(next, ll.branch(ll.icmp(Int::LLVMIntEQ, status, ll.i32(0)), test, failed));
-    ll.enter(failed);
-    ll.ret(Some(status));
-    ll.enter(done);
-    memory::finish_streaming(ll, function, target);
-    ll.ret(Some(ll.i32(0)));
 }
 
 /// The loop over programs, with the kernel as its body.
@@ -119,8 +90,12 @@ fn build_entry<'a>(
     target: &'a CpuTarget,
     options: &Options,
 ) -> Result<(), Diagnostic> {
-    let is_long = function.ops_within(function.body).len() > LONG_KERNEL;
-    let (entry, word) = (begin_entry(ll, if is_long { "program" } else { ENTRY }, target), ll.int(64));
+    let (pointer, word) = (ll.pointer(0), ll.int(64));
+    let entry = ll.function(ENTRY, ll.int(32).function(&[pointer, pointer, word, word, pointer], false));
+    describe_function(ll, entry, target);
+    ll.attribute(entry, Place::Parameter(4), "noalias", 0);
+    ll.attribute(entry, Place::Parameter(4), "align", 64);
+    ll.begin(entry);
     let [slots, grid, first, end, scratch] = [0, 1, 2, 3, 4].map(|index| entry.parameter(index));
     let (start, body, done) = (ll.label(), ll.label(), ll.label());
     ll.branch(ll.icmp(Int::LLVMIntULT, first, end), start, done);
@@ -146,20 +121,16 @@ fn build_entry<'a>(
     let before = ll.jump(body);
 
     ll.enter(body);
-    let (linear, program) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
+    let (linear, ids) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
     let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, table_space: 0 };
-    let machine =
-        Cpu { ll, function, target, arithmetic, program, grid, scratch, asserts: 0, chains: Default::default() };
-    Translator { ll, function, machine, values: Table::default(), lines: None }.body(arguments)?;
-    if is_long {
-        ll.jump(done);
-        ll.enter(done);
-        ll.ret(Some(ll.i32(0)));
-        build_caller(ll, entry, function, target);
-        return Ok(());
-    }
+    let program = Program { ids, grid, scratch, frame: Frame::reserve(ll) };
+    let (frame, chains) = Default::default();
+    let machine = Cpu { ll, function, target, arithmetic, program, frame, asserts: 0, chains };
+    let mut translator = Translator { ll, function, machine, values: Table::default(), lines: None };
+    translator.body(arguments)?;
+    translator.machine.frame.finish(ll, program.frame);
     let mut carry = ll.int(1).constant(1);
-    for (index, extent) in program.into_iter().zip(grid) {
+    for (index, extent) in ids.into_iter().zip(grid) {
         let next = ll.op(Opcode::LLVMAdd, index, ll.resize(carry, 32, false));
         carry = ll.icmp(Int::LLVMIntEQ, next, extent);
         index.add_incoming(ll.select(carry, ll.i32(0), next), ll.here());
@@ -183,14 +154,33 @@ fn scalar_type(ll: &Llvm, elem: Scalar) -> Ty {
     }
 }
 
+/// What the function being built knows of the running program.
+#[derive(Clone, Copy)]
+struct Program {
+    ids: [Val; 3],
+    grid: [Val; 3],
+    scratch: Val,
+    frame: Val,
+}
+
+impl Program {
+    fn to_array(self) -> [Val; 8] {
+        let Program { ids: [x, y, z], grid: [width, height, depth], scratch, frame } = self;
+        [frame, scratch, x, y, z, width, height, depth]
+    }
+
+    fn from_array([frame, scratch, x, y, z, width, height, depth]: [Val; 8]) -> Program {
+        Program { ids: [x, y, z], grid: [width, height, depth], scratch, frame }
+    }
+}
+
 struct Cpu<'a> {
     ll: &'a Llvm,
     function: &'a Function,
     target: &'a CpuTarget,
     arithmetic: Arithmetic<'a>,
-    program: [Val; 3],
-    grid: [Val; 3],
-    scratch: Val,
+    program: Program,
+    frame: Frame,
     /// How many `Assert`s have been built.
     asserts: u32,
     /// For each scalar sum, the length of the chain of sums that LLVM can see behind it.
@@ -234,11 +224,16 @@ impl Cpu<'_> {
         let ll = self.ll;
         let holds =
             if condition.ty().lanes().is_some() { ll.apply("llvm.vector.reduce.and", &[condition]) } else { condition };
-        let (failed, after) = (ll.label(), ll.label());
         self.asserts += 1;
+        self.return_unless(holds, ll.i32(self.asserts));
+    }
+
+    fn return_unless(&self, holds: Val, status: Val) {
+        let ll = self.ll;
+        let (failed, after) = (ll.label(), ll.label());
         ll.branch(holds, after, failed);
         ll.enter(failed);
-        ll.ret(Some(ll.i32(self.asserts)));
+        ll.ret(Some(status));
         ll.enter(after);
     }
 
@@ -250,7 +245,7 @@ impl Cpu<'_> {
         for lane in 0..operands.first().and_then(|first| first.ty().lanes()).unwrap_or(1) {
             let scalars: Vec<_> =
                 operands.iter().zip(&elems).map(|(&value, &elem)| (ll.extract(value, lane), elem)).collect();
-            let line = Line::new(ll, self.program, &op.kind, &scalars)?;
+            let line = Line::new(ll, self.program.ids, &op.kind, &scalars)?;
             ll.call(dprintf, &[&[ll.i32(1), ll.string(&line.format, 0)], &line.arguments[..]].concat());
         }
         Some(())
@@ -275,9 +270,9 @@ impl Cpu<'_> {
         let from = op.operands.first().map_or(to, |&first| self.function.elem(first));
         match (&op.kind, from, to) {
             (&OpKind::Const(bits), ..) => Some(result.constant(bits)),
-            (&OpKind::ProgramId(axis), ..) => self.program.get(usize::from(axis)).copied(),
-            (&OpKind::NumPrograms(axis), ..) => self.grid.get(usize::from(axis)).copied(),
-            (OpKind::Scratch, ..) => Some(self.scratch),
+            (&OpKind::ProgramId(axis), ..) => self.program.ids.get(usize::from(axis)).copied(),
+            (&OpKind::NumPrograms(axis), ..) => self.program.grid.get(usize::from(axis)).copied(),
+            (OpKind::Scratch, ..) => Some(self.program.scratch),
             (OpKind::Cast(CastOp::Float | CastOp::FloatTowardZero), Scalar::F16 | Scalar::BF16, Scalar::F32) => {
                 Some(self.widen(operands[0], from))
             }
@@ -303,6 +298,10 @@ impl Cpu<'_> {
 }
 
 impl Machine for Cpu<'_> {
+    fn block(translator: &mut Translator<Self>, block: Block) -> Result<(), Diagnostic> {
+        translator.outline(block)
+    }
+
     fn op(&mut self, op: &OpData, values: &Table) -> Result<Vec<Parts>, String> {
         let operands = values.singles(&op.operands);
         let results = match op.kind {

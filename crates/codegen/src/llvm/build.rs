@@ -175,7 +175,8 @@ impl Llvm {
         Label(unsafe { LLVMGetInsertBlock(self.b()) })
     }
 
-    fn go_to(&self, label: Label) {
+    /// Goes on at the end of a block that has been placed.
+    pub fn go_to(&self, label: Label) {
         unsafe { LLVMPositionBuilderAtEnd(self.b(), label.0) }
     }
 

@@ -159,6 +159,11 @@ impl Val {
         unsafe { LLVMAddIncoming(self.0, raw(&[value]), raw(&[label]), 1) }
     }
 
+    /// Makes stack space hold this many of its type.
+    pub fn set_local_count(self, count: Val) {
+        unsafe { LLVMSetOperand(self.0, 0, count.0) }
+    }
+
     pub fn set_calling_convention(self, convention: u32) {
         unsafe { LLVMSetFunctionCallConv(self.0, convention) }
     }

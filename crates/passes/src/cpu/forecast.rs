@@ -2,7 +2,7 @@
 //! the op with the most arithmetic asks for them as it works. A wrong guess costs only time.
 
 use kernelc_ir::{BinaryOp, Block, CastOp, CompareOp, Function, Op, OpKind, Scalar, Shape, Value, Values};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::buffer::CACHE_LINE;
 use super::limits::MemoryAccess;
@@ -26,6 +26,9 @@ const NEAR_ROWS: u64 = 8;
 const STREAMS: u32 = 8;
 const STAGGERED_BYTES: std::ops::RangeInclusive<u64> = 2 << 10..=32 << 10;
 const FEWEST_STAGGERED_PROGRAMS: i64 = 64;
+
+/// One op prefetches at most this many tiles. More would push each other out of the cache.
+const MOST_TILES: usize = 16;
 
 /// A load or store that is worth prefetching.
 #[derive(Clone, Copy)]
@@ -67,15 +70,15 @@ impl Forecast {
 }
 
 impl Lowering<'_> {
-    /// The block's loads, each with the op that is to prefetch it, or `None` for the yields.
-    pub fn forecasts(&self, block: Block) -> Vec<(Option<Op>, Forecast)> {
+    /// The block's loads, by the op that is to prefetch them, or `None` for the yields.
+    pub fn forecasts(&self, block: Block) -> FxHashMap<Option<Op>, Vec<Forecast>> {
         let (f, ops) = (self.f, &self.f[block].ops);
         let mut seen = FxHashSet::default();
         let loads = ops.iter().filter_map(|&op| self.forecast(op));
         let loads: Vec<Forecast> = loads.filter(|load| seen.insert(load.pointers)).collect();
         // After a loop, the next run is too far off.
         if loads.is_empty() || ops.iter().any(|&op| is_loop(&f[op].kind)) {
-            return Vec::new();
+            return FxHashMap::default();
         }
         let dots: Vec<Op> = ops.iter().copied().filter(|&op| matches!(f[op].kind, OpKind::Dot { .. })).collect();
         let computed = |&op: &Op| match f[op].kind {
@@ -86,23 +89,31 @@ impl Lowering<'_> {
             }
         };
         let nests = ops.iter().filter_map(computed).chain(f[block].yields.iter().map(|&value| (None, value)));
-        let nests: Vec<_> = nests.map(|(op, value)| (op, f.shape(value), self.work(op, value))).collect();
+        let mut busiest: FxHashMap<Shape, (Option<Op>, u32)> = FxHashMap::default();
+        for (op, value) in nests {
+            let (work, best) = (self.work(op, value), busiest.entry(f.shape(value)).or_default());
+            *best = if work >= best.1 { (op, work) } else { *best };
+        }
         let carrier = |(number, load): (usize, Forecast)| {
             if !dots.is_empty() && long_axes(load.shape).count() == 2 {
                 return matches!(f[load.op].kind, OpKind::Load(_)).then(|| (Some(dots[number % dots.len()]), load));
             }
-            nests.iter().filter(|nest| nest.1 == load.shape).max_by_key(|nest| nest.2).map(|nest| (nest.0, load))
+            busiest.get(&load.shape).map(|&(op, _)| (op, load))
         };
         let output = dots.last().and_then(|&dot| Some((Some(dot), self.output_after(block, dot)?)));
-        loads.into_iter().enumerate().filter_map(carrier).chain(output).collect()
+        let mut carried: FxHashMap<Option<Op>, Vec<Forecast>> = FxHashMap::default();
+        for (op, access) in loads.into_iter().enumerate().filter_map(carrier).chain(output) {
+            carried.entry(op).or_default().push(access);
+        }
+        carried.values_mut().for_each(|accesses| accesses.truncate(MOST_TILES));
+        carried
     }
 
     /// The store of a tile like the dot's that follows the loop whose body is `block`.
     fn output_after(&self, block: Block, dot: Op) -> Option<Forecast> {
         let f = self.f;
-        let ops = f.ops_within(f.body);
-        let holder = ops.iter().position(|&op| matches!(f[op].kind, OpKind::For(_)) && f[op].regions[0] == block)?;
-        let later = ops[holder + 1 + f.ops_within(block).len()..].iter().take_while(|&&op| !is_loop(&f[op].kind));
+        let holder = self.overview.nesting.owner(block).filter(|&op| matches!(f[op].kind, OpKind::For(_)))?;
+        let later = self.overview.after(holder).iter().take_while(|&&op| !is_loop(&f[op].kind));
         let mut stores =
             later.filter(|&&op| matches!(f[op].kind, OpKind::Store(_))).filter_map(|&op| self.forecast(op));
         stores.find(|store| store.shape == f.shape(f[dot].results[0]) && long_axes(store.shape).count() == 2)
@@ -152,9 +163,7 @@ impl Lowering<'_> {
             carry = b.compare(CompareOp::Eq, next, count);
             replay.replaced.insert(index, b.select(carry, zero, next));
         }
-        // The builder puts an op without operands in the body, once.
-        let mut outermost = self.f[self.f.body].ops.iter().map(|&op| &self.f[op]);
-        let program = outermost.find(|op| op.kind == OpKind::ProgramId(0)).map(|op| op.results[0]);
+        let program = self.overview.program_id;
         if let Some(program) = program {
             let b = &mut self.b;
             let (now, step) = (b.op(OpKind::ProgramId(0), &[], Scalar::I32), b.resize(carry, Scalar::I32, false));

@@ -3,11 +3,13 @@
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::{Block, Builder, CpuTarget, Function, Op, OpData, OpKind, Scalar, Shape, Stage};
 use kernelc_ir::{Type, Value, Values};
+use rustc_hash::FxHashSet;
 
 use super::buffer::Buffer;
 use super::forecast::{Forecast, OpenLoop};
 use super::limits::MemoryAccess;
 use super::nest::{Nest, Staged};
+use super::overview::Overview;
 use super::plan::{Plan, can_be_lazy};
 use super::strides::Strides;
 use super::term::Term;
@@ -27,6 +29,7 @@ pub(super) struct Lowering<'f> {
     pub target: &'f CpuTarget,
     pub strides: &'f Strides,
     pub plan: &'f Plan,
+    pub overview: &'f Overview,
     pub b: Builder,
     pub homes: SecondaryMap<Value, Home>,
     /// Outermost first.
@@ -44,6 +47,7 @@ pub(super) fn lower(f: &Function, target: &CpuTarget) -> Function {
         target,
         strides,
         plan,
+        overview: &Overview::of(f),
         b,
         homes: SecondaryMap::new(),
         loops: Vec::new(),
@@ -83,22 +87,20 @@ impl Lowering<'_> {
     }
 
     pub fn block(&mut self, block: Block) {
-        let ops = &self.f[block].ops;
-        let (forecasts, mut done) = (self.forecasts(block), Vec::new());
-        let carried_by = |op| forecasts.iter().filter(|(carrier, _)| *carrier == op).map(|&(_, load)| load).collect();
-        for (position, &op) in ops.iter().enumerate() {
+        let (mut forecasts, mut done) = (self.forecasts(block), FxHashSet::default());
+        for &op in &self.f[block].ops {
             self.b.set_loc(self.f[op].loc);
-            self.to_prefetch = carried_by(Some(op));
+            self.to_prefetch = forecasts.remove(&Some(op)).unwrap_or_default();
             if can_be_lazy(self.f, &self.f[op]) {
                 self.homes[self.f[op].results[0]] = Home::Lazy;
                 if self.plan.is_stored(self.f[op].results[0]) {
-                    done.extend(self.keep(op, &ops[position + 1..]));
+                    done.extend(self.keep(op));
                 }
             } else if !done.contains(&op) {
                 self.op(op);
             }
         }
-        self.to_prefetch = carried_by(None);
+        self.to_prefetch = forecasts.remove(&None).unwrap_or_default();
     }
 
     fn op(&mut self, op: Op) {
@@ -129,13 +131,13 @@ impl Lowering<'_> {
         }
     }
 
-    /// Stores the result of a lazy op. Returns the op among `later` that was done in the same pass, if any.
-    fn keep(&mut self, op: Op, later: &[Op]) -> Option<Op> {
+    /// Stores the result of a lazy op. Returns the later op that was done in the same pass, if any.
+    fn keep(&mut self, op: Op) -> Option<Op> {
         let value = self.f[op].results[0];
         let (term, shape) = (Term::whole(self.f, value).unhinted(self.f), self.f.shape(value));
         let axis = if self.plan.wants_row_major(value) { shape.rank() - 1 } else { self.best_axis(shape, &[term]) };
         let buffer = self.buffer_for(op, term, self.f.ty(value), axis);
-        let reduction = self.reduction_of(value, later);
+        let reduction = self.reduction_of(op);
         match reduction {
             Some(reduction) => self.reduce(&self.f[reduction], Some((buffer, axis))),
             None => self.fill(buffer, term),

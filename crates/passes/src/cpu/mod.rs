@@ -15,6 +15,7 @@ mod lookahead;
 mod lowering;
 mod microkernel;
 mod nest;
+mod overview;
 mod plain;
 mod plan;
 mod prepare;
@@ -42,6 +43,7 @@ pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerErr
         return Err(LowerError::Unsupported(source.diagnostic(source[op].loc, message)));
     }
     let mut tiles = crate::printing::print_coordinates(expand_blocks(source));
+    tiles = prepare::merge_shifts(&tiles);
     if ops.iter().any(|&op| matches!(source[op].kind, OpKind::Dot { .. })) {
         tiles = prepare::widen_dots(&prepare::accumulate_in_dots(&tiles), target);
     }

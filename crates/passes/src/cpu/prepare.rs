@@ -12,6 +12,29 @@ use crate::flow::Nesting;
 /// An `f32` holds the sum of this many products of 8-bit integers exactly.
 const EXACT_DEPTH: u32 = 1024;
 
+/// Turns `tile + a + b` into `tile + (a + b)`, for integers or pointers and scalars `a` and `b`. A tile that an unrolled
+/// loop keeps advancing is then always one step from its start.
+pub(super) fn merge_shifts(source: &Function) -> Function {
+    rewrite_ops(source, |b, op, operands| {
+        let kind = &source[op].kind;
+        let as_shift = |b: &Builder, operands: &[Value]| match (kind, b.uniform(operands[0]), b.uniform(operands[1])) {
+            (_, None, Some(distance)) => Some((operands[0], distance)),
+            (OpKind::Binary(_), Some(distance), None) => Some((operands[1], distance)),
+            _ => None,
+        };
+        if !matches!(kind, OpKind::PtrAdd { .. } | OpKind::Binary(BinaryOp::Add)) {
+            return None;
+        }
+        let (shifted, second) = as_shift(b, operands)?;
+        let (tile, first) = as_shift(b, &b.producer(shifted).filter(|inner| inner.kind == *kind)?.operands)?;
+        let elem = if b.elem(tile).is_ptr() { Scalar::I64 } else { b.elem(tile) };
+        let [first, second] = [first, second].map(|distance| b.resize(distance, elem, true));
+        let total = b.add(first, second);
+        let total = b.splat(total, b.shape(tile));
+        Some(Values::from_slice(&[b.op(kind.clone(), &[tile, total], b.ty(tile))]))
+    })
+}
+
 /// Turns `sum + dot(a, b, 0)` into `dot(a, b, sum)`, which saves a pass over the result.
 pub(super) fn accumulate_in_dots(source: &Function) -> Function {
     let (uses, nesting) = (source.use_counts(), Nesting::of(source));

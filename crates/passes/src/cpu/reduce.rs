@@ -8,6 +8,7 @@ use kernelc_ir::{BinaryOp, Block, CompareOp, Op, OpData, OpKind, Scalar, Shape, 
 use super::buffer::Buffer;
 use super::lowering::{Home, Lowering};
 use super::nest::{Nest, Place, Point, Sweep};
+use super::overview::Use;
 use super::term::{Coordinate, Term};
 
 /// The operands of a reduction or scan, and its region.
@@ -27,11 +28,14 @@ struct Scanning<'a> {
 }
 
 impl<'f> Lowering<'f> {
-    /// A reduction of `value` among `ops` that needs nothing else, and so can run while `value` is being stored.
-    pub fn reduction_of(&self, value: Value, ops: &[Op]) -> Option<Op> {
-        ops.iter().copied().find(|&op| {
-            let op = &self.f[op];
-            matches!(op.kind, OpKind::Reduce { .. }) && op.operands[..] == [value] && self.simple_op(op).is_some()
+    /// A reduction of the result of `producer`, in the same block, that needs nothing else, and so can run while that
+    /// result is being stored.
+    pub fn reduction_of(&self, producer: Op) -> Option<Op> {
+        let block_of = |op| self.overview.nesting.block_of(op);
+        self.overview.uses(self.f[producer].results[0]).iter().find_map(|usage| {
+            let &Use::Operand(op, _) = usage else { return None };
+            let is_simple = matches!(self.f[op].kind, OpKind::Reduce { .. }) && self.simple_op(&self.f[op]).is_some();
+            (is_simple && block_of(op) == block_of(producer)).then_some(op)
         })
     }
 

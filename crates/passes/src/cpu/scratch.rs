@@ -25,12 +25,14 @@ struct Survey<'f> {
     f: &'f Function,
     clock: u32,
     lifetimes: Vec<Lifetime>,
+    /// The lifetime of each access so far.
+    accessed: Vec<usize>,
     /// The lifetime that each pointer belongs to.
     owners: SecondaryMap<Value, Option<usize>>,
 }
 
 pub(super) fn assign(f: &Function) -> Result<Function, LowerError> {
-    let mut survey = Survey { f, clock: 0, lifetimes: Vec::new(), owners: SecondaryMap::new() };
+    let mut survey = Survey { f, clock: 0, lifetimes: Vec::new(), accessed: Vec::new(), owners: SecondaryMap::new() };
     survey.visit(f.body);
 
     let mut offsets: SecondaryMap<Op, u64> = SecondaryMap::new();
@@ -85,17 +87,18 @@ impl Survey<'_> {
                         if index == 0 =>
                     {
                         self.lifetimes[owner].last = self.lifetimes[owner].last.max(start);
+                        self.accessed.push(owner);
                     }
                     OpKind::Prefetch { .. } => {}
                     _ => self.lifetimes[owner].last = u32::MAX,
                 }
             }
-            let outside = self.lifetimes.len();
+            let (outside, before) = (self.lifetimes.len(), self.accessed.len());
             data.regions.iter().for_each(|&region| self.visit(region));
             if matches!(data.kind, OpKind::For(_) | OpKind::While) {
                 // The next iteration may use it again.
-                for lifetime in self.lifetimes[..outside].iter_mut().filter(|lifetime| lifetime.last > start) {
-                    lifetime.last = lifetime.last.max(self.clock);
+                for &owner in self.accessed[before..].iter().filter(|&&owner| owner < outside) {
+                    self.lifetimes[owner].last = self.lifetimes[owner].last.max(self.clock);
                 }
             }
         }

@@ -7,7 +7,6 @@ use super::buffer::{CACHE_LINE, store_cells};
 use super::limits::MemoryAccess;
 use super::lowering::Lowering;
 use super::nest::{Nest, Point};
-use super::term::Term;
 
 /// A store streams if it writes at least this much in one launch.
 const STREAMED_BYTES: i64 = 8 << 20;
@@ -28,14 +27,8 @@ impl Lowering<'_> {
             return None;
         }
         // Such stores are weakly ordered, which another program could see only through an atomic or a volatile access.
-        let mut loads = Vec::new();
-        for other in f.ops_within(f.body).into_iter().map(|op| &f[op]) {
-            match other.kind {
-                OpKind::Atomic { .. } | OpKind::CompareExchange { .. } | OpKind::Barrier => return None,
-                OpKind::Load(access) | OpKind::Store(access) if access.volatile => return None,
-                OpKind::Load(_) => loads.push(other.operands[0]),
-                _ => {}
-            }
+        if self.overview.synchronises {
+            return None;
         }
 
         let b = &mut self.b;
@@ -49,12 +42,10 @@ impl Lowering<'_> {
         let mut streams = b.compare(CompareOp::LeU, least, bytes);
 
         // A tensor that is updated in place is in the cache already.
-        let written = self.tensor_of(pointers)?;
-        for read in loads {
-            if let Some(read) = self.tensor_of(read) {
-                let differs = self.b.compare(CompareOp::Ne, read, written);
-                streams = self.b.and(streams, differs);
-            }
+        let written = self.scalar(self.overview.tensor_of(pointers)?);
+        for &read in &self.overview.loaded_tensors {
+            let differs = self.b.compare(CompareOp::Ne, self.scalar(read), written);
+            streams = self.b.and(streams, differs);
         }
         Some(streams).filter(|&streams| self.b.constant(streams).is_none())
     }
@@ -80,17 +71,6 @@ impl Lowering<'_> {
             let is_clear = b.binary(BinaryOp::Or, is_level, is_far);
             b.and(streams, is_clear)
         })
-    }
-
-    /// The kernel's parameter that `pointers` are offsets from.
-    fn tensor_of(&self, mut pointers: Value) -> Option<Value> {
-        loop {
-            pointers = Term::whole(self.f, pointers).value;
-            match self.f.producer(pointers) {
-                Some(op) if matches!(op.kind, OpKind::PtrAdd { .. } | OpKind::Hint { .. }) => pointers = op.operands[0],
-                _ => return self.f.param_values().contains(&pointers).then(|| self.scalar(pointers)),
-            }
-        }
     }
 
     /// A row streams only if it starts on a cache line.

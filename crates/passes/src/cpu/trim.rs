@@ -5,8 +5,12 @@ use kernelc_ir::{BinaryOp, CastOp, Op, OpKind, Value};
 use rustc_hash::FxHashSet;
 
 use super::lowering::Lowering;
+use super::overview::Use;
 use super::term::Term;
-use crate::flow::{self, Nesting};
+use crate::flow::is_loop;
+
+/// A dot's result is followed through this many tiles and stores, so that a long chain of dots takes linear time.
+const MOST_FOLLOWED: usize = 256;
 
 impl Lowering<'_> {
     /// How many rows, columns and steps along K of the dot matter, as i64 scalars.
@@ -51,36 +55,31 @@ impl Lowering<'_> {
 
     /// The masks of the stores that `tile` reaches, if each of its elements affects only the same element of their values.
     fn masks_of_stores(&self, tile: Value) -> Option<Vec<Value>> {
-        let (f, ops) = (self.f, self.f.ops_within(self.f.body));
-        let (mut reached, mut carriers, mut stores) = (FxHashSet::from_iter([tile]), Vec::new(), Vec::new());
-        let mut known = 0;
-        while known < reached.len() {
-            known = reached.len();
-            stores.clear();
-            for &op in &ops {
-                let data = &f[op];
-                for channel in flow::channels(f, op) {
-                    if channel.sources.iter().any(|source| reached.contains(source)) {
-                        reached.extend(channel.sinks);
-                        carriers.extend(flow::is_loop(&data.kind).then_some(op));
+        let (f, nesting) = (self.f, &self.overview.nesting);
+        let (mut pending, mut reached) = (vec![tile], FxHashSet::default());
+        let (mut carriers, mut stores) = (Vec::new(), Vec::new());
+        while let Some(value) = pending.pop() {
+            if !reached.insert(value) {
+                continue;
+            } else if reached.len() + stores.len() > MOST_FOLLOWED {
+                return None;
+            }
+            for usage in self.overview.uses(value) {
+                match *usage {
+                    Use::Passed(op, ref sinks) => {
+                        pending.extend(sinks);
+                        carriers.extend(is_loop(&f[op].kind).then_some(op));
                     }
-                }
-                for index in (0..data.operands.len())
-                    .filter(|&index| reached.contains(&data.operands[index]))
-                    .collect::<Vec<_>>()
-                {
-                    match data.kind {
-                        OpKind::For(_) | OpKind::While => {}
+                    Use::Operand(op, index) => match f[op].kind {
                         OpKind::Store(_) if index == 1 => stores.push(op),
-                        OpKind::Dot { .. } if index == 2 => reached.extend(&data.results),
-                        _ if data.kind.is_elementwise() => reached.extend(&data.results),
+                        OpKind::Dot { .. } if index == 2 => pending.extend(&f[op].results),
+                        ref kind if kind.is_elementwise() => pending.extend(&f[op].results),
                         _ => return None,
-                    }
+                    },
                 }
             }
         }
         // A store in a loop that carries the tile may see it under the mask of a later iteration.
-        let nesting = Nesting::of(f);
         let is_later = |&store: &Op| nesting.enclosing(nesting.block_of(store)).any(|op| carriers.contains(&op));
         (!stores.iter().any(is_later)).then(|| stores.iter().map(|&store| f[store].operands[2]).collect())
     }
