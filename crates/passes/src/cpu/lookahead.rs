@@ -7,7 +7,7 @@ use kernelc_ir::{BinaryOp, Builder, CompareOp, OpKind, Value};
 use super::buffer::CACHE_LINE;
 use super::plain::InPlace;
 
-const STEPS_PER_TURN: std::ops::RangeInclusive<u32> = 4..=16;
+const STEPS_PER_TURN: std::ops::RangeInclusive<u32> = 4..=8;
 
 /// More requests at once would wait for each other, and hold up the arithmetic.
 const LINES_PER_TURN: u32 = 8;
