@@ -1,5 +1,6 @@
 """The CPU's special code, on inputs that take it and on those that just miss it."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -146,3 +147,42 @@ def test_a_sum_of_products_has_one_value_in_every_loop(backend, form):
     mark_largest[(200,)](x, z, out, 0.3, 0.7, 64, form)
     y = {"scalar": x * 0.3 + 0.7, "negated": -x * 0.3 - z, "two products": x * 0.3 + z * 0.7}[form]
     torch.testing.assert_close(torch.where(out >= 0, y, -torch.inf).amax(1), y.amax(1))
+
+
+@kernelc.jit(do_not_specialize=["start"])
+def wrapped_lookup(table, out, start, n, FORM: tl.constexpr, BLOCK: tl.constexpr):
+    wide = (start + tl.arange(0, BLOCK)).to(tl.int64)
+    at = wide % n + n if FORM == "remainder" else (wide + 2**31 + 5) // (n.to(tl.int64) << 26)
+    tl.store(out + tl.arange(0, BLOCK), tl.load(table + at))
+
+
+@pytest.mark.parametrize("form", ["remainder", "quotient"])
+def test_an_index_that_wraps_before_it_is_widened_and_divided(backend, form):
+    table, out = torch.randn(300), torch.empty(40)
+    for start in [7, *range(2**31 - 42, 2**31)]:
+        wrapped_lookup[(1,)](table, out, start, 31, form, 40)
+        wide = (start + torch.arange(40)).int().long()
+        assert torch.equal(out, table[wide.fmod(31) + 31 if form == "remainder" else (wide + 2**31 + 5) // (31 << 26)])
+
+
+@kernelc.jit
+def divide(x, y, quotients, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(quotients + at, tl.load(x + at) // tl.load(y + at))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_quotients_beside_multiples_of_the_divisor(backend, dtype):
+    random, top = np.random.default_rng(0), np.iinfo(dtype).max
+    # Each run of 64 has its own size, so that some vectors of 64-bit numbers are all small.
+    limits = np.repeat(np.array([min(top, 2**bits - 1) for bits in (8, 20, 31, 32, 33, 53, 64)] * 30, dtype), 64)
+    y = np.maximum(random.integers(0, limits, dtype=dtype) >> random.integers(0, 32, limits.size, dtype=dtype), 1)
+    x = limits // y * y - random.integers(0, 2, limits.size, dtype=dtype)
+    expected, out = x // y, np.empty_like(x)
+    if np.issubdtype(dtype, np.signedinteger):
+        for operand in (x, y):
+            signs = np.repeat(random.choice(np.array([1, 1, -1], dtype), x.size // 64), 64)
+            operand *= signs
+            expected *= signs
+    divide[(x.size // 64,)](x, y, out, 64)
+    assert np.array_equal(out, expected)

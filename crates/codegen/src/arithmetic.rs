@@ -121,14 +121,7 @@ impl Arithmetic<'_> {
             false => ll.icmp_imm(Int::LLVMIntEQ, rhs, 0),
         };
         let divisor = ll.select(special, ty.constant(1), rhs);
-        let quotient = if ty.lanes().is_some() && ty.bits() <= 32 && !divisor.is_constant() {
-            // No machine divides vectors of integers, and f64 has digits enough to do it exactly.
-            let (widen, narrow) = if signed { (LLVMSIToFP, LLVMFPToSI) } else { (LLVMUIToFP, LLVMFPToUI) };
-            let [lhs, divisor] = [lhs, divisor].map(|value| ll.cast(widen, value, ty.with_elem(ll.f64())));
-            ll.cast(narrow, ll.op(LLVMFDiv, lhs, divisor), ty)
-        } else {
-            ll.op(if signed { LLVMSDiv } else { LLVMUDiv }, lhs, divisor)
-        };
+        let quotient = self.quotient(lhs, divisor, signed);
         let remainder = || ll.op(LLVMSub, lhs, ll.op(LLVMMul, quotient, divisor));
         let signed_quotient =
             || ll.select(ll.icmp_imm(Int::LLVMIntEQ, rhs, u64::MAX), ll.op(LLVMSub, ty.zero(), quotient), quotient);
@@ -147,6 +140,31 @@ impl Arithmetic<'_> {
                 }
             }
         }
+    }
+
+    /// Rounds toward zero. The divisor is not 0, nor -1 if it is signed.
+    fn quotient(self, lhs: Val, divisor: Val, signed: bool) -> Val {
+        let (ll, ty) = (self.ll, lhs.ty());
+        let natively = || ll.op(if signed { LLVMSDiv } else { LLVMUDiv }, lhs, divisor);
+        if ty.lanes().is_none() || divisor.is_constant() {
+            return natively();
+        }
+        // No machine divides vectors of integers. For 32 bits, an f64 reciprocal that is a little too large gives every
+        // quotient exactly, and a loop computes it only once.
+        let by_reciprocal = |[lhs, divisor]: [Val; 2], signed: bool| {
+            let (widen, narrow) = if signed { (LLVMSIToFP, LLVMFPToSI) } else { (LLVMUIToFP, LLVMFPToUI) };
+            let [dividend, divisor] = [lhs, divisor].map(|value| ll.cast(widen, value, ty.with_elem(ll.f64())));
+            let reciprocal = ll.op(LLVMFDiv, divisor.ty().float(1.0 + 2f64.powi(-40)), divisor);
+            ll.cast(narrow, ll.op(LLVMFMul, dividend, reciprocal), lhs.ty())
+        };
+        if ty.bits() <= 32 {
+            return by_reciprocal([lhs, divisor], signed);
+        }
+        // Most 64-bit indices are small.
+        let are_small = ll.icmp_imm(Int::LLVMIntULT, ll.op(LLVMOr, lhs, divisor), 1 << 31);
+        let small =
+            || ll.resize(by_reciprocal([lhs, divisor].map(|value| ll.resize(value, 32, false)), true), 64, false);
+        ll.either(ll.apply("llvm.vector.reduce.and", &[are_small]), small, natively)
     }
 
     /// Back ends have only logic for one-bit integers.

@@ -73,16 +73,7 @@ impl Cpu<'_> {
         if has_masks || site.scattered() || site.mask.is_constant() {
             return masked();
         }
-        let (whole, partial, after) = (ll.label(), ll.label(), ll.label());
-        ll.branch(ll.apply("llvm.vector.reduce.and", &[site.mask]), whole, partial);
-        ll.enter(whole);
-        let (first, first_end) = (plain(), ll.jump(after));
-        ll.enter(partial);
-        let (second, second_end) = (masked(), ll.jump(after));
-        ll.enter(after);
-        let merged = ll.phi(first, first_end);
-        merged.add_incoming(second, second_end);
-        merged
+        ll.either(ll.apply("llvm.vector.reduce.and", &[site.mask]), plain, masked)
     }
 
     pub(super) fn load(&self, op: &OpData, operands: &[Val]) -> Option<Val> {

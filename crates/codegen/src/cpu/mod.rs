@@ -11,7 +11,9 @@ mod vectors;
 
 use inkwell::OptimizationLevel;
 use inkwell::targets::FileType;
-use kernelc_ir::{BinaryOp, Block, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type, Value};
+use kernelc_ir::{
+    BinaryOp, Block, CastOp, CpuTarget, Diagnostic, Function, Loc, OpData, OpKind, Scalar, Stage, Type, Value,
+};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 

@@ -180,7 +180,8 @@ impl Translator<'_, Cpu<'_>> {
         self.ops(piece.ops)?;
         let (base, results) = (self.machine.program.frame, piece.ops.iter().flat_map(|&op| &f[op].results));
         let needed = results.copied().filter(|&result| is_needed(result));
-        let outputs = needed.filter(|&value| self.machine.frame.put(ll, base, value, self.values.single(value))).collect();
+        let outputs =
+            needed.filter(|&value| self.machine.frame.put(ll, base, value, self.values.single(value))).collect();
         ll.ret(Some(ll.i32(0)));
         piece.inputs.iter().zip(shadowed).for_each(|(&input, parts)| self.values.bind(input, parts));
 

@@ -225,6 +225,20 @@ impl Llvm {
         Some(phi)
     }
 
+    /// Runs `first` if `condition` holds and otherwise `second`, and gives its value.
+    pub fn either(&self, condition: Val, first: impl FnOnce() -> Val, second: impl FnOnce() -> Val) -> Val {
+        let (taken, other, after) = (self.label(), self.label(), self.label());
+        self.branch(condition, taken, other);
+        self.enter(taken);
+        let (if_true, first_end) = (first(), self.jump(after));
+        self.enter(other);
+        let (if_false, second_end) = (second(), self.jump(after));
+        self.enter(after);
+        let merged = self.phi(if_true, first_end);
+        merged.add_incoming(if_false, second_end);
+        merged
+    }
+
     pub fn op(&self, opcode: Opcode, lhs: Val, rhs: Val) -> Val {
         Val(unsafe { LLVMBuildBinOp(self.b(), opcode, lhs.0, rhs.0, UNNAMED) })
     }

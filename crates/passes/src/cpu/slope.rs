@@ -114,10 +114,29 @@ impl Lowering<'_> {
     }
 
     fn first_lane(&mut self, term: Term, derivation: &mut Derivation) -> Option<Value> {
-        if !derivation.is_detached {
-            return Some(self.evaluate(term, &mut derivation.first_lane));
+        self.element(term, &mut derivation.first_lane, derivation.is_detached)
+    }
+
+    fn element(&mut self, term: Term, point: &mut Point, is_detached: bool) -> Option<Value> {
+        if !is_detached {
+            return Some(self.evaluate(term, point));
         }
-        self.replay(term, &mut Replay { index: derivation.first_lane.place.index.clone(), ..Replay::default() })
+        self.replay(term, &mut Replay { index: point.place.index.clone(), ..Replay::default() })
+    }
+
+    /// Whether `term` goes from `first` by `slope` a lane. A 64-bit one may not, if it comes from 32 bits that wrapped.
+    fn keeps_to(&mut self, term: Term, first: Value, slope: Value, derivation: &Derivation) -> Option<Value> {
+        if self.f.elem(term.value) != Scalar::I64 {
+            return Some(self.b.bool(true));
+        }
+        let (start, nest) = (&derivation.first_lane, derivation.first_lane.nest);
+        let (from, b) = (start.place.index[nest.axis], &mut self.b);
+        let to = b.binary_imm(BinaryOp::Add, from, (derivation.lanes - 1).into());
+        let to = b.binary_imm(BinaryOp::MinU, to, (nest.extent() - 1).into());
+        let (last, b) = (self.element(term, &mut start.element(to), derivation.is_detached)?, &mut self.b);
+        let (lanes, travel) = (b.sub(to, from), b.sub(last, first));
+        let expected = b.mul(lanes, slope);
+        Some(b.compare(CompareOp::Eq, travel, expected))
     }
 
     fn derive_division(
@@ -131,7 +150,9 @@ impl Lowering<'_> {
         let travel = self.b.constant(slope).filter(|&slope| slope < STEEPEST)? * u64::from(derivation.lanes - 1);
         let [first, right] = [0, 1].map(|index| self.first_lane(term.operand(self.f, index), derivation));
         let (first, right) = (first?, right?);
+        let is_steady = self.keeps_to(term.operand(self.f, 0), first, slope, derivation)?;
         let (b, ty) = (&mut self.b, self.f.elem(term.value));
+        derivation.holds = b.and(derivation.holds, is_steady);
         let (remainder, divisor) = match op {
             DivS | RemS => (RemS, right),
             DivU | RemU => (RemU, right),
