@@ -1,5 +1,6 @@
 """Launches leave no memory behind, and compiling costs what the kernel's length suggests. `--full -s` shows figures."""
 
+import itertools
 import json
 
 import long_kernels
@@ -83,6 +84,29 @@ def walk(data, out, step, limit):
         total = total * 3 + (tl.load(pointer) ^ step) + i
     tl.device_assert(program < limit, "too far")
     tl.store(out + program, total)
+
+
+@kernelc.jit
+def long_loop(data, out, rounds, limit):
+    at = tl.program_id(0) * 40 + tl.arange(0, 40)
+    x, total = tl.load(data + at, at < limit, other=1), 0
+    for k in range(rounds):
+        if k != 1:
+            for i in tl.static_range(60):
+                x = x * 3 + tl.load(data + at + i + k, at < limit - i, other=i)
+                total += tl.sum(x)
+    tl.store(out + at, x + total)
+
+
+def test_values_cross_between_the_pieces_of_a_long_loop():
+    data, out = torch.randint(99, (200,), dtype=torch.int32), torch.zeros(2, 40, dtype=torch.int32)
+    at = torch.arange(80).view(2, 40)
+    x, total = torch.where(at < 75, data[at], 1), 0
+    for k, i in itertools.product((0, 2), range(60)):
+        x = x * 3 + torch.where(at < 75 - i, data[at + i + k], i)
+        total += x.sum(1, keepdim=True, dtype=torch.int32)
+    assert "@piece3(" in long_loop[(2,)](data, out, 3, 75).asm["llir"]
+    assert torch.equal(out, x + total)
 
 
 def test_a_long_kernel_runs_each_program_and_reports_an_assertion():

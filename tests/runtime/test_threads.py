@@ -5,7 +5,8 @@ import time
 
 import numpy as np
 import pytest
-from runtime_kernels import python, write
+import torch
+from runtime_kernels import add, python, write
 
 import kernelc
 import kernelc.language as tl
@@ -52,3 +53,14 @@ def test_threads_are_shared_with_torch_and_survive_a_fork(tmp_path, prelude):
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
     """
     python(write(tmp_path / "script.py", script), OMP_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1)
+
+
+def test_a_thread_that_flushes_subnormals_changes_no_result():
+    x, out = np.full(256, 1e-40, np.float32), np.zeros(256, np.float32)
+    assert torch.set_flush_denormal(True)
+    try:
+        add[(2,)](x, x, out, 256, BLOCK=128)
+        still_flushes = (torch.from_numpy(x) * 2).view(torch.int32)[0] == 0
+    finally:
+        torch.set_flush_denormal(False)
+    assert still_flushes and np.array_equal(out, x + x) and out.all()

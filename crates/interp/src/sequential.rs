@@ -86,6 +86,7 @@ impl<'a> Machine<'_, 'a> {
         match call.kind {
             OpKind::ProgramId(axis) => give(self.program[usize::from(axis)].into()),
             OpKind::NumPrograms(axis) => give(self.launch.grid[usize::from(axis)].into()),
+            OpKind::ProgramsBefore | OpKind::ProgramsAfter => give(0),
             OpKind::Scratch => give(self.scratch.as_ptr() as u64),
             OpKind::Alloc { bytes } => {
                 memory::poison(&mut self.scratch[call.offset..][..bytes as usize]);

@@ -173,6 +173,10 @@ pub enum OpKind {
     // Lowered stages only.
     /// The base of the program's `scratch_bytes` of memory, aligned to 1024 bytes on a GPU and 64 on a CPU.
     Scratch,
+    /// How many programs this CPU thread has just run with the same scratch, which is as they left it. An i64.
+    ProgramsBefore,
+    /// How many it will run so after this one. A machine may always give 0 for both.
+    ProgramsAfter,
     /// (scalars…), as one vector.
     Pack,
     /// (vector): one lane.

@@ -1,6 +1,7 @@
 //! Loop IR to a native object.
 
 mod atomics;
+mod float_mode;
 mod halves;
 mod host;
 mod libm;
@@ -99,6 +100,7 @@ fn build_entry<'a>(
     ll.attribute(entry, Place::Parameter(4), "align", 64);
     ll.begin(entry);
     let [slots, grid, first, end, scratch] = [0, 1, 2, 3, 4].map(|index| entry.parameter(index));
+    float_mode::rerun_unless_standard(ll, target, || ll.call(entry, &[slots, grid, first, end, scratch]));
     let (start, body, done) = (ll.label(), ll.label(), ll.label());
     ll.branch(ll.icmp(Int::LLVMIntULT, first, end), start, done);
 
@@ -125,7 +127,9 @@ fn build_entry<'a>(
     ll.enter(body);
     let (linear, ids) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
     let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, table_space: 0 };
-    let program = Program { ids, grid, scratch, frame: Frame::reserve(ll) };
+    let next = ll.op_imm(Opcode::LLVMAdd, linear, 1);
+    let run = [ll.op(Opcode::LLVMSub, linear, first), ll.op(Opcode::LLVMSub, end, next)];
+    let program = Program { ids, grid, run, scratch, frame: Frame::reserve(ll) };
     let (frame, chains) = Default::default();
     let machine = Cpu { ll, function, target, arithmetic, program, frame, asserts: 0, chains };
     let mut translator = Translator { ll, function, machine, values: Table::default(), lines: None };
@@ -137,7 +141,6 @@ fn build_entry<'a>(
         carry = ll.icmp(Int::LLVMIntEQ, next, extent);
         index.add_incoming(ll.select(carry, ll.i32(0), next), ll.here());
     }
-    let next = ll.op_imm(Opcode::LLVMAdd, linear, 1);
     linear.add_incoming(next, ll.branch(ll.icmp(Int::LLVMIntNE, next, end), body, done));
 
     ll.enter(done);
@@ -161,18 +164,20 @@ fn scalar_type(ll: &Llvm, elem: Scalar) -> Ty {
 struct Program {
     ids: [Val; 3],
     grid: [Val; 3],
+    /// How many programs of this call come before it, and how many after.
+    run: [Val; 2],
     scratch: Val,
     frame: Val,
 }
 
 impl Program {
-    fn to_array(self) -> [Val; 8] {
-        let Program { ids: [x, y, z], grid: [width, height, depth], scratch, frame } = self;
-        [frame, scratch, x, y, z, width, height, depth]
+    fn to_array(self) -> [Val; 10] {
+        let Program { ids: [x, y, z], grid: [width, height, depth], run: [before, after], scratch, frame } = self;
+        [frame, scratch, x, y, z, width, height, depth, before, after]
     }
 
-    fn from_array([frame, scratch, x, y, z, width, height, depth]: [Val; 8]) -> Program {
-        Program { ids: [x, y, z], grid: [width, height, depth], scratch, frame }
+    fn from_array([frame, scratch, x, y, z, width, height, depth, before, after]: [Val; 10]) -> Program {
+        Program { ids: [x, y, z], grid: [width, height, depth], run: [before, after], scratch, frame }
     }
 }
 
@@ -274,6 +279,8 @@ impl Cpu<'_> {
             (&OpKind::Const(bits), ..) => Some(result.constant(bits)),
             (&OpKind::ProgramId(axis), ..) => self.program.ids.get(usize::from(axis)).copied(),
             (&OpKind::NumPrograms(axis), ..) => self.program.grid.get(usize::from(axis)).copied(),
+            (OpKind::ProgramsBefore, ..) => Some(self.program.run[0]),
+            (OpKind::ProgramsAfter, ..) => Some(self.program.run[1]),
             (OpKind::Scratch, ..) => Some(self.program.scratch),
             (OpKind::Cast(CastOp::Float | CastOp::FloatTowardZero), Scalar::F16 | Scalar::BF16, Scalar::F32) => {
                 Some(self.widen(operands[0], from))

@@ -133,6 +133,7 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             combine.map_or(Ok(()), |op| atomic_operand(op, tile))?;
             s.gives_nothing()
         }
+        ProgramsBefore | ProgramsAfter => s.takes::<0>().and_then(|_| s.gives(Scalar::I64)),
         Alloc { .. } | Scratch => s.takes::<0>().and_then(|_| s.gives(Scalar::SHARED_PTR)),
         Barrier => s.takes::<0>().and_then(|_| s.gives_nothing()),
 
@@ -214,7 +215,7 @@ fn is_legal(stage: Stage, kind: &OpKind) -> bool {
         Scratch | Pack | Extract(_) | Permute(_) | VecLoad { .. } | VecStore { .. } => !tile,
         Load(_) | Store(_) | Concat { .. } | Slice { .. } | Gather { .. } => !thread,
         InlineAsm { .. } => tile || thread,
-        Prefetch { .. } | DotBytes { .. } => stage == Stage::Loop,
+        Prefetch { .. } | DotBytes { .. } | ProgramsBefore | ProgramsAfter => stage == Stage::Loop,
         Gpu(_) => thread,
         _ => true,
     }

@@ -10,6 +10,7 @@ use super::forecast::{Forecast, OpenLoop};
 use super::limits::MemoryAccess;
 use super::nest::{Nest, Staged};
 use super::overview::Overview;
+use super::pending::Pending;
 use super::plan::{Plan, can_be_lazy};
 use super::strides::Strides;
 use super::term::Term;
@@ -36,6 +37,8 @@ pub(super) struct Lowering<'f> {
     pub loops: Vec<OpenLoop>,
     /// What the present op is still to prefetch.
     pub to_prefetch: Vec<Forecast>,
+    /// The atomics that can wait.
+    pub pending: Vec<Pending>,
 }
 
 /// Loop IR in which each buffer is still an `Alloc`.
@@ -52,10 +55,13 @@ pub(super) fn lower(f: &Function, target: &CpuTarget) -> Function {
         homes: SecondaryMap::new(),
         loops: Vec::new(),
         to_prefetch: Vec::new(),
+        pending: Vec::new(),
     };
     let params = Values::from(lowering.b.param_values());
     lowering.bind_scalars(f.param_values(), &params);
+    lowering.open_tables();
     lowering.block(f.body);
+    lowering.close_tables();
     lowering.b.finish()
 }
 
@@ -112,6 +118,7 @@ impl Lowering<'_> {
             OpKind::For(_) => self.for_loop(data),
             OpKind::While => self.while_loop(data),
             OpKind::If => self.if_else(data),
+            OpKind::Atomic { .. } if let Some(tables) = self.tables_of(op) => self.postpone(tables),
             _ if !on_tiles => {
                 let operands: Values = data.operands.iter().map(|&operand| self.scalar(operand)).collect();
                 if let (OpKind::Reshape, &[scalar]) = (&data.kind, &operands[..]) {

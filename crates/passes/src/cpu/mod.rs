@@ -16,6 +16,7 @@ mod lowering;
 mod microkernel;
 mod nest;
 mod overview;
+mod pending;
 mod plain;
 mod plan;
 mod prepare;

@@ -82,6 +82,10 @@ impl Overview {
         }
     }
 
+    pub fn all(&self) -> &[Op] {
+        &self.order
+    }
+
     /// The ops that follow `op` and its regions, in the order of the text.
     pub fn after(&self, op: Op) -> &[Op] {
         &self.order[self.ends[op]..]

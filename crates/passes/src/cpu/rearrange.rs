@@ -135,7 +135,7 @@ fn pick_each(b: &mut Builder, mut table: Buffer, axis: usize, picked: Value, pla
 }
 
 /// Whether every lane of a vector of bools is true.
-fn all(b: &mut Builder, mask: Value) -> Value {
+pub(super) fn all(b: &mut Builder, mask: Value) -> Value {
     let lanes = b.shape(mask)[0];
     let bits = lanes.max(8);
     let picks = (0..bits).map(|bit| bit % lanes).collect();

@@ -347,7 +347,7 @@ impl<'f> Sweep<'f> for Scanning<'_> {
 }
 
 /// The bits of the value that `op` leaves everything unchanged by.
-fn identity(op: BinaryOp, elem: Scalar) -> Option<u64> {
+pub(super) fn identity(op: BinaryOp, elem: Scalar) -> Option<u64> {
     use BinaryOp::*;
     let float = |value: f64| kernelc_ir::float::encode(elem, value);
     Some(match op {

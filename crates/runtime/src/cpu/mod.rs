@@ -120,7 +120,8 @@ impl Launch<'_> {
     /// Runs the programs from `first` on with every thread's help.
     fn share(&self, first: u64) -> u32 {
         let threads = thread_count();
-        let least = (CLAIM_PICOSECONDS / self.kernel.picoseconds.load(Relaxed)).max(1);
+        let each = self.kernel.picoseconds.load(Relaxed);
+        let least = if threads == 1 { self.count } else { (CLAIM_PICOSECONDS / each).max(1) };
         let (next, status, busy_nanoseconds) = (AtomicU64::new(first), AtomicU32::new(0), AtomicU64::new(0));
         // Claims shrink as the end nears, so that uneven programs still finish together.
         let end_of_claim = |from: u64| (from + ((self.count - from) / (2 * threads as u64)).max(least)).min(self.count);
