@@ -21,12 +21,6 @@ const TILE_BYTES: std::ops::RangeInclusive<u64> = 512..=256 << 10;
 const NEAR_BYTES: u64 = 8 << 10;
 const NEAR_ROWS: u64 = 8;
 
-/// Memory serves several pages at once faster than one. So where each program reads one long row, the parts of that row
-/// are asked for from this many programs ahead, from one fewer, and so on.
-const STREAMS: u32 = 8;
-const STAGGERED_BYTES: std::ops::RangeInclusive<u64> = 2 << 10..=32 << 10;
-const FEWEST_STAGGERED_PROGRAMS: i64 = 64;
-
 /// One op prefetches at most this many tiles. More would push each other out of the cache.
 const MOST_TILES: usize = 16;
 
@@ -58,8 +52,6 @@ pub(super) struct Row {
     /// False if it will be written past the caches.
     is_wanted: Value,
     level: u8,
-    /// The i64 bytes from one program's row to the next one's, and the elements in each part, if it is staggered.
-    stagger: Option<(Value, u32)>,
 }
 
 impl Forecast {
@@ -179,23 +171,7 @@ impl Lowering<'_> {
         let is_wanted = self.is_cached(access, first);
         let (count, extent) = (access.shape.count(), access.shape[access.axis]);
         let is_small = count * u64::from(access.bytes) <= NEAR_BYTES && count / u64::from(extent) <= NEAR_ROWS;
-        let stagger = self.stagger(access, first, row);
-        Some(Row { first, bytes: access.bytes, is_wanted, level: if is_small { 1 } else { 2 }, stagger })
-    }
-
-    fn stagger(&mut self, access: Forecast, next: Value, row: &Point) -> Option<(Value, u32)> {
-        let extent = access.shape[access.axis];
-        let is_one_row = access.shape.count() == extent.into() && self.loops.is_empty();
-        if !is_one_row || !STAGGERED_BYTES.contains(&(u64::from(extent) * u64::from(access.bytes))) {
-            return None;
-        }
-        let replay = &mut Replay { index: row.place.index.clone(), unclamped: true, ..Replay::default() };
-        let (now, b) = (self.replay(access.pointers, replay)?, &mut self.b);
-        let [now, next] = [now, next].map(|pointer| b.cast(CastOp::PtrToInt, pointer, Scalar::I64));
-        let programs = b.op(OpKind::NumPrograms(0), &[], Scalar::I32);
-        let are_few = b.compare_imm(CompareOp::LtU, programs, FEWEST_STAGGERED_PROGRAMS);
-        let (distance, zero) = (b.sub(next, now), b.int(Scalar::I64, 0));
-        Some((b.select(are_few, zero, distance), extent.next_power_of_two() / STREAMS))
+        Some(Row { first, bytes: access.bytes, is_wanted, level: if is_small { 1 } else { 2 } })
     }
 
     /// Whether the access goes through the caches in the row that starts at `row`.
@@ -210,21 +186,10 @@ impl Lowering<'_> {
     /// Prefetches `count` elements of `row` from `index` on.
     pub fn prefetch_row(&mut self, row: Row, index: Value, count: u32) {
         self.when(row.is_wanted, &mut |this| {
-            let b = &mut this.b;
-            let far = row.stagger.map(|(distance, part)| {
-                let most = b.int(Scalar::I64, (STREAMS - 1).into());
-                let number = b.binary_imm(BinaryOp::DivU, index, part.into());
-                let programs = b.sub(most, number);
-                let further = b.mul(programs, distance);
-                (b.ptr_add(row.first, further, 1), 2)
-            });
-            let near = (far.is_none() || row.level == 1).then_some((row.first, row.level));
-            for (start, level) in far.into_iter().chain(near) {
-                let first = b.ptr_add(start, index, row.bytes);
-                for offset in (0..count * row.bytes).step_by(CACHE_LINE as usize) {
-                    let address = b.ptr_add_bytes(first, offset.into());
-                    b.effect(OpKind::Prefetch { level }, &[address]);
-                }
+            let first = this.b.ptr_add(row.first, index, row.bytes);
+            for offset in (0..count * row.bytes).step_by(CACHE_LINE as usize) {
+                let address = this.b.ptr_add_bytes(first, offset.into());
+                this.b.effect(OpKind::Prefetch { level: row.level }, &[address]);
             }
         });
     }
