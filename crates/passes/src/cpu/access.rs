@@ -45,7 +45,12 @@ impl Lowering<'_> {
         let with_step = |wanted: Step| {
             long_axes(shape).rev().find(|&axis| self.strides.unclamped_step(access.pointers, axis) == wanted)
         };
-        with_step(Step::Const(access.bytes.into())).or_else(|| with_step(Step::Uniform))
+        // A stride that is an argument would have been specialised if it were 1, so a split index is the better guess.
+        let split = || {
+            let has_choice = long_axes(access.pointers.footprint(shape)).count() > 1;
+            long_axes(shape).rev().find(|&axis| has_choice && self.ends_in_remainder(access.pointers, axis))
+        };
+        with_step(Step::Const(access.bytes.into())).or_else(split).or_else(|| with_step(Step::Uniform))
     }
 
     pub fn load(&mut self, term: Term, access: Access, point: &mut Point) -> Value {

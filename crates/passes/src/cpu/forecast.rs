@@ -12,6 +12,7 @@ use super::nest::Point;
 use super::plan::{can_be_lazy, cost_of};
 use super::replay::Replay;
 use super::term::{Term, long_axes};
+use crate::analysis::Step;
 use crate::flow::is_loop;
 
 /// A smaller tile is not far enough ahead, and a larger one would push the present one out of the cache.
@@ -124,7 +125,8 @@ impl Lowering<'_> {
         }
         let bytes = ty.elem.bytes();
         let axis = self.consecutive_axis(MemoryAccess { pointers, mask: pointers, bytes }, ty.shape)?;
-        Some(Forecast { op, pointers, shape: ty.shape, axis, bytes })
+        let is_steady = self.strides.unclamped_step(pointers, axis) != Step::Unknown;
+        is_steady.then_some(Forecast { op, pointers, shape: ty.shape, axis, bytes })
     }
 
     /// The cost of one element of `value` in the nest of `op`.

@@ -5,11 +5,13 @@
 //! is less than a vector, as with packed weights, the quotient climbs in stairs, and each element is repeated.
 
 use kernelc_ir::{BinaryOp, Builder, CastOp, CompareOp, OpData, OpKind, Scalar, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::limits::keeps_strides;
 use super::lowering::Lowering;
 use super::nest::Point;
 use super::replay::Replay;
+use super::spaced::WIDEST_SPACING;
 use super::strides::LONGEST_CHAIN;
 use super::term::Term;
 use crate::analysis::Step;
@@ -67,6 +69,27 @@ impl Lowering<'_> {
         };
         let slope = self.derive(term, &mut derivation, 0)?;
         Some(Incline { slope, holds: derivation.holds, tread: derivation.tread })
+    }
+
+    /// Whether the remainder of a flat index along `axis` is added to the pointers, as it is or times a small constant.
+    pub fn ends_in_remainder(&self, pointers: Term, axis: usize) -> bool {
+        use BinaryOp::*;
+        let (f, mut pending, mut seen) = (self.f, vec![pointers], FxHashSet::default());
+        while let Some(term) = pending.pop().filter(|_| seen.len() < LONGEST_CHAIN as usize) {
+            let Some(op) = f.producer(term.value).filter(|_| term.varies(axis) && seen.insert(term)) else { continue };
+            let is_small = |&factor: &Value| f.constant(factor).is_some_and(|factor| factor <= WIDEST_SPACING.into());
+            match op.kind {
+                OpKind::Binary(RemS | RemU | FloorMod | And) => {
+                    if self.strides.step(term.operand(f, 0), axis) == Step::Const(1) {
+                        return self.strides.unclamped_step(pointers, axis) == Step::Unknown;
+                    }
+                }
+                OpKind::Binary(Mul) if !op.operands.iter().any(is_small) => {}
+                ref kind if keeps_strides(kind) => pending.extend(term.operands(f)),
+                _ => {}
+            }
+        }
+        false
     }
 
     fn derive(&mut self, term: Term, derivation: &mut Derivation, depth: u32) -> Option<Slope> {
