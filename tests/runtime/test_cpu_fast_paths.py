@@ -186,3 +186,45 @@ def test_quotients_beside_multiples_of_the_divisor(backend, dtype):
             expected *= signs
     divide[(x.size // 64,)](x, y, out, 64)
     assert np.array_equal(out, expected)
+
+
+@kernelc.jit
+def shifted_pixels(x, out, channels, H, W, STEP: tl.constexpr, PIXELS: tl.constexpr):
+    p, c = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)[:, None], tl.arange(0, 8)[None, :]
+    h, w = p // W, p % W * STEP - 1
+    live = (h < H) & (c < channels)
+    pixels = tl.load(x + (c * H + h) * W * STEP + w, live & (w >= 0), other=0.0)
+    tl.store(out + (c * H + h) * W + p % W, pixels, live)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_tiles_whose_rows_follow_a_split_index(backend, step):
+    for H, W in [(3, 32), (5, 21), (9, 3)]:
+        x, out = torch.randn(7, H, W * step), torch.full((7, H, W), torch.nan)
+        shifted_pixels[(kernelc.cdiv(H * W, 40),)](x, out, 7, H, W, step, 40)
+        assert torch.equal(out, torch.nn.functional.pad(x, (1, -1))[..., ::step])
+
+
+@kernelc.jit
+def nested_sums(x, out, n):
+    at = tl.arange(0, 1024)
+    first = tl.load(x + at)
+    for i in range(n):
+        second = first
+        for j in range(n):
+            first, second = first + second, second * 2 + j
+            if j != i:
+                first += 1
+        first -= second
+    tl.store(out + at, first)
+
+
+def test_inner_loops_and_branches_update_a_tile_in_place(backend):
+    x, out = torch.randint(99, (2, 1024), dtype=torch.int32)
+    compiled, first = nested_sums[(1,)](x, out, 3), x
+    for i in range(3):
+        second = first
+        for j in range(3):
+            first, second = first + second + (j != i), second * 2 + j
+        first = first - second
+    assert torch.equal(out, first) and compiled.metadata.shared < 4 * x.nbytes

@@ -1,12 +1,14 @@
 //! Loops and branches: the program's own, whose tiles travel in buffers, and those that the lowering adds.
 
-use kernelc_ir::{BinaryOp, Block, LoopHints, OpData, OpKind, Value, Values};
+use kernelc_ir::{BinaryOp, Block, LoopHints, Op, OpKind, Value, Values};
+use rustc_hash::FxHashSet;
 
 use super::buffer::Buffer;
 use super::forecast::OpenLoop;
 use super::lowering::{Home, Lowering};
 use super::nest::{Nest, Staged};
 use super::term::Term;
+use crate::flow;
 
 /// For each value that passes through a loop or branch, its buffer, or `None` if it is a scalar.
 type Slots = Vec<Option<Buffer>>;
@@ -72,10 +74,11 @@ impl Lowering<'_> {
         self.b.binary_imm(BinaryOp::DivU, rounded, size.into())
     }
 
-    pub fn for_loop(&mut self, op: &OpData) {
+    pub fn for_loop(&mut self, holder: Op) {
+        let op = &self.f[holder];
         let (count, body) = (self.scalar(op.operands[0]), op.regions[0]);
         let params = &self.f[body].params;
-        let slots = self.slots(&op.results);
+        let slots = self.slots(holder);
         let initial = self.pass(&op.operands[1..], &slots);
         let last = self.repeat(count, &initial, &mut |this, index, carried| {
             this.homes[params[0]] = Home::Scalar(index);
@@ -88,8 +91,8 @@ impl Lowering<'_> {
         self.receive(&op.results, &slots, &last);
     }
 
-    pub fn while_loop(&mut self, op: &OpData) {
-        let slots = self.slots(&op.results);
+    pub fn while_loop(&mut self, holder: Op) {
+        let (op, slots) = (&self.f[holder], self.slots(holder));
         let initial = self.pass(&op.operands, &slots);
         let types = self.b.types(&initial);
         let regions = [(op.regions[0], &vec![None]), (op.regions[1], &slots)].map(|(region, yielded)| {
@@ -102,15 +105,31 @@ impl Lowering<'_> {
         self.receive(&op.results, &slots, &last);
     }
 
-    pub fn if_else(&mut self, op: &OpData) {
-        let (condition, slots) = (self.scalar(op.operands[0]), self.slots(&op.results));
+    pub fn if_else(&mut self, holder: Op) {
+        let op = &self.f[holder];
+        let (condition, slots) = (self.scalar(op.operands[0]), self.slots(holder));
         let results = self.branch(condition, &mut |this, taken| this.run(op.regions[usize::from(!taken)], &slots));
         self.receive(&op.results, &slots, &results);
     }
 
-    fn slots(&mut self, values: &[Value]) -> Slots {
-        let tiles = values.iter().map(|&value| Some(self.f.ty(value)).filter(|ty| !ty.is_scalar()));
-        tiles.map(|ty| ty.map(|ty| self.new_buffer(ty, Nest::default_axis(ty.shape)))).collect()
+    /// A tile that enters a loop or passes through a branch keeps its buffer, if nothing else needs it any more.
+    fn slots(&mut self, holder: Op) -> Slots {
+        let (f, mut slots, mut taken) = (self.f, Slots::new(), FxHashSet::default());
+        for (&result, channel) in f[holder].results.iter().zip(flow::channels(f, holder)) {
+            let ty = f.ty(result);
+            slots.push((!ty.is_scalar()).then(|| {
+                let axis = Nest::default_axis(ty.shape);
+                let kept = channel.sources.iter().find_map(|&source| {
+                    let is_spent = match f[holder].kind {
+                        OpKind::If => self.plan.dies_within(source, holder),
+                        _ => self.plan.dies_at(source, holder),
+                    };
+                    self.overwritable(source, ty, axis).filter(|buffer| is_spent && taken.insert(buffer.base))
+                });
+                kept.unwrap_or_else(|| self.new_buffer(ty, axis))
+            }));
+        }
+        slots
     }
 
     fn run(&mut self, region: Block, slots: &Slots) -> Values {

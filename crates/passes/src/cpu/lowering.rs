@@ -115,9 +115,9 @@ impl Lowering<'_> {
         match data.kind {
             OpKind::Assume => {}
             OpKind::Hint { .. } => self.homes[data.results[0]] = self.homes[data.operands[0]],
-            OpKind::For(_) => self.for_loop(data),
-            OpKind::While => self.while_loop(data),
-            OpKind::If => self.if_else(data),
+            OpKind::For(_) => self.for_loop(op),
+            OpKind::While => self.while_loop(op),
+            OpKind::If => self.if_else(op),
             OpKind::Atomic { .. } if let Some(tables) = self.tables_of(op) => self.postpone(tables),
             _ if !on_tiles => {
                 let operands: Values = data.operands.iter().map(|&operand| self.scalar(operand)).collect();
@@ -158,12 +158,17 @@ impl Lowering<'_> {
         let leaves = self.leaves(&[term], &Staged::default());
         let reads: Vec<Buffer> = leaves.iter().filter_map(|&leaf| self.in_buffer(leaf, ty.shape)).collect();
         let reusable = leaves.iter().find_map(|leaf| {
-            let Home::Buffer(buffer) = self.homes[leaf.value] else { return None };
-            let fits = self.f.ty(leaf.value) == ty && buffer.padded && buffer.row_axis() == Some(axis);
+            let buffer = self.overwritable(leaf.value, ty, axis)?;
             let in_step = reads.iter().all(|read| read.base != buffer.base || read.coincides(&buffer));
-            (fits && in_step && self.plan.dies_at(leaf.value, op)).then_some(buffer)
+            (in_step && self.plan.dies_at(leaf.value, op)).then_some(buffer)
         });
         reusable.unwrap_or_else(|| self.new_buffer(ty, axis))
+    }
+
+    /// The buffer of `value`, if it could hold another tile of type `ty` with rows along `axis`.
+    pub fn overwritable(&self, value: Value, ty: Type, axis: usize) -> Option<Buffer> {
+        let Home::Buffer(buffer) = self.homes[value] else { return None };
+        (self.f.ty(value) == ty && buffer.padded && buffer.row_axis() == Some(axis)).then_some(buffer)
     }
 
     /// The buffer that holds `term`, indexed by the axes of a nest of this shape.

@@ -121,6 +121,11 @@ impl Plan {
     pub fn dies_at(&self, value: Value, op: Op) -> bool {
         self.readers[value].last == self.spans[op].start
     }
+
+    /// Whether `value` comes from before `op`, and is last read in its regions.
+    pub fn dies_within(&self, value: Value, op: Op) -> bool {
+        self.readers[value].last == self.spans[op].end
+    }
 }
 
 /// Whether any one element of the op's result can be computed alone, from one element of each operand.
