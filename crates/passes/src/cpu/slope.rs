@@ -79,10 +79,10 @@ impl Lowering<'_> {
             let Some(op) = f.producer(term.value).filter(|_| term.varies(axis) && seen.insert(term)) else { continue };
             let is_small = |&factor: &Value| f.constant(factor).is_some_and(|factor| factor <= WIDEST_SPACING.into());
             match op.kind {
-                OpKind::Binary(RemS | RemU | FloorMod | And) => {
-                    if self.strides.step(term.operand(f, 0), axis) == Step::Const(1) {
-                        return self.strides.unclamped_step(pointers, axis) == Step::Unknown;
-                    }
+                OpKind::Binary(RemS | RemU | FloorMod | And)
+                    if self.strides.step(term.operand(f, 0), axis) == Step::Const(1) =>
+                {
+                    return self.strides.unclamped_step(pointers, axis) == Step::Unknown;
                 }
                 OpKind::Binary(Mul) if !op.operands.iter().any(is_small) => {}
                 ref kind if keeps_strides(kind) => pending.extend(term.operands(f)),
