@@ -44,3 +44,22 @@ def deep(x, out, steps):
 
 def test_deeply_nested_loops(device):
     checked(device, deep, (1,), small(256, dtype=torch.float32), poison(128), 1)
+
+
+@kernelc.jit
+def unrolled_products(a, b, out):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in tl.static_range(48):
+        acc = tl.dot(tl.load(a + step * 4096 + at), tl.load(b + at), tl.minimum(acc, step) * 2 - acc.T)
+        acc = tl.clamp(acc, -500, 500)
+    tl.store(out + at, acc)
+
+
+def test_very_long_code_is_assembled_in_pieces(device):
+    a, b, out = small(48, 64, 64), small(64, 64), poison(64, 64).to(device)
+    compiled, expected = unrolled_products[(1,)](a.to(device), b.to(device), out), torch.zeros(64, 64)
+    for step in range(48):
+        expected = (a[step].float() @ b.float() + expected.clamp(max=step) * 2 - expected.T).clamp(-500, 500)
+    assert torch.equal(out.cpu(), expected)
+    assert compiled.asm["ptx"].count("@never trap") > 10

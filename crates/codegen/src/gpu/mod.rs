@@ -4,6 +4,7 @@ mod calls;
 mod elementwise;
 mod guards;
 mod inline_asm;
+mod long_blocks;
 mod memory;
 mod primitives;
 mod registers;
@@ -12,7 +13,7 @@ use cranelift_entity::SecondaryMap;
 use inkwell::OptimizationLevel;
 use inkwell::llvm_sys::LLVMCallConv;
 use inkwell::module::Module;
-use kernelc_ir::{CastOp, Diagnostic, Function, GpuTarget, Loc, OpData, OpKind, Scalar, Stage, Value};
+use kernelc_ir::{Block, CastOp, Diagnostic, Function, GpuTarget, Loc, OpData, OpKind, Scalar, Stage, Value};
 use smallvec::smallvec;
 
 use crate::Options;
@@ -215,6 +216,10 @@ impl<'a> Gpu<'a> {
 }
 
 impl Machine for Gpu<'_> {
+    fn block(translator: &mut Translator<Self>, block: Block) -> Result<(), Diagnostic> {
+        long_blocks::translate_in_pieces(translator, block)
+    }
+
     fn guard(&self, op: &OpData, guard: Val) -> Val {
         self.hide_guard(op, guard)
     }
