@@ -186,3 +186,31 @@ def decode_attention(q, k, v, out, length, scale, D: tl.constexpr, BN: tl.conste
         acc = acc * shrink + tl.sum(p[:, None] * tl.load(v + at, mask=live, other=0.0), axis=0)
         total, peak = total * shrink + tl.sum(p, axis=0), higher
     tl.store(out + head * D + d, acc / total)
+
+
+@triton.jit
+def max_pool(x, out, n, H, W, OH, OW, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    plane, top, left = at // (OH * OW), at // OW % OH * 2 - 1, at % OW * 2 - 1
+    best = tl.full((BLOCK,), float("-inf"), tl.float32)
+    for down in tl.static_range(3):
+        for across in tl.static_range(3):
+            h, w = top + down, left + across
+            inside = (at < n) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+            best = tl.maximum(best, tl.load(x + (plane * H + h) * W + w, mask=inside, other=float("-inf")))
+    tl.store(out + at, best, mask=at < n)
+
+
+@triton.jit
+def upsample(x, out, n, H, W, factor, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    row, w = at // (W * factor), at % (W * factor) // factor
+    plane, h = row // (H * factor), row % (H * factor) // factor
+    tl.store(out + at, tl.load(x + (plane * H + h) * W + w, mask=at < n), mask=at < n)
+
+
+@triton.jit
+def channel_bias(x, bias, out, n, channels, area, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + at, mask=at < n) + tl.load(bias + at // area % channels, mask=at < n)
+    tl.store(out + at, value, mask=at < n)

@@ -1,4 +1,4 @@
-"""The workloads of `kernels_library.py`, which show how the CPU back end does on kernels that it was not tuned for."""
+"""The workloads of `kernels_library.py`, which show how the back ends do on kernels that they were not tuned for."""
 
 from functools import partial
 
@@ -199,7 +199,31 @@ def decode_attention(device, dtype, heads, length, D):
     return Workload([q, k, v], out, F.scaled_dot_product_attention, launch, configs("BN", (64,)), 2 * k.nbytes)
 
 
-LIBRARY = {
+def flat(name, inputs, formula, *scalars):
+    """One program for each block of the output, whose index the kernel takes apart."""
+    out = formula(*inputs)
+
+    def launch(K, **c):
+        getattr(K, name)[(cdiv(out.numel(), c["BLOCK"]),)](*inputs, out, out.numel(), *scalars, **c)
+
+    return Workload(inputs, out, formula, launch, configs("BLOCK", (1024,)), sum(x.nbytes for x in [*inputs, out]))
+
+
+def max_pool(device, dtype, planes, H, W):
+    pool = partial(F.max_pool2d, kernel_size=3, stride=2, padding=1)
+    return flat("max_pool", [randn(device, dtype, planes, H, W)], pool, H, W, cdiv(H, 2), cdiv(W, 2))
+
+
+def upsample(device, dtype, planes, H, W):
+    return flat("upsample", [randn(device, dtype, 1, planes, H, W)], partial(F.interpolate, scale_factor=2), H, W, 2)
+
+
+def channel_bias(device, dtype, batch, channels, area):
+    inputs = [randn(device, dtype, batch, channels, area), randn(device, dtype, channels, 1)]
+    return flat("channel_bias", inputs, torch.add, channels, area)
+
+
+CPU = {
     "rms-norm": (rms_norm, bf16, 1024, 3072),
     "rms-norm-backward": (rms_norm_backward, 512, 3072),
     "rope": (rope, 512, 32, 128, False),
@@ -228,4 +252,13 @@ LIBRARY = {
     "matmul-int8": (batched_matmul, torch.int8, 1, 512, 1024, 1024, False),
     "decode-attention": (decode_attention, f32, 16, 2000, 128),
     "decode-attention-bf16": (decode_attention, bf16, 16, 2000, 128),
+    "max-pool": (max_pool, f32, 256, 112, 112),
+    "upsample": (upsample, f32, 256, 55, 55),
+    "channel-bias": (channel_bias, f32, 16, 192, 35 * 35),
 }
+GPU = {
+    "max-pool": (max_pool, f16, 8192, 112, 112),
+    "upsample": (upsample, f16, 8192, 55, 55),
+    "channel-bias": (channel_bias, f16, 256, 192, 35 * 35),
+}
+LIBRARY = {"cpu": CPU, "cuda": GPU}

@@ -181,7 +181,7 @@ def main():
     parser.add_argument(
         "--only",
         default="memory,tensor,tilelang,launch",
-        help="groups or workloads, with commas; a CPU also has `library`",
+        help="groups or workloads, with commas; `library` is a further group",
     )
     parser.add_argument(
         "--compilers", help="default: kernelc; on a CPU, torch.compile; on a GPU, triton and tilelang where installed"
@@ -194,7 +194,7 @@ def main():
         clock = time.process_time
         torch.set_num_threads(1)
     device, only = args.device, set(args.only.split(","))
-    suite = SUITE[device] | ({"library": LIBRARY} if device == "cpu" else {})
+    suite = SUITE[device] | {"library": LIBRARY[device]}
     if unknown := only - {"launch", *suite, *(name for group in suite.values() for name in group)}:
         parser.error(f"no such group or workload: {', '.join(sorted(unknown))}")
 

@@ -139,3 +139,25 @@ def test_whole_tiles_take_a_path_without_masks(device, how, first, length, paths
     switches = "load-early", "load-early,unmask"
     loads = [count(run_sum(device, 256, how, first, length, disable=switch), "vec_load") for switch in switches]
     assert loads[0] == paths * loads[1]
+
+
+@kernelc.jit
+def windowed(x, out, start, limit, HOW: tl.constexpr):
+    at = tl.arange(0, 256)
+    index, odd = start + at, at % 2 == 1
+    if HOW == "chained":
+        inside = odd & (index >= 0) & (index < limit)
+    elif HOW == "reversed":
+        inside = (index < limit) & odd & (index >= 0)
+    elif HOW == "from one":
+        inside = (index >= 1) & (index < limit)
+    else:
+        inside = (at + start // 2 >= 0) & (index < limit)
+    tl.store(out + at, tl.load(x + at, mask=inside, other=9))
+
+
+@pytest.mark.parametrize("how, merged", [("chained", True), ("reversed", True), ("from one", False), ("apart", False)])
+def test_both_ends_of_a_range_take_one_comparison(device, how, merged):
+    for start, limit in [(-101, 91), (-101, -5), (3, 0), (2**31 - 101, 2**31 - 1), (-(2**31), 7)]:
+        code = checked(device, windowed, (1,), small(256), poison(256), start, limit, how)
+        assert bool(count(code, "le_s")) != merged

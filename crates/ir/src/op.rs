@@ -480,6 +480,16 @@ impl AtomicOp {
 }
 
 impl BinaryOp {
+    /// For an integer division or remainder, the op that gives the same where neither side is negative.
+    pub fn unsigned_division(self) -> Option<BinaryOp> {
+        use BinaryOp::*;
+        match self {
+            DivS | DivU | FloorDiv => Some(DivU),
+            RemS | RemU | FloorMod => Some(RemU),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn is_float(self) -> bool {
         use BinaryOp::*;

@@ -216,10 +216,10 @@ impl Ladder {
         };
         let for_vectors = |demand| Demand { line_divisor: 1, row: None, ..demand };
         let steps: [(_, &[Speculation]); 6] = [
-            (observe(&|_, demand| demand), &[TensorMaps]),
-            (observe(&narrowed), &[TensorMaps]),
-            (observe(&|_, demand| for_vectors(demand)), &[TensorMaps]),
-            (observe(&|at, demand| for_vectors(narrowed(at, demand))), &[TensorMaps, Signs]),
+            (observe(&|_, demand| demand), &[Everything]),
+            (observe(&narrowed), &[Everything]),
+            (observe(&|_, demand| for_vectors(demand)), &[Everything]),
+            (observe(&|at, demand| for_vectors(narrowed(at, demand))), &[Everything, Signs]),
             // TMA cannot describe what is not aligned.
             (ones, &[Signs]),
             (observe(&|_, _| Demand::NOTHING), &[Signs, Nothing]),

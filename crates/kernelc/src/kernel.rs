@@ -114,7 +114,7 @@ impl Kernel {
         let variant = Arc::new(Variant::new(Recipe {
             source: self.source.clone(),
             known,
-            speculation: kernelc_passes::gpu::Speculation::TensorMaps,
+            speculation: kernelc_passes::gpu::Speculation::Everything,
         })?);
         let mut variants = self.variants.write().unwrap_or_else(PoisonError::into_inner);
         Ok(variants.entry(self.key(arguments)).or_insert(variant).clone())

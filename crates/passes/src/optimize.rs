@@ -31,8 +31,9 @@ fn use_ranges(f: &Function) -> Function {
         let simpler = match data.kind {
             _ if let Some(only) = analysis.range(result).as_point() => b.int(f.ty(result), only),
             OpKind::Binary(RemS | RemU | FloorMod) if natural() && range(0).high < range(1).low => operands[0],
-            OpKind::Binary(DivS | FloorDiv) if natural() => b.binary(DivU, operands[0], operands[1]),
-            OpKind::Binary(RemS | FloorMod) if natural() => b.binary(RemU, operands[0], operands[1]),
+            OpKind::Binary(kind) if let Some(unsigned) = kind.unsigned_division().filter(|_| natural()) => {
+                b.binary(unsigned, operands[0], operands[1])
+            }
             _ => return None,
         };
         Some(Values::from_slice(&[simpler]))

@@ -37,10 +37,15 @@ impl Generator {
         use BinaryOp::*;
         let ty = self.b.ty(first.value);
         let second = match self.rng.u8(..10) {
-            0..3 => {
+            choice @ 0..4 => {
                 let constant =
                     self.pick(&[-1, 0, 1, 2, 3, 4, 7, 8, 16, 31, 32, 255, -4, i64::MIN >> (64 - ty.elem.bits())]);
-                self.number(ty, constant)
+                if choice == 0 && ty.elem.bits() >= 32 {
+                    let shared = self.given(ty.elem, constant);
+                    self.spread(shared, ty.shape)
+                } else {
+                    self.number(ty, constant)
+                }
             }
             _ => self.operand(ty).value,
         };

@@ -11,6 +11,7 @@ mod explain;
 mod load_once;
 mod long_rows;
 mod lower;
+mod narrow_divisions;
 mod pressure;
 mod schedule;
 mod scratch;
@@ -64,15 +65,15 @@ impl Options<'_> {
     }
 
     fn lifts_to_tensor_maps(&self, target: &GpuTarget) -> bool {
-        target.hopper && self.speculation == Speculation::TensorMaps && self.allows(Transformation::TensorMaps)
+        target.hopper && self.speculation == Speculation::Everything && self.allows(Transformation::TensorMaps)
     }
 }
 
 /// What the code may rely on that only the launcher can check. A launch that fails a check takes the next variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Speculation {
-    /// That tiles of pointers are boxes of tensors that TMA can describe, and all of `Signs`.
-    TensorMaps,
+    /// That tiles of pointers are boxes of tensors that TMA can describe, that divided indices are small, and all of `Signs`.
+    Everything,
     /// That indices are not negative.
     Signs,
     Nothing,
@@ -81,7 +82,7 @@ pub enum Speculation {
 impl Speculation {
     pub fn weaker(self) -> Option<Speculation> {
         match self {
-            Speculation::TensorMaps => Some(Speculation::Signs),
+            Speculation::Everything => Some(Speculation::Signs),
             Speculation::Signs => Some(Speculation::Nothing),
             Speculation::Nothing => None,
         }
@@ -208,6 +209,10 @@ fn fit(
 fn prepare(f: &Function, target: &GpuTarget, options: &Options, rewrites: &mut Vec<Transformation>) -> Function {
     let has_dots = f.ops_within(f.body).into_iter().any(|op| matches!(f[op].kind, OpKind::Dot { .. }));
     let mut f = crate::printing::print_coordinates(expand_blocks(f));
+    // Beside dots, a failed guard would cost the tensor maps, which matter more.
+    if !has_dots && options.speculation == Speculation::Everything && options.allows(Transformation::Divisions) {
+        f = narrow_divisions::narrow_divisions(&f).inspect(|_| rewrites.push(Transformation::Divisions)).unwrap_or(f);
+    }
     if options.speculation != Speculation::Nothing {
         f = speculate::speculate(&f, has_dots && options.lifts_to_tensor_maps(target)).unwrap_or(f);
     }

@@ -21,7 +21,7 @@ use crate::optimize;
 pub(super) fn speculate(f: &Function, for_tensor_maps: bool) -> Option<Function> {
     use BinaryOp::*;
     let divides = |op: Op| {
-        matches!(f[op].kind, OpKind::Binary(DivS | RemS | DivU | RemU | FloorDiv | FloorMod))
+        matches!(f[op].kind, OpKind::Binary(kind) if kind.unsigned_division().is_some())
             && !f.ty(f[op].results[0]).is_scalar()
     };
     let is_promise = |op: Op| matches!(f[op].kind, OpKind::Hint { kind: HintKind::Contiguous, values } if values == f.shape(f[op].results[0]));
@@ -45,8 +45,8 @@ pub(super) fn speculate(f: &Function, for_tensor_maps: bool) -> Option<Function>
         let (&OpKind::Binary(kind), &[dividend, divisor]) = (&f[op].kind, &f[op].operands[..]) else { return None };
         let (ty, scalar) = (f.ty(dividend), f.uniform(divisor).filter(|_| divides(op))?);
         let counting = analysis.facts(dividend).axes.iter().any(|axis| axis.aligned_run() > 1);
-        let remainder = matches!(kind, RemS | RemU | FloorMod);
-        let lifts = remainder && addresses_operands.ops.contains(op);
+        let unsigned = kind.unsigned_division()?;
+        let lifts = unsigned == RemU && addresses_operands.ops.contains(op);
         let whole = lifts.then(|| whole_tiles(f, &analysis, &nesting, dividend, scalar)).flatten();
         if !counting || analysis.facts(divisor).divisor == 1 && whole.is_none() || ty.elem.bits() < 32 {
             return None;
@@ -69,7 +69,7 @@ pub(super) fn speculate(f: &Function, for_tensor_maps: bool) -> Option<Function>
             // The maximum changes nothing, but shows the analysis that the divisor is not zero.
             let least = analysis.facts(divisor).divisor;
             let positive = b.binary_imm(MaxS, operands[1], least.into());
-            b.binary(if remainder { RemU } else { DivU }, operands[0], positive)
+            b.binary(unsigned, operands[0], positive)
         };
         Some(Values::from_slice(&[result]))
     });

@@ -39,10 +39,12 @@ pub enum Transformation {
     SwapOperands,
     /// A dot starts beside an earlier one that it does not need.
     HoistDots,
+    /// Integers that share a run-time divisor share its reciprocal, and indices are divided as unsigned 32-bit numbers.
+    Divisions,
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 17] = [
+    const NAMES: [(&'static str, Transformation); 18] = [
         ("tensor-maps", Transformation::TensorMaps),
         ("persistence", Transformation::Persistence),
         ("multicast", Transformation::Multicast),
@@ -60,6 +62,7 @@ impl Transformation {
         ("long-rows", Transformation::LongRows),
         ("swap-operands", Transformation::SwapOperands),
         ("hoist-dots", Transformation::HoistDots),
+        ("divisions", Transformation::Divisions),
     ];
 }
 

@@ -2,6 +2,8 @@
 
 mod combine;
 mod convert;
+mod divide;
+mod ranges;
 mod registers;
 mod scan;
 mod shared;

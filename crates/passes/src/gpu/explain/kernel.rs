@@ -160,6 +160,7 @@ fn effect_of(rewrite: Transformation) -> &'static str {
         Transformation::SwapOperands => {
             "a dot is computed transposed, so that its second operand can stay in registers"
         }
+        Transformation::Divisions => "indices are divided as unsigned 32-bit numbers, if a launch shows that they fit",
         Transformation::HoistDots => "a dot starts beside an earlier one that it does not need",
         _ => "the code was changed",
     }

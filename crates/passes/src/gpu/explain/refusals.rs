@@ -97,7 +97,7 @@ impl Reporter<'_> {
                 note("`tensor-maps` is disabled")
             }
             Refusal::Unavailable => {
-                debug_assert!(self.options.speculation != Speculation::TensorMaps);
+                debug_assert!(self.options.speculation != Speculation::Everything);
                 let text = "this variant serves launches that fail a check of the first: that rows start on 16 bytes, \
                             and that no offset is negative or overflows 32 bits";
                 return or(self.unaligned_rows(pattern, label), text);

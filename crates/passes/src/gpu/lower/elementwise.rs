@@ -1,7 +1,7 @@
 //! Ops that each thread applies to its own registers.
 
 use kernelc_ir::layout::{Layout, bits_of, subsets_of};
-use kernelc_ir::{BinaryOp, CastOp, Op, OpKind, Shape, Type, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, Op, OpKind, Scalar, Shape, Type, Value, Values};
 
 use super::Lowering;
 use crate::gpu::emit::{Registers, group};
@@ -41,12 +41,31 @@ impl Lowering<'_> {
                 self.out.pack(&lanes)
             };
             let packed: Values = operands.iter().map(pack).collect();
-            let computed = self.out.op(data.kind.clone(), &packed, Type::vector(elem, 1 << bits.len()));
+            let computed = self.apply(op, &packed, Type::vector(elem, 1 << bits.len()));
             for (position, lane) in group(first, &bits).zip(0..) {
                 tile.set(position, self.out.extract(computed, lane));
             }
         }
         self.define(result, tile.trimmed(shape));
+    }
+
+    /// An elementwise op of the tile IR, on one register of each operand.
+    pub(super) fn apply(&mut self, op: Op, operands: &[Value], ty: Type) -> Value {
+        let (f, data) = (self.f, &self.f[op]);
+        if let OpKind::Binary(kind) = data.kind
+            && kind.unsigned_division().is_some()
+            && self.schedule.share_reciprocals
+            && ty.elem == Scalar::I32
+            && f.uniform(data.operands[1]).is_some()
+            && self.out.constant(operands[1]).is_none()
+        {
+            return self.out.divide_by_shared(kind, operands[0], operands[1]);
+        }
+        let conjoins = data.kind == OpKind::Binary(BinaryOp::And) && ty.elem == Scalar::Bool;
+        let range = conjoins.then(|| {
+            self.out.and_as_range(operands[0], operands[1]).or_else(|| self.out.and_as_range(operands[1], operands[0]))
+        });
+        range.flatten().unwrap_or_else(|| self.out.op(data.kind.clone(), operands, ty))
     }
 
     pub(super) fn inline_asm(&mut self, op: Op) {

@@ -80,7 +80,7 @@ impl Lowering<'_> {
             let sum = self.out.add(left, right);
             return self.out.binary_imm(BinaryOp::Add, sum, first + second);
         }
-        self.out.op(kind.clone(), operands, elem)
+        self.apply(op, operands, elem.into())
     }
 
     /// One element of a mask. A register's is decided here if it can be, and else tested against a constant.

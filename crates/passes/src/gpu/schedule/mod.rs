@@ -46,6 +46,8 @@ pub(super) struct Schedule {
     pub ping_pong: bool,
     /// Loads may take a path without masks.
     pub unmask: bool,
+    /// Integer divisions by one number may share its reciprocal.
+    pub share_reciprocals: bool,
     pub refusals: Refusals,
 }
 
@@ -88,6 +90,7 @@ impl Schedule {
         if options.allows(Transformation::Prefetch) {
             prefetch::prefetch_loops(context, &mut schedule);
         }
+        schedule.share_reciprocals = options.allows(Transformation::Divisions);
         schedule.unmask = options.allows(Transformation::Unmask);
         schedule.ping_pong = schedule.roles.is_some() && options.allows(Transformation::PingPong);
         if !context.dots.is_empty() && grid::programs_are_independent(context.f) {
