@@ -257,6 +257,9 @@ CPU = {
     "channel-bias": (channel_bias, f32, 16, 192, 35 * 35),
 }
 GPU = {
+    "cumsum": (cumsum, 32768, 1000),
+    "matvec-bf16": (matvec, bf16, 16384, 4096),
+    "decode-attention-bf16": (decode_attention, bf16, 1024, 1000, 128),
     "max-pool": (max_pool, f16, 8192, 112, 112),
     "upsample": (upsample, f16, 8192, 55, 55),
     "channel-bias": (channel_bias, f16, 256, 192, 35 * 35),

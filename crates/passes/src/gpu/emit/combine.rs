@@ -4,9 +4,15 @@
 //! test replaces the identity, which a user's combine function lacks.
 
 use kernelc_ir::layout::{LANE_BITS, Layout, LinearMap, bits_of, subsets_of};
-use kernelc_ir::{Shape, ShuffleMode, Value};
+use kernelc_ir::{BinaryOp, Shape, ShuffleMode, Value};
 
 use super::{Emitter, Registers};
+
+/// Of eight products, a chain fuses seven into their sum and a tree only four. A longer chain would wait on itself.
+const PRODUCT_CHAIN_BITS: usize = 3;
+/// Lanes deal results out between them from this many lane bits and registers on. Below, the way back costs the gain.
+const DEALT_LANE_BITS: u32 = 3;
+const DEALT_REGISTERS: u32 = 4;
 
 /// What a reduction or scan needs of its caller.
 pub(in crate::gpu) trait Combiner {
@@ -17,6 +23,12 @@ pub(in crate::gpu) trait Combiner {
 
     /// Whether swapping the operands cannot change a bit of the result.
     fn commutes_exactly(&self) -> bool;
+
+    /// Whether it adds floats that are products.
+    fn sums_products(&self) -> bool;
+
+    /// The value that changes no bit of what it is combined with, if that is known.
+    fn identity(&mut self) -> Option<Value>;
 
     /// `low` with `high`, or `low` alone where `high` does not count. The caller needs it only where `used` is true.
     fn combine_if(&mut self, used: Value, counts: Value, low: &[Value], high: &[Value]) -> Vec<Value> {
@@ -34,7 +46,10 @@ pub(in crate::gpu) trait Combiner {
         let mut partials = Partials { tiles, shape, axis };
         // With no step in registers first, a lane can fuse its own product into a sum that its partner rounds twice.
         let lanes_may_disagree = partials.layout().registers & along == 0;
-        let lane_bits = partials.fold_in_warp(self);
+        partials.fold_registers(self, if self.sums_products() { PRODUCT_CHAIN_BITS } else { 1 });
+        let lane_bits = partials.lanes_along();
+        let dealt = partials.deal_out(self);
+        partials.fold_lanes(self);
 
         let layout = partials.layout().clone();
         let across = layout.threads.support() & along;
@@ -45,13 +60,12 @@ pub(in crate::gpu) trait Combiner {
             let target = Layout { registers: positions & !threads.support(), threads };
             let holds = |position| shape.holds(position);
             partials.tiles = partials.tiles.iter().map(|tile| self.emitter().convert(tile, &target, &holds)).collect();
-            partials.fold_in_warp(self);
-        } else if lanes_may_disagree && lane_bits != 0 && partials.tiles.iter().any(|tile| tile.elem.is_float()) {
-            let emitter = self.emitter();
-            let first = emitter.of_thread(&(0..LANE_BITS).map(|bit| 1 << bit & !lane_bits).collect());
-            let mut agree =
-                |tile: &Registers| tile.map(tile.elem, |_, own| emitter.shuffle(&[own], ShuffleMode::Index, first)[0]);
-            partials.tiles = partials.tiles.iter().map(&mut agree).collect();
+            partials.fold_registers(self, 1);
+            partials.fold_lanes(self);
+        } else if dealt != 0
+            || lanes_may_disagree && lane_bits != 0 && partials.tiles.iter().any(|tile| tile.elem.is_float())
+        {
+            partials.share(self.emitter(), lane_bits, dealt);
         }
         partials.tiles
     }
@@ -79,47 +93,106 @@ impl Partials {
         self.tiles.iter().map(|tile| tile.get(position)).collect()
     }
 
-    /// Folds the register and lane bits of the axis, and returns those lane bits.
-    fn fold_in_warp(&mut self, combiner: &mut (impl Combiner + ?Sized)) -> u32 {
+    /// The bits of a lane's number that still move along the axis.
+    fn lanes_along(&self) -> u32 {
         let along = self.shape.axis_mask(self.axis);
-        for bit in bits_of(self.layout().registers & along) {
-            self.fold(combiner, bit);
-        }
-        let lanes = self.layout().threads.inputs_where(|column| column & along != 0) & ((1 << LANE_BITS) - 1);
-        for lane in bits_of(lanes) {
-            self.fold(combiner, self.layout().threads.apply(lane));
-        }
-        lanes
+        self.layout().threads.inputs_where(|column| column & along != 0) & ((1 << LANE_BITS) - 1)
     }
 
-    fn fold(&mut self, combiner: &mut (impl Combiner + ?Sized), bit: u32) {
-        let lane = self.layout().threads.inputs_where(|column| column == bit);
-        let threads: LinearMap = self.layout().threads.iter().map(|&column| column & !bit).collect();
-        let layout = Layout { threads, registers: self.layout().registers & !bit };
+    /// Folds the axis's register bits, in chains of `2^chain_bits` registers.
+    fn fold_registers(&mut self, combiner: &mut (impl Combiner + ?Sized), chain_bits: usize) {
+        let along: Vec<u32> = bits_of(self.layout().registers & self.shape.axis_mask(self.axis)).collect();
+        for chain in along.chunks(chain_bits).map(|bits| bits.iter().sum::<u32>()) {
+            let layout = Layout { threads: self.layout().threads.clone(), registers: self.layout().registers & !chain };
+            self.tiles = self.folded(&layout, |first, own| {
+                let others = subsets_of(chain).skip(1).filter_map(|step| Some((first | step, self.at(first | step)?)));
+                others.fold(own, |so_far, (position, next)| {
+                    let counts = combiner.emitter().within(&layout.threads, self.shape, self.axis, position);
+                    combiner.combine_if(counts, counts, &so_far, &next)
+                })
+            });
+        }
+    }
+
+    /// Folds lane bits while there are several results to a thread. Two lanes each finish half of those, so every step
+    /// takes half the shuffles of the one before. Returns the bits of the position that moved from registers to lanes.
+    fn deal_out(&mut self, combiner: &mut (impl Combiner + ?Sized)) -> u32 {
+        let (lanes, registers) = (self.lanes_along(), self.layout().registers);
+        let pays = lanes.count_ones() >= DEALT_LANE_BITS && self.layout().register_count() >= DEALT_REGISTERS;
+        if !pays || !self.shape.count().is_power_of_two() {
+            return 0;
+        }
+        for (lane, bit) in bits_of(lanes).zip(bits_of(registers)) {
+            let moved = |(index, &column): (usize, _)| if 1u32 << index == lane { bit } else { column };
+            let threads = self.layout().threads.iter().enumerate().map(moved).collect();
+            self.tiles =
+                self.folded(&Layout { threads, registers: self.layout().registers & !bit }, |position, first| {
+                    let (second, ordered) =
+                        (self.at(position | bit).expect("no padding"), !combiner.commutes_exactly());
+                    let emitter = combiner.emitter();
+                    let is_low = emitter.thread_bits_clear(lane);
+                    let given = emitter.select_all(is_low, &second, &first);
+                    let taken = emitter.partner(&given, lane);
+                    let (low, high) = if ordered {
+                        (emitter.select_all(is_low, &first, &taken), emitter.select_all(is_low, &taken, &second))
+                    } else {
+                        (emitter.select_all(is_low, &first, &second), taken)
+                    };
+                    combiner.combine(&[], &low, &high)
+                });
+        }
+        registers & !self.layout().registers
+    }
+
+    /// Folds the lane bits that are left, so that both lanes of each pair have the result.
+    fn fold_lanes(&mut self, combiner: &mut (impl Combiner + ?Sized)) {
+        for lane in bits_of(self.lanes_along()) {
+            let bit = self.layout().threads.apply(lane);
+            let threads: LinearMap = self.layout().threads.iter().map(|&column| column & !bit).collect();
+            let layout = Layout { threads, registers: self.layout().registers };
+            self.tiles = self.folded(&layout, |position, own| {
+                let ordered = !combiner.commutes_exactly();
+                let emitter = combiner.emitter();
+                let counts = emitter.within(&layout.threads, self.shape, self.axis, position | bit);
+                let (low, high) = if ordered || emitter.constant(counts) != Some(1) {
+                    emitter.exchange(&own, lane)
+                } else {
+                    (emitter.partner(&own, lane), own)
+                };
+                combiner.combine_if(counts, counts, &low, &high)
+            });
+        }
+    }
+
+    /// Gives all the lanes that differ in `lane_bits` each result of the first that has it, the `dealt` ones included.
+    fn share(&mut self, emitter: &mut Emitter, lane_bits: u32, dealt: u32) {
+        let from = self.layout().clone();
+        let threads = from.threads.iter().map(|&column| column & !dealt).collect();
+        let layout = Layout { threads, registers: from.registers | dealt };
+        let first = emitter.of_thread(&(0..LANE_BITS).map(|bit| 1 << bit & !lane_bits).collect());
+        for tile in &mut self.tiles {
+            *tile = Registers::build(&layout, self.shape, tile.elem, |position| {
+                let holder = from.threads.inputs_where(|column| column & dealt & position != 0);
+                let lane = emitter.binary_imm(BinaryOp::Or, first, holder.into());
+                emitter.shuffle(&[tile.at(position)], ShuffleMode::Index, lane)[0]
+            });
+        }
+    }
+
+    /// Tiles in `layout`, each register of which `fold` makes from its position and the values that are there now.
+    fn folded(&self, layout: &Layout, mut fold: impl FnMut(u32, Vec<Value>) -> Vec<Value>) -> Vec<Registers> {
         let mut folded: Vec<_> = self.tiles.iter().map(|tile| Registers::empty(layout.clone(), tile.elem)).collect();
         for position in subsets_of(layout.registers) {
             let Some(own) = self.at(position) else { continue };
-            let ordered = !combiner.commutes_exactly();
-            let emitter = combiner.emitter();
-            let counts = emitter.within(&layout.threads, self.shape, self.axis, position | bit);
-            let (low, high) = if lane == 0 {
-                (own.clone(), self.at(position | bit).unwrap_or(own))
-            } else if ordered || emitter.constant(counts) != Some(1) {
-                emitter.exchange(&own, lane)
-            } else {
-                (emitter.partner(&own, lane), own)
-            };
-            for (tile, value) in folded.iter_mut().zip(combiner.combine_if(counts, counts, &low, &high)) {
-                tile.set(position, value);
-            }
+            folded.iter_mut().zip(fold(position, own)).for_each(|(tile, value)| tile.set(position, value));
         }
-        self.tiles = folded;
+        folded
     }
 }
 
 impl Emitter {
     /// The values of the lane whose number differs in this bit.
-    fn partner(&mut self, own: &[Value], lane: u32) -> Vec<Value> {
+    pub(super) fn partner(&mut self, own: &[Value], lane: u32) -> Vec<Value> {
         let lane = self.i32(lane as i32);
         own.iter().map(|&value| self.shuffle(&[value], ShuffleMode::Xor, lane)[0]).collect()
     }

@@ -50,7 +50,9 @@ impl Scan {
                 sum = join(combiner, &sum, &Partial { values, counts });
                 prefixes.push((runs.len(), position, sum.clone()));
             }
-            runs.push(Run { first, before: nothing, total: sum.values });
+            let neutral =
+                combiner.identity().map(|it| Partial { values: vec![it], counts: combiner.emitter().bool(true) });
+            runs.push(Run { first, before: neutral.unwrap_or(nothing), total: sum.values });
         }
 
         let mut joined = inner;
@@ -74,7 +76,7 @@ impl Scan {
     /// Joins the blocks that differ in `bit`. `joined` has the bits that a block spans afterwards.
     fn join_blocks(&self, combiner: &mut impl Combiner, layout: &Layout, runs: &mut [Run], bit: u32, joined: u32) {
         let thread_bit = layout.threads.inputs_where(|column| column == bit);
-        let halves = self.halves(combiner.emitter(), layout, runs, bit, joined);
+        let halves = self.halves(combiner, layout, runs, bit, joined);
         let threads: LinearMap = layout.threads.iter().map(|&column| column & !joined).collect();
         for run in runs {
             let (block, emitter) = (run.first & !joined, combiner.emitter());
@@ -100,7 +102,10 @@ impl Scan {
     }
 
     /// The totals of the lower and the higher half of each new block.
-    fn halves(&self, emitter: &mut Emitter, layout: &Layout, runs: &[Run], bit: u32, joined: u32) -> Halves {
+    fn halves(&self, combiner: &mut impl Combiner, layout: &Layout, runs: &[Run], bit: u32, joined: u32) -> Halves {
+        // Only the later lane needs to know which half is which, unless order or padding matters to their total.
+        let unordered = combiner.commutes_exactly() && (!self.reverse || self.shape[self.axis].is_power_of_two());
+        let emitter = combiner.emitter();
         let is_first = |run: &&Run| run.first & joined == 0;
         let total_at = |first: u32| runs.iter().find(|run| run.first == first).map(|run| run.total.clone());
         match layout.thread_bit(bit) {
@@ -110,7 +115,12 @@ impl Scan {
                 runs.iter().filter(is_first).map(|run| (run.first, pair(run))).collect()
             }
             Some(lane) if (lane as usize) < LANE_BITS => {
-                runs.iter().filter(is_first).map(|run| (run.first, emitter.exchange(&run.total, 1 << lane))).collect()
+                let mut pair = |own: &[Value]| match (unordered, self.reverse) {
+                    (false, _) => emitter.exchange(own, 1 << lane),
+                    (true, false) => (emitter.partner(own, 1 << lane), own.to_vec()),
+                    (true, true) => (own.to_vec(), emitter.partner(own, 1 << lane)),
+                };
+                runs.iter().filter(is_first).map(|run| (run.first, pair(&run.total))).collect()
             }
             Some(_) => {
                 let without = |bits: u32| layout.threads.iter().map(|&column| column & !bits).collect();

@@ -1,6 +1,6 @@
 //! Reductions and scans, with their combine functions inlined at every step.
 
-use kernelc_ir::{BinaryOp, Block, Op, OpKind, Value};
+use kernelc_ir::{BinaryOp, Block, Op, OpData, OpKind, Value};
 
 use super::Lowering;
 use crate::gpu::emit::{Combiner, Emitter, Registers, Scan};
@@ -13,7 +13,7 @@ impl Lowering<'_> {
         let (reduced, drop) = (shape.without(axis), dropping(shape, axis));
         let restore = drop.transposed(reduced.position_bits());
         let wanted = self.home(data.results[0]).threads.then(&restore);
-        let partials = Region { lowering: self, block: data.regions[0] }.reduce(tiles, shape, axis, &wanted);
+        let partials = Region::of(self, op).reduce(tiles, shape, axis, &wanted);
         for (&result, partial) in data.results.iter().zip(partials) {
             let layout = partial.layout.through(&drop, reduced.position_bits());
             self.define(
@@ -26,8 +26,7 @@ impl Lowering<'_> {
     pub(super) fn scan(&mut self, op: Op, axis: usize, reverse: bool) {
         let (data, shape) = (&self.f[op], self.f.shape(self.f[op].operands[0]));
         let tiles = self.fetch_all(&data.operands, self.layouts.of_op(op));
-        let scanned =
-            Scan { shape, axis, reverse }.emit(&mut Region { lowering: self, block: data.regions[0] }, &tiles);
+        let scanned = Scan { shape, axis, reverse }.emit(&mut Region::of(self, op), &tiles);
         data.results.iter().zip(scanned).for_each(|(&result, tile)| self.define(result, tile));
     }
 
@@ -45,6 +44,8 @@ impl Lowering<'_> {
 struct Region<'a, 'f> {
     lowering: &'a mut Lowering<'f>,
     block: Block,
+    /// The first tile that it combines.
+    operand: Value,
 }
 
 impl Combiner for Region<'_, '_> {
@@ -70,9 +71,39 @@ impl Combiner for Region<'_, '_> {
     }
 
     fn commutes_exactly(&self) -> bool {
+        self.only_op().is_some_and(BinaryOp::commutes)
+    }
+
+    fn sums_products(&self) -> bool {
+        let multiplies = |op: &OpData| op.kind == OpKind::Binary(BinaryOp::FMul);
+        self.only_op() == Some(BinaryOp::FAdd) && self.lowering.f.producer(self.operand).is_some_and(multiplies)
+    }
+
+    fn identity(&mut self) -> Option<Value> {
+        let (op, f, out) = (self.only_op()?, self.lowering.f, &mut self.lowering.out);
+        let elem = f.elem(f[self.block].params[0]);
+        match op {
+            BinaryOp::Add => Some(out.int(elem, 0)),
+            BinaryOp::Mul => Some(out.int(elem, 1)),
+            BinaryOp::FAdd => Some(out.float(elem, -0.0)),
+            BinaryOp::FMul => Some(out.float(elem, 1.0)),
+            _ => None,
+        }
+    }
+}
+
+impl<'a, 'f> Region<'a, 'f> {
+    fn of(lowering: &'a mut Lowering<'f>, op: Op) -> Self {
+        let data = &lowering.f[op];
+        Region { lowering, block: data.regions[0], operand: data.operands[0] }
+    }
+
+    /// The op that the function applies to its two parameters, if it does nothing else.
+    fn only_op(&self) -> Option<BinaryOp> {
         let (f, block) = (self.lowering.f, &self.lowering.f[self.block]);
-        let (&[op], &[first, second]) = (&block.ops[..], &block.params[..]) else { return false };
+        let (&[op], &[first, second]) = (&block.ops[..], &block.params[..]) else { return None };
+        let OpKind::Binary(kind) = f[op].kind else { return None };
         let takes_both = f[op].operands.contains(&first) && f[op].operands.contains(&second);
-        matches!(f[op].kind, OpKind::Binary(kind) if kind.commutes()) && takes_both && f[op].results == block.yields
+        (takes_both && f[op].results == block.yields).then_some(kind)
     }
 }
