@@ -62,6 +62,29 @@ def test_tuning_leaves_one_launch_of_effects(device):
     assert tuned.best_config.kwargs["BLOCK"] != 8
 
 
+@pytest.mark.parametrize("configs", [blocks(32, 64), blocks(32) + blocks(32, num_warps=2)], ids=["stored", "alike"])
+def test_the_first_launch_is_reset_even_if_nothing_is_timed(device, configs):
+    for _ in range(2):
+        x, total = torch.zeros(100, device=device), torch.ones(100, device=device, requires_grad=True)
+        kernelc.autotune(configs, ["n"], reset_to_zero=["total"])(increment)[grid](x, total, 100)
+        assert (total == 2).all()
+
+
+def test_a_stored_winner_that_no_longer_compiles_is_tuned_again():
+    @kernelc.heuristics({"ONLY": lambda arguments: arguments["out"].numel()})
+    @kernelc.jit
+    def fill(out, BLOCK: tl.constexpr, ONLY: tl.constexpr):
+        tl.static_assert(BLOCK == ONLY)
+        tl.store(out + tl.arange(0, BLOCK), BLOCK)
+
+    with pytest.raises(kernelc.CompilationError):
+        kernelc.autotune(blocks(16, 32), [])(fill)[(1,)](torch.zeros(8))
+    for size in (16, 32):
+        out = torch.zeros(size)
+        kernelc.autotune(blocks(16, 32), [])(fill)[(1,)](out)
+        assert (out == size).all()
+
+
 def test_tuning_on_numpy_arrays():
     tuned = kernelc.autotune(blocks(32, 64), ["n"], restore_value=["x"], reset_to_zero=["total"])(increment)
     x, total = np.zeros((2, 100))
@@ -119,6 +142,8 @@ def test_mistakes_are_not_mistaken_for_slow_configurations():
         kernelc.autotune(blocks(32, -1), [])(add)[(4,)](x, x, x, 100)
     with pytest.raises(kernelc.CompilationError, match="not this one"):
         kernelc.autotune(blocks(8) + blocks(8, num_warps=2), [])(increment)[grid](x, x, 100)
+    with pytest.raises(kernelc.errors.AutotunerError, match="no parameter `output`"):
+        kernelc.autotune(blocks(32, 64), [], restore_value=["output"])(add)[grid](x, x, x, 100)
     with pytest.raises(ValueError, match="BLOCK cannot be both"):
         kernelc.autotune(blocks(32, 64), [])(add)[grid](x, x, x, 100, BLOCK=32)
 

@@ -154,9 +154,12 @@ class Autotuner(KernelInterface):
             try:
                 self._device = device_of([*args, *kwargs.values()])
                 self.configs_timings = self._timings(self.prune_configs(kwargs), key, args, kwargs)
+                best = _fastest(self.configs_timings)
+                # Also where nothing was timed, so that a result does not depend on what is in the cache.
+                self.pre_hook(self.nargs | dict(kwargs) | best.all_kwargs(), reset_only=True)
             finally:
                 self.nargs = {}
-            best = self.cache[key] = min(self.configs_timings, key=self.configs_timings.__getitem__)
+            self.cache[key] = best
             self.bench_time = time.perf_counter() - start
         if knobs.autotuning.print:
             print(f"Autotuned {self.base_fn.__name__} for {key} in {self.bench_time:.2f} s; best config: {best}")
@@ -179,7 +182,13 @@ class Autotuner(KernelInterface):
 
         results = _stored_times(self, key, self.nargs | dict(kwargs)) if self.cache_results else None
         timings = {config: results.load(_identity(config)) if results else [] for config in configs}
-        pending = [config for config, timing in timings.items() if not timing]
+        stored = {config: timing for config, timing in timings.items() if timing}
+        # Whether a configuration compiles can depend on arguments that are not in the key.
+        if stored and not knobs.cache.only:
+            best = _fastest(stored)
+            if stored[best] == _FAILED or self._fails(self._compile([best], args, kwargs)[0]):
+                stored = {}
+        pending = [config for config in configs if config not in stored]
         if not pending:
             return timings
         if knobs.cache.only:
@@ -193,7 +202,6 @@ class Autotuner(KernelInterface):
                     results.store(_identity(config), timings[config])
         finally:
             self._show("")
-        self.pre_hook(self.nargs | dict(kwargs) | min(timings, key=timings.__getitem__).all_kwargs(), reset_only=True)
         return timings
 
     def _compile(self, configs: Sequence[Config], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -244,11 +252,16 @@ class Autotuner(KernelInterface):
             return _FAILED
 
     def _save_and_reset(self, arguments: Mapping[str, Any], reset_only: bool = False) -> None:
-        for tensor in (arguments[name] for name in self.reset_to_zero if arguments[name] is not None):
-            tensor.zero_() if hasattr(tensor, "zero_") else tensor.fill(0)
+        for tensor in self._tensors(self.reset_to_zero, arguments).values():
+            tensor.detach().zero_() if hasattr(tensor, "zero_") else tensor.fill(0)
         if not reset_only:
-            tensors = {name: arguments[name] for name in self.restore_value if arguments[name] is not None}
+            tensors = self._tensors(self.restore_value, arguments)
             self.restore_copies = {name: t.clone() if hasattr(t, "clone") else t.copy() for name, t in tensors.items()}
+
+    def _tensors(self, names: Sequence[str], arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if unknown := [name for name in names if name not in self.arg_names]:
+            raise AutotunerError(f"{self.base_fn.__name__} has no parameter `{unknown[0]}` to restore or to reset")
+        return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
     def _restore(self, arguments: Mapping[str, Any], exception: Exception | None = None) -> None:
         for name, copy in self.restore_copies.items():
@@ -268,6 +281,10 @@ class Autotuner(KernelInterface):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _tuning=threading.RLock())
+
+
+def _fastest(timings: Mapping[Config, list[float]]) -> Config:
+    return min(timings, key=timings.__getitem__)
 
 
 def _stored_times(tuner: Autotuner, key: tuple[Any, ...], arguments: Mapping[str, Any]) -> StoredTimes:
