@@ -324,3 +324,70 @@ def test_an_optional_tensor_in_the_eager_style(device):
     for _ in range(2):
         assert torch.equal(shifted(x, bias), x + bias)
         assert torch.equal(shifted(x), x) and torch.equal(shifted(x, None), x)
+
+
+def test_a_factory_gives_one_kernel_however_its_arguments_are_written():
+    factory = tilelang.jit(out_idx=np.int64(1))(scaling)
+    assert factory(4, 8) is factory(columns=8, rows=4) is factory(4, 8, 16)
+    tuned = tilelang.autotune(configs=[{"block": 4}, {"block": 8}], warmup=1, rep=1)(factory)
+    assert tuned(32, 8).config == tuned(32, columns=8).get_tuner_result()["config"]
+
+
+def test_a_view_must_fit_its_storage(device):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((n,))):
+        assert n in (16, 32)
+        with T.Kernel(1):
+            T.fill(T.reshape(x, (4, 8)), 1)
+
+    x = torch.zeros(32, device=device)
+    with pytest.raises(ExecutionError, match=r"the view float32\[4, 8\] fits x"):
+        tilelang.compile(kernel)(x[:16])
+    with pytest.raises(ExecutionError, match=r"n in \(16, 32\)"):
+        tilelang.compile(kernel)(torch.zeros(64, device=device))
+    assert x.sum() == 0
+    tilelang.compile(kernel)(x)
+    assert x.sum() == 32
+
+    with pytest.raises(CompilationError, match=r"float32\[64\] does not fit the storage of small"):
+
+        @T.prim_func
+        def overrun():
+            with T.Kernel(1):
+                small = T.alloc_shared((16,), "float32")
+                T.fill(T.Tensor((64,), "float32", small.data), 1)
+
+
+def test_a_scalar_parameter_can_be_an_extent(device):
+    @tilelang.jit
+    def mark(x, n: T.int32):
+        x: T.Tensor((n,))
+        with T.Kernel(n, threads=1) as i:
+            x[i] = n
+
+    x = torch.zeros(3, device=device)
+    mark(x, 3)
+    assert x.tolist() == [3, 3, 3]
+    with pytest.raises(ValueError, match="argument 'x'"):
+        mark(x, 4)
+
+
+def test_signatures_that_cannot_work_are_refused_at_their_line():
+    unbound = T.Var("rows", "int32")
+    with pytest.raises(CompilationError, match=r"launch.py:\d+:1: nothing gives the size `rows` of `x`.*T.dynamic"):
+
+        @T.prim_func
+        def kernel(x: T.Tensor((unbound,))):
+            pass
+
+    @tilelang.jit
+    def in_place(x):
+        x: T.Tensor((4,))
+        with T.Kernel(1):
+            T.clear(x)
+        return x
+
+    with pytest.raises(CompilationError, match=r"launch.py:\d+:1: in_place must return the tensors that it makes"):
+        in_place(torch.zeros(4))

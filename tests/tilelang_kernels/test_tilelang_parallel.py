@@ -360,3 +360,20 @@ def test_arithmetic_on_a_loop_variable_wraps(device):
     out = torch.zeros(3, 16, device=device, dtype=torch.int64)
     tilelang.compile(kernel)(out)
     assert out.tolist() == [[*range(8), *range(-8, 0)], hashes, [*range(8), -8, *range(7, 0, -1)]]
+
+
+def test_iterations_that_subtract_from_one_element_all_count(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 8), "int32"), out: T.Tensor((2, 4), "int32")):
+        with T.Kernel(1):
+            shared, reducer = T.alloc_shared((4,), "int32"), T.alloc_reducer((4,), "int32")
+            T.clear(shared)
+            T.clear(reducer)
+            for i, j in T.Parallel(4, 8):
+                shared[i] -= x[i, j]
+                reducer[i] -= 1
+            T.finalize_reducer(reducer, out[1, :])
+            T.copy(shared, out[0, :])
+
+    x = torch.randint(100, (4, 8), device=device, dtype=torch.int32)
+    assert tilelang.compile(kernel, out_idx=1)(x).tolist() == [(-x.sum(1)).tolist(), [-8] * 4]

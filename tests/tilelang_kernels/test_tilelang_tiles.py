@@ -450,3 +450,45 @@ def test_the_bits_of_a_product_are_not_those_of_its_first_value(device, start):
     a, b = small_integers(64, 64, device=device), small_integers(64, 64, device=device)
     compiled = tilelang.compile(kernel, out_idx=2)
     assert torch.equal(compiled(a.half(), b.half()), -(a @ b + start))
+
+
+def test_a_product_of_64_bit_integers(device):
+    @T.prim_func
+    def kernel(a: T.Tensor((16, 8), "int64"), b: T.Tensor((8, 16), "int8"), out: T.Tensor((16, 16), "int64")):
+        with T.Kernel(1):
+            T.gemm(a, b, out, clear_accum=True)
+
+    a, b = torch.randint(-(2**40), 2**40, (16, 8)), small_integers(8, 16, device="cpu", dtype=torch.int8)
+    out = tilelang.compile(kernel, out_idx=2)(a.to(device), b.to(device))
+    assert torch.equal(out.cpu(), a @ b.long())
+
+
+@pytest.mark.parametrize("columns", [4, 6])
+def test_transposing_a_slice_with_an_axis_between(device, columns):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 2, columns)), out: T.Tensor((columns, 4)), batch: T.Tensor((4, columns, 1))):
+        with T.Kernel(1):
+            T.transpose(x[:, 1, :], out)
+            T.transpose(x[:, 0:1, :], batch)
+
+    x = torch.randn(4, 2, columns, device=device)
+    out, batch = tilelang.compile(kernel, out_idx=[1, 2])(x)
+    assert torch.equal(out, x[:, 1].T) and torch.equal(batch, x[:, :1].mT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_functions_of_two_operands_keep_their_range(device, dtype):
+    @T.prim_func
+    def kernel(x: T.Tensor((8,), dtype), y: T.Tensor((8,), dtype), out: T.Tensor((3, 8))):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                out[0, i] = T.nextafter(x[i], y[i])
+                out[1, i] = T.ldexp(x[i], 20)
+                out[2, i] = T.hypot(x[i], 1e6)
+
+    x = torch.tensor([0, 0, 1, 1, -1, -1, 2, 3], dtype=dtype) / 128
+    y = torch.tensor([1, -1, 9, -9, 9, -9, 2 / 128, float("nan")], dtype=dtype)
+    out = tilelang.compile(kernel, out_idx=2)(x.to(device), y.to(device)).cpu()
+    exact = torch.stack([x.nextafter(y).float(), x.float() * 2**20])
+    assert_close(out[:2], exact, rtol=0, atol=0, equal_nan=True)
+    assert_close(out[2], torch.full((8,), 1e6))

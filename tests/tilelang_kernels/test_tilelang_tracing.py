@@ -435,3 +435,55 @@ def test_an_index_is_computed_once_and_a_copy_takes_a_snapshot(device):
         T.copy(old, out[2])
 
     assert run(body, device, count=3) == [1, 6, 5]
+
+
+def test_the_middle_of_a_chained_comparison_is_computed_once(device):
+    @T.macro
+    def body(out):
+        out[1] = -1 < 0 <= T.atomic_add(out[0], 1, return_prev=True) < 1
+
+    assert run(body, device, count=2) == [1, 1]
+
+
+def test_a_bound_element_stays_where_it_was(device):
+    @T.macro
+    def body(out):
+        out[0], out[1], out[2] = 1, 2, 3
+        at = T.alloc_var("int32", 0)
+        origin = out[at]
+        at = 1
+        T.copy(origin, out[3:5])
+
+    assert run(body, device, count=5) == [1, 2, 3, 1, 2]
+
+
+def test_the_cases_of_a_match_are_traced(device):
+    @T.macro
+    def body(out):
+        match out.dtype:
+            case "int32":
+                old = out[0]
+                out[0] = 5
+                if out[0] > 1:
+                    out[1] = old + 1
+
+    assert run(body, device, count=2) == [5, 1]
+
+
+def test_a_loop_counts_to_any_uint32(device):
+    @T.macro
+    def body(out):
+        for i in range(0, T.cast(out[0] + 2**31 + 5, "uint32"), 2**30):
+            out[1] += i
+
+    assert run(body, device, count=2, dtype="int64") == [0, 3 * 2**30]
+
+
+def test_a_buffer_is_not_compared_with_a_number():
+    @T.macro
+    def body(out):
+        if out == 0:
+            out[0] = 1
+
+    with pytest.raises(CompilationError, match="`out` cannot be compared with a number"):
+        run(body, "cpu")

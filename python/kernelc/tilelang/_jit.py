@@ -175,7 +175,8 @@ class JITImpl:
         return self._variations[key]
 
     def _from_factory(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JITKernel:
-        key = (*map(frozen, args), _ABSENT, *kwargs, *map(frozen, kwargs.values()))
+        values, extra = self._bind(args, kwargs)
+        key = (*map(frozen, values.values()), frozen(extra))
         kernel = self._kernels.get(key)
         if kernel is None:
             kernel = self._kernels[key] = JITKernel(self.func(*args, **kwargs), **self._options)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native, knobs
@@ -81,10 +81,10 @@ class JITKernel:
             raise ValueError(f"{func.__name__} names its own outputs, so it takes no out_idx")
         chosen = func.attrs.get("tilelang_out_idx", out_idx)
         self.out_idx: list[int] = []
-        for at in [] if chosen is None else [chosen] if isinstance(chosen, int) else chosen:
+        for at in [] if chosen is None else chosen if isinstance(chosen, Iterable) else [chosen]:
             if not -len(names) <= at < len(names) or not isinstance(func.params[at], Buffer):
                 raise ValueError(f"out_idx {at} is not a tensor parameter of {func.__name__}({', '.join(names)})")
-            self.out_idx.append(at % len(names))
+            self.out_idx.append(int(at) % len(names))
         self._inputs = [name for at, name in enumerate(names) if at not in self.out_idx]
         self._signature = Signature(func, self.out_idx)
         self._caller = _native.Caller(func.__name__, self._signature.inputs)

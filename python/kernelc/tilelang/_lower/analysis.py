@@ -184,7 +184,7 @@ class Analysis:
                     self.dealt.add(statement)
             elif isinstance(statement, Declare):
                 live -= {statement.buffer}
-            elif isinstance(statement, Store) and statement.target.buffer.root.size == 1:
+            elif isinstance(statement, Store) and difference(statement.target.buffer.root.size, 1) == 0:
                 live -= {statement.target.buffer.root}
             live |= {buffer for buffer in self._own[statement].reads if buffer.space == "local"}
         return live
@@ -253,6 +253,8 @@ def accumulation(statement: Store) -> tuple[str, PrimExpr] | None:
     target, value = statement.target, statement.value
     if isinstance(value, Op) and value.name == "cast":
         value = value.args[0]
+    if isinstance(value, Op) and value.name == "sub" and not reads(value.args[1], target.buffer):
+        value = Op("add", (value.args[0], -value.args[1]), value.dtype)
     if isinstance(value, Op) and value.name in ("add", "max", "min", "and", "or", "xor"):
         for own, other in (value.args, value.args[::-1]):
             old = own.args[0] if isinstance(own, Op) and own.name == "cast" else own

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._trace.buffers import Region
-from .._trace.dtypes import FLOAT32, INT8, INT32, common_type, dtype
+from .._trace.dtypes import FLOAT32, INT8, INT32, INT64, common_type, dtype
 from .._trace.statements import TileOp
 from .evaluator import Evaluator
 from .values import CODED_FLOATS, Axis, Value, element_name, shape_of, whole
@@ -41,6 +41,8 @@ def _operand_type(a: dtype, b: dtype) -> dtype | None:
         return None
     if a.is_float() or b.is_float():
         return common_type(a, b)
+    if max(a.bits, b.bits) == 64:
+        return INT64
     return INT8 if all(type.bits < 8 or type is INT8 for type in (a, b)) else INT32
 
 
@@ -53,7 +55,7 @@ def _gemm(kernel: Evaluator, op: TileOp) -> None:
         a, b = emit.cast(a, type), emit.cast(b, type)
     total = op.output.dtype
     if total.is_float() != a.dtype.is_float() or total.bits < max(a.dtype.bits, 16) or total == "bfloat16":
-        total = (a.dtype if a.dtype.bits == 64 else FLOAT32) if a.dtype.is_float() else INT32
+        total = a.dtype if a.dtype.bits == 64 else FLOAT32 if a.dtype.is_float() else INT32
     start = emit.cast(_read(kernel, op.output, (m, n)), total) if op.accumulates else emit.zero(total)
     if not {*a.axes, *b.axes, *start.axes} <= {m, k, n}:
         raise NotImplementedError("the operands of T.gemm must be the same for all threads and parallel iterations")

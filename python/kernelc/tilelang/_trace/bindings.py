@@ -25,11 +25,11 @@ class _Binding(NamedTuple):
     is_loop_variable: bool
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, tuple | list):
-        return len(a) == len(b) and all(map(_is_same, a, b))
+        return len(a) == len(b) and all(map(is_same, a, b))
     if isinstance(a, Const | Size):
         return a.dtype is b.dtype and repr(a) == repr(b)
     return isinstance(a, Real | str) and a == b
@@ -77,7 +77,7 @@ class Bindings:
         if not reaching or self._assignments[name][-1].value is not last_assigned:
             return last_assigned
         first = reaching[0].value
-        if not all(_is_same(first, other.value) for other in reaching) and not self._recorder.is_preliminary:
+        if not all(is_same(first, other.value) for other in reaching) and not self._recorder.is_preliminary:
             raise NameError(
                 f"`{name}` was assigned inside a run-time loop or branch, so it has no value here: {_ADVICE}"
             )
@@ -87,7 +87,7 @@ class Bindings:
     def assign(self, name: str, value: Any, is_loop_variable: bool = False) -> None:
         here = self._here()
         old = next(self._reaching(name, here), None)
-        if old and not is_loop_variable and self._looks_carried(name, old, here) and not _is_same(value, old.value):
+        if old and not is_loop_variable and self._looks_carried(name, old, here) and not is_same(value, old.value):
             file, _, line, _ = self._recorder.places[-1]
             warnings.warn_explicit(f"the next iteration will not see this `{name}`: {_ADVICE}", UserWarning, file, line)
         assignments = self._assignments.setdefault(name, [])

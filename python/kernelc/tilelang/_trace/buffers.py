@@ -142,6 +142,13 @@ class Buffer:
 
         assign(self[key], value)
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, PrimExpr | numbers.Real):
+            raise TypeError(f"the buffer `{self.name}` cannot be compared with a number: compare an element of it")
+        return self is other
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> Any:
         raise TypeError(f"the buffer `{self.name}` cannot be iterated: loop over its indices")
 

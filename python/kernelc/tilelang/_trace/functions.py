@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ...language._errors import CompilationError, KernelError, UnsupportedLanguageConstruct
+from ...language._errors import CompilationError, KernelError, Place, UnsupportedLanguageConstruct
 from .buffers import Buffer, element
 from .dtypes import FLOAT32, dtype
-from .expressions import Const, PrimExpr, Size, Var, Vector
+from .expressions import Const, PrimExpr, Size, Var, Vector, expression, walk
 from .recorder import Recorder, Variable, active, recorder
 from .rewrite import rewritten, traceable
 from .scope import Scope
@@ -69,19 +69,23 @@ def located(error: Exception, trace: Trace) -> KernelError:
     if isinstance(error, RecursionError):
         return CompilationError("macros, branches or expressions nest too deep for Python's recursion limit", trace)
     kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError
-    return kind(str(error) or repr(error), trace)
+    return kind(f"there is no key {error}" if isinstance(error, KeyError) else str(error) or repr(error), trace)
+
+
+def _heading(function: Callable[..., Any]) -> Place:
+    return function.__code__.co_filename, function.__name__, function.__code__.co_firstlineno, 0
 
 
 @contextmanager
 def _calling(function: Callable[..., Any]) -> Iterator[Scope]:
     traced, code = recorder(), function.__code__
-    traced.places.append((code.co_filename, function.__name__, code.co_firstlineno, 0))
+    traced.places.append(_heading(function))
     try:
         yield Scope(traced, code.co_filename, function.__name__)
     except (
         TypeError,
         ValueError,
-        IndexError,
+        LookupError,
         NameError,
         AttributeError,
         ArithmeticError,
@@ -136,14 +140,24 @@ class Tracing:
 
     def finish(self) -> PrimFunc:
         result, traced, name, params = self._run(), self._traced, self._function.__name__, self._params
-        returned = (list(result) if isinstance(result, tuple | list) else [result]) if traced.outputs else []
-        if traced.refusal is not None or not traced.outputs:
+        self._check_sizes()
+        returned = list(result) if isinstance(result, tuple | list) else [result]
+        if traced.refusal is not None or not (traced.outputs or any(isinstance(part, Buffer) for part in returned)):
             return PrimFunc(name, params, traced)
         if sorted(map(id, returned)) != sorted(map(id, traced.outputs)):
-            raise CompilationError(f"{name} must return the tensors that it makes with T.empty, and no more")
+            message = f"{name} must return the tensors that it makes with T.empty, and no more"
+            raise CompilationError(message, [_heading(self._function)])
         for at, output in enumerate(returned):
             params[output.name if output.name and output.name not in params else f"output {at}"] = output
         return PrimFunc(name, params, traced).with_attr("tilelang_out_idx", list(range(-len(returned), 0)))
+
+    def _check_sizes(self) -> None:
+        known = {id(param) for param in self._params.values()}
+        for buffer in (param for param in self._params.values() if isinstance(param, Buffer)):
+            for node in walk(*map(expression, (*buffer.shape, *buffer.strides))):
+                if type(node) is Var and id(node) not in known:
+                    message = f"nothing gives the size `{node}` of `{buffer.name}` a value: make it with T.dynamic"
+                    raise CompilationError(message, [_heading(self._function)])
 
     def _declare(self, name: str, annotation: Any) -> Parameter:
         self._params[name] = parameter(name, annotation)
@@ -220,9 +234,8 @@ def prim_func(func: Callable[..., Any] | None = None, *, generator: bool = False
                     annotation = None if generator else dtype(annotation)
                 is_declared = name in declared or parameter(name, annotation) is not None
                 if name not in bound.arguments and not is_declared:
-                    code = function.__code__
-                    place = (code.co_filename, function.__name__, code.co_firstlineno, 0)
-                    raise CompilationError(f"annotate the parameter `{name}` with T.Tensor(...) or a dtype", [place])
+                    message = f"annotate the parameter `{name}` with T.Tensor(...) or a dtype"
+                    raise CompilationError(message, [_heading(function)])
                 is_given = name in bound.arguments and (generator or not is_declared)
                 arguments[name] = bound.arguments[name] if is_given else annotation
             params = {name: parameter(name, given) for name, given in arguments.items()}
@@ -267,6 +280,8 @@ class Macro:
             if target is None:
                 raise TypeError(f"`{name}` is a T.Ref, so it takes a variable or an element of a buffer")
             value = Variable(target.buffer, tuple(map(scope.recorder.snapshot, target.indices)))
+        elif isinstance(value, Variable):
+            value = scope.recorder.snapshot(value, name)
         elif isinstance(value, float):
             value = Const(value, FLOAT32)
         return scope.rebind(name, value)

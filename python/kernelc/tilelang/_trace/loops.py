@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from .buffers import Extent, extent, index
-from .dtypes import INT32
-from .expressions import PrimExpr, ceildiv, counter, select
+from .dtypes import INT32, INT64, UINT32, int_range
+from .expressions import PrimExpr, cast, ceildiv, counter, limits, select
 from .polynomials import difference
 from .recorder import recorder
 from .statements import For
@@ -38,6 +38,11 @@ class ThreadLoop(Loop):
         self.index = index
 
 
+def _bound(value: Any) -> PrimExpr:
+    is_unsigned_word = isinstance(value, PrimExpr) and value.dtype is UINT32 and limits(value)[1] > int_range(INT32)[1]
+    return cast(value, INT64) if is_unsigned_word else index(value)
+
+
 def trip_count(start: Any, stop: Any, step: Any) -> Extent:
     span = difference(stop, start)
     distance = index(stop) - start if span is None else span
@@ -54,7 +59,7 @@ def counted(start: Any, stop: Any, step: Any, stages: int = 0, unroll: bool = Fa
     @contextmanager
     def enter() -> Iterator[PrimExpr]:
         bounds = (0, start, step) if stop is None else (start, stop, step)
-        first, last, stride = (extent(recorder().snapshot(index(1 if at is None else at))) for at in bounds)
+        first, last, stride = (extent(recorder().snapshot(_bound(1 if at is None else at))) for at in bounds)
         # Two snapshots of one variable are not known to be equal, so the span is taken from the bounds as written.
         span = difference(bounds[1], bounds[0])
         count = trip_count(first, last, stride) if span is None else trip_count(0, span, stride)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from ...language._errors import Place
 from .buffers import Buffer
 from .dtypes import INT32, dtype
-from .expressions import Const, Load, PrimExpr, Var, Vector, cast, is_launch_constant, lanes_of
-from .statements import Block, Launch, Let, Statement, Store
+from .expressions import Const, Load, PrimExpr, Var, Vector, cast, is_launch_constant, is_pure, lanes_of
+from .statements import Block, Effect, If, Launch, Let, Statement, Store
 
 S = TypeVar("S", bound=Statement)
 
@@ -32,6 +32,11 @@ class Variable(Load):
         self.buffer[key] = value
 
 
+def is_unnamed(value: Any) -> bool:
+    """Whether it is a variable as `T.alloc_var` gave it. A name that is assigned one is that same variable."""
+    return isinstance(value, Variable) and not value.named
+
+
 def variable(type: dtype) -> Variable:
     """A mutable scalar for the compiler's own use."""
     return Variable(Buffer((1,), type, "local.var"))
@@ -50,6 +55,7 @@ class Recorder:
         self.body: Block = []
         #: The open blocks, outermost first, each with the statement that owns it.
         self.open: list[tuple[Statement | None, Block]] = [(None, self.body)]
+        self._on_leaving: list[list[Callable[[], None]]] = []
         self.statement_count = 0
         self.places: list[Place] = []
         self.launch: Launch | None = None
@@ -79,10 +85,23 @@ class Recorder:
     @contextmanager
     def inside(self, owner: Statement | None, block: Block) -> Iterator[None]:
         self.open.append((owner, block))
+        self._on_leaving.append([])
         try:
             yield
         finally:
             self.open.pop()
+            for action in self._on_leaving.pop():
+                action()
+
+    def after_region(self, action: Callable[[], None]) -> None:
+        """Runs `action` when the current run-time loop or arm of a branch ends, if there is one."""
+        if not isinstance(self.open[-1][0], Launch | None):
+            self._on_leaving[-1].append(action)
+
+    def check_at_launch(self, condition: PrimExpr, text: str) -> None:
+        """Has each launch check a condition on sizes, unless a branch may be making it true."""
+        if is_launch_constant(condition) and not any(isinstance(owner, If) for owner, _ in self.open):
+            self.body.insert(0, Effect("assert", (condition,), text, trace=tuple(self.places)))
 
     def snapshot(self, value: PrimExpr, name: str = "") -> PrimExpr:
         """What `value` is now, whatever is stored later."""
@@ -90,6 +109,9 @@ class Recorder:
             return Vector([self.snapshot(lane, name) for lane in value.args])
         if isinstance(value, Const | Var) or is_launch_constant(value) or self.launch is None:
             return value
+        if isinstance(value, Load) and not all(map(is_pure, value.indices)):
+            # The name may later stand for the tile that starts at this element.
+            value = Load(value.buffer, tuple(at if is_pure(at) else self.snapshot(at) for at in value.indices))
         return self.add(Let(Var(name, value.dtype, value), value)).var
 
     def store(self, target: Load | Vector, value: Any) -> None:

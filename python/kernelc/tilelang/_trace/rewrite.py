@@ -6,7 +6,6 @@ The new function takes the scope as an extra first argument, and keeps the old o
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import inspect
 import itertools
@@ -124,8 +123,8 @@ def _with(manager: ast.expr, name: str | None, body: list[ast.stmt]) -> ast.stmt
     return ast.With([ast.withitem(manager, ast.Name(name, ast.Store()) if name else None)], body)
 
 
-def _thunk(value: ast.expr) -> ast.expr:
-    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
+def _thunk(value: ast.expr, *params: str) -> ast.expr:
+    return ast.Lambda(ast.arguments([], [*map(ast.arg, params)], None, [], [], None, []), value)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -151,7 +150,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(target, ast.Name):
             return [_set(target.id, _call(method, target.id, value))]
         if not isinstance(target, ast.Tuple | ast.List):
-            return [ast.Assign([self.visit(target)], value)]
+            return [ast.Assign([self.place(target)], value)]
         names = [self.temporary() for _ in target.elts]
         parts: list[ast.expr] = []
         rest = []
@@ -160,6 +159,13 @@ class _Rewriter(ast.NodeTransformer):
             parts.append(ast.Starred(store, ast.Store()) if isinstance(part, ast.Starred) else store)
             rest += self.bind(part.value if isinstance(part, ast.Starred) else part, _name(name), method)
         return [ast.Assign([ast.Tuple(parts, ast.Store())], _call("unpack", value)), *rest]
+
+    def place(self, target: Any) -> ast.Subscript:
+        """An item or an attribute that is assigned."""
+        text, holder = ast.unparse(target), self.visit(target.value)
+        if isinstance(target, ast.Attribute):
+            return ast.Subscript(_call("attributes", holder, text), ast.Constant(target.attr), ast.Store())
+        return ast.Subscript(_call("items", holder, text), self.visit(target.slice), ast.Store())
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         if len(node.targets) == 1:
@@ -179,10 +185,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         if not isinstance(node.target, ast.Name):
-            self.generic_visit(node)
-            if isinstance(node.target, ast.Subscript):
-                node.target.slice = _call("once", node.target.slice)
-            return node
+            target = self.place(node.target)
+            target.slice = _call("once", target.slice)
+            return ast.AugAssign(target, node.op, self.visit(node.value))
         value = self.temporary()
         update = ast.AugAssign(ast.Name(value, ast.Store()), node.op, self.visit(node.value))
         return [_set(value, self.visit(_name(node.target.id))), update, *self.bind(node.target, _name(value))]
@@ -261,6 +266,12 @@ class _Rewriter(ast.NodeTransformer):
         node.orelse, node.finalbody = self.block(node.orelse), self.block(node.finalbody)
         return node
 
+    def visit_Match(self, node: ast.Match) -> Any:
+        node.subject = _call("matched", self.visit(node.subject))
+        for case in node.cases:
+            case.body = self.block(case.body)
+        return node
+
     def visit_Name(self, node: ast.Name) -> Any:
         if isinstance(node.ctx, ast.Load) and node.id in self.assigned:
             return ast.copy_location(_call("read", node.id, node), node)
@@ -287,12 +298,14 @@ class _Rewriter(ast.NodeTransformer):
             return ast.copy_location(test if isinstance(node.ops[0], ast.In) else _call("negate", test), node)
         if len(node.ops) == 1:
             return self.generic_visit(node)
-        sides = [node.left, *node.comparators]
-        links: list[ast.expr] = [
-            ast.Compare(copy.deepcopy(left), [op], [right])
-            for left, op, right in zip(sides, node.ops, sides[1:], strict=False)
-        ]
-        return self.visit(ast.copy_location(ast.BoolOp(ast.And(), links), node))
+        # `a < b < c` is `(lambda x, y: x < y and y < c)(a, b)`, so that `b` is evaluated once.
+        left, middle = self.temporary(), self.temporary()
+        first = ast.Compare(_name(left), node.ops[:1], [_name(middle)])
+        rest = ast.Compare(_name(middle), node.ops[1:], node.comparators[1:])
+        links = [ast.copy_location(link, node) for link in (first, rest)]
+        both = _thunk(self.visit(ast.copy_location(ast.BoolOp(ast.And(), [*links]), node)), left, middle)
+        operands = [self.visit(node.left), _call("once", self.visit(node.comparators[0]))]
+        return ast.copy_location(ast.Call(both, operands, []), node)
 
     def shadowing(self, node: Any) -> Any:
         """A lambda or comprehension has names of its own, which are not the function's."""

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, KeysView
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from numbers import Real
 from typing import Any
 
 from .bindings import Bindings
 from .buffers import Buffer, Region
+from .containers import Attributes, Items
 from .dtypes import BOOL, dtype
 from .expressions import Const, PrimExpr, Var, Vector, binary, cast, has_effect, negation, plain, select
 from .loops import Loop, ThreadLoop, counted
-from .recorder import Recorder, Variable
+from .recorder import Recorder, Variable, is_unnamed
 from .statements import Block, Effect, For, If, Launch, Let, While
 
 Thunk = Callable[[], Any]
@@ -64,8 +66,11 @@ class Scope:
 
     def freeze(self, value: Any, name: str = "") -> Any:
         """`value` as it is now, whatever is stored later."""
-        if isinstance(value, Variable) and not value.named:
+        if is_unnamed(value):
             return value
+        if type(value) is list:
+            # Its elements are read where they are used, but an atomic among them must run once.
+            value[:] = map(self.once, value)
         if isinstance(value, PrimExpr):
             return plain(self.recorder.snapshot(value, name))
         if isinstance(value, Region):
@@ -74,7 +79,7 @@ class Scope:
         return tuple(map(self.freeze, value)) if type(value) is tuple else value
 
     def once(self, key: Any) -> Any:
-        """The indices of `x[key] += ...`, which both reads and writes there."""
+        """A value that is to be used more than once, as the indices of `x[key] += ...` are."""
         if type(key) is tuple:
             return tuple(map(self.once, key))
         return self.recorder.snapshot(key) if isinstance(key, PrimExpr) and has_effect(key) else key
@@ -85,8 +90,7 @@ class Scope:
 
     def bind(self, name: str, value: Any) -> Any:
         variable = self.bindings.latest(name)
-        is_new = isinstance(value, Variable) and not value.named
-        if isinstance(variable, Variable) and isinstance(value, PrimExpr | Real) and not is_new:
+        if isinstance(variable, Variable) and isinstance(value, PrimExpr | Real) and not is_unnamed(value):
             self.recorder.store(variable, value)
             return variable
         return self.rebind(name, value)
@@ -98,6 +102,8 @@ class Scope:
     def rebind(self, name: str, value: Any, is_loop_variable: bool = False) -> Any:
         value = self.freeze(value.index if isinstance(value, ThreadLoop) else value, name)
         if isinstance(value, Variable):
+            # A list may hold it too, and give it to other names.
+            value = copy.copy(value)
             value.named = True
         named = value.buffer if isinstance(value, Variable) else value
         if isinstance(named, Buffer | Var) and not named.name:
@@ -105,8 +111,14 @@ class Scope:
         self.bindings.assign(name, value, is_loop_variable)
         return value
 
+    def items(self, holder: Any, text: str) -> Any:
+        return Items(self.recorder, text, holder) if isinstance(holder, list | dict) else holder
+
+    def attributes(self, holder: Any, text: str) -> Items:
+        return Items(self.recorder, text, Attributes(holder))
+
     def annotated(self, value: Any, annotation: Thunk) -> Any:
-        if not isinstance(value, PrimExpr | Real) or (isinstance(value, Variable) and not value.named):
+        if not isinstance(value, PrimExpr | Real) or is_unnamed(value):
             return value
         try:
             type = annotation()
@@ -139,6 +151,11 @@ class Scope:
 
     def branch(self, condition: Any) -> Branch:
         return Branch(self.recorder, condition)
+
+    def matched(self, subject: Any) -> Any:
+        if isinstance(subject, PrimExpr) and _is_runtime(subject):
+            raise NotImplementedError("`match` takes a Python value: test a run-time one with `if`")
+        return subject
 
     def chain(self) -> ExitStack:
         return ExitStack()
@@ -230,8 +247,9 @@ class Scope:
         return negation(value) if _is_runtime(value) else not value
 
     def contains(self, value: Any, members: Any) -> Any:
-        if self.recorder.launch is not None and isinstance(members, tuple | list | set | frozenset | range):
-            everything = (value, *members) if isinstance(value, PrimExpr) or not isinstance(members, range) else ()
+        is_listed = isinstance(members, tuple | list | set | frozenset | dict | KeysView)
+        if is_listed or (isinstance(members, range) and isinstance(value, PrimExpr)):
+            everything = (value, *members)
             if all(isinstance(part, PrimExpr | Real) for part in everything) and any(map(_is_runtime, everything)):
                 return functools.reduce(operator.or_, (binary("eq", value, member) for member in members), False)
         return value in members

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
 from .._trace import buffers
 from .._trace.buffers import Storage
 from .._trace.dtypes import FLOAT32, HANDLE, INT32
-from .._trace.expressions import PrimExpr, Size, Var
+from .._trace.expressions import PrimExpr, Size, Var, expression
 from .._trace.polynomials import difference
 from .._trace.recorder import Variable, VectorVariable, active, recorder
 from .._trace.statements import Declare, Parallel
@@ -73,10 +74,22 @@ class _Pointer(str):
 ptr = _Pointer("handle")
 
 
+def _bits(buffer: buffers.Buffer) -> Any:
+    """From a buffer's start to the end of its last element."""
+    if buffer.is_contiguous:
+        span = math.prod(buffer.shape)
+    else:
+        span = 1 + sum((size - 1) * stride for size, stride in zip(buffer.shape, buffer.strides, strict=True))
+    return span * buffer.dtype.bits * buffer.dtype.lanes
+
+
 def make_tensor(ptr: Any, shape: Any, dtype: Any = FLOAT32, strides: Any = None) -> buffers.Buffer:
     """A tensor at an address, or over another buffer's `data`."""
     if isinstance(ptr, Storage):
-        return buffers.Buffer(shape, dtype, ptr.buffer.scope(), strides, ptr.buffer.root)
+        alias, root = buffers.Buffer(shape, dtype, ptr.buffer.scope(), strides, ptr.buffer.root), ptr.buffer.root
+        if root.space != "global" and (difference(_bits(alias), _bits(root)) or 0) > 0:
+            raise ValueError(f"{alias.dtype}{list(alias.shape)} does not fit the storage of {root}")
+        return alias
     buffer = buffers.Buffer(
         [recorder().snapshot(buffers.index(size)) for size in buffers.extents(shape)], dtype, "global", strides
     )
@@ -175,9 +188,11 @@ def view(src: buffers.Buffer, shape: Any = None, dtype: Any = None) -> buffers.B
     if not src.is_contiguous:
         raise ValueError(f"`{src.name}` is not contiguous, so it has no other shape")
     result = buffers.Buffer(src.shape if shape is None else shape, dtype or src.dtype, src.scope(), root=src.root)
-    old, new = (buffer.size * buffer.dtype.bits * buffer.dtype.lanes for buffer in (src, result))
+    old, new = _bits(src), _bits(result)
     if difference(old, new):
         raise ValueError(f"a view of {src} must have as many bits, which {result.dtype}{list(result.shape)} has not")
+    if difference(old, new) is None and (traced := active.get()) is not None:
+        traced.check_at_launch(expression(new) <= old, f"the view {result.dtype}{list(result.shape)} fits {src}")
     return result
 
 

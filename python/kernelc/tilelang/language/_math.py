@@ -64,11 +64,32 @@ def _rounding(name: str, fold: Callable[[float], int]) -> Callable[..., PrimExpr
 
 
 def _library(name: str) -> Callable[..., PrimExpr]:
-    def apply(first: Any, *rest: Any) -> PrimExpr:
-        x = _float(first)
-        return Op("libdevice", (x, *(cast(other, x.dtype) for other in rest)), x.dtype, name)
+    def apply(*operands: Any) -> PrimExpr:
+        type = functools.reduce(common_type, (expression(operand).dtype for operand in operands))
+        type = type if type.is_float() else FLOAT32
+        return Op("libdevice", tuple(cast(operand, type) for operand in operands), type, name)
 
     return apply
+
+
+def nextafter(x1: Any, x2: Any) -> PrimExpr:
+    x = _float(x1)
+    toward = cast(x2, x.dtype)
+    if x.dtype.bits >= 32:
+        return _library("nextafter")(x, toward)
+    # The next float32 would round back to `x`.
+    if x.dtype.bits != 16:
+        raise NotImplementedError(f"T.nextafter is not defined on {x.dtype}")
+    bits = expressions.reinterpret(x, "uint16") + select((x < toward) == (x > 0), 1, -1)
+    bits = select(x == 0, select(toward < 0, 0x8001, 1), bits)
+    stepped = expressions.reinterpret(cast(bits, "uint16"), x.dtype)
+    return select((x < toward) | (x > toward), stepped, select(x == toward, toward, x + toward))
+
+
+def ldexp(x1: Any, x2: Any) -> PrimExpr:
+    x = _float(x1)
+    wide, name = (x.dtype, "__nv_ldexp") if x.dtype.bits == 64 else (FLOAT32, "__nv_ldexpf")
+    return cast(Op("rounded", (cast(x, wide), cast(x2, INT32)), wide, name), x.dtype)
 
 
 def _bitwise(name: str) -> Callable[..., PrimExpr]:
@@ -175,10 +196,10 @@ def log2(x: Any) -> PrimExpr:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _unary(name) for name in ("exp", "exp2", "log", "sin", "cos", "tanh", "erf", "sqrt", "rsqrt")},
     **{name: _library(name) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")},
-    **{name: _library(name) for name in ("exp10", "expm1", "log10", "log1p", "atan2", "hypot", "nextafter")},
+    **{name: _library(name) for name in ("exp10", "expm1", "log10", "log1p", "atan2", "hypot")},
     **{name: _binary(name) for name in ("floordiv", "floormod", "truncdiv", "truncmod")},
     **{f"bitwise_{name}": _binary(name) for name in ("and", "or", "xor")},
-    **{function.__name__: function for function in (div, clamp, round, fma, infinity, isinf, log2)},
+    **{function.__name__: function for function in (div, clamp, round, fma, infinity, isinf, ldexp, log2, nextafter)},
     **{f"ieee_{name}": _rounded(name, 2) for name in ("add", "sub", "mul")},
     "ieee_fdiv": _rounded("div", 2),
     "ieee_fmaf": _rounded("fma", 3),
@@ -201,7 +222,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pow": power,
     "fmod": lambda a, b: binary("truncmod", a, b),
     "copysign": lambda a, b: Op("copysign", (_float(a), cast(b, _float(a).dtype)), _float(a).dtype),
-    "ldexp": lambda x, n: x * FUNCTIONS["exp2"](cast(n, _float(x).dtype)),
     "sigmoid": lambda x: 1 / (1 + FUNCTIONS["exp"](-_float(x))),
     "isnan": lambda x: binary("ne", x, x),
     "isfinite": lambda x: binary("eq", x, x) & ~isinf(x),

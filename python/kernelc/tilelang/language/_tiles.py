@@ -39,6 +39,11 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     source, target = region(src), region(dst)
     axes, last = source.long_axes, len(source.shape) - 1
     order = [axes.index(axis) for axis in (*range(last - 1), last, last - 1) if axis in axes]
+    *outer, rows, columns = (1, 1, *source.squeezed)
+    is_literal = target.shape == (*source.shape[:-2], *source.shape[:-3:-1])
+    if len(axes) > 1 and not is_literal and (*outer[2:], columns, rows) == target.squeezed:
+        # The matrix of a slice such as `x[:, head, :]` lies along its long axes.
+        order = [*range(len(axes) - 2), len(axes) - 1, len(axes) - 2]
     if tuple(source.squeezed[at] for at in order) != target.squeezed:
         raise ValueError(f"{target} is not the shape of {source} transposed")
     with each(source.squeezed, source, target) as offsets:
