@@ -22,7 +22,7 @@ impl Generator {
                 value = self.hint(HintKind::MultipleOf, value, &[divisor as u32]);
             }
         }
-        if number.abs() < 1 << 30 && self.chance(15) {
+        if number.unsigned_abs() < 1 << 30 && self.chance(15) {
             let (slack, below) = (self.pick(&[0, 1, 1, 16, number.abs()]), self.rng.bool());
             let bound = self.number(self.b.elem(value), if below { number - slack } else { number + slack });
             let op = if slack > 0 && self.rng.bool() { CompareOp::LtS } else { CompareOp::LeS };
