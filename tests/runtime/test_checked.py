@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -112,6 +113,62 @@ def test_an_overlapping_shift_races_but_equal_stores_do_not(place):
     assert data[0] == 7
 
 
+@pytest.mark.parametrize("sem", ["relaxed", "acq_rel"])
+def test_one_program_cannot_clear_what_all_add_to(place, sem):
+    @kernelc.jit
+    def split_sum(total, SEM: tl.constexpr):
+        at = tl.arange(0, 4)
+        tl.store(total + at, 0.0, (tl.program_id(0) == 0) & (at == 2))
+        tl.atomic_add(total + at, 1.0, sem=SEM)
+
+    with pytest.raises(ExecutionError, match=r"element 2 of `total`: nothing orders this atomic and the store"):
+        split_sum[(2,)](torch.zeros(4, device=place), sem)
+
+
+def test_an_equal_store_does_not_excuse_a_different_one(place):
+    @kernelc.jit
+    def twice(out):
+        tl.store(out, 1.0)
+        tl.store(out, 2.0, tl.program_id(0) == 1)
+
+    with pytest.raises(ExecutionError, match=r"this store and the store on line \d+ by program \(0, 0, 0\)"):
+        twice[(2,)](torch.zeros(1, device=place))
+
+
+def test_the_last_program_to_arrive_may_read_all_and_reset_the_counter(place):
+    @kernelc.jit
+    def total(parts, counter, out):
+        tl.store(parts + tl.program_id(0), tl.program_id(0))
+        if tl.atomic_add(counter, 1) == 3:
+            tl.store(out, tl.sum(tl.load(parts + tl.arange(0, 4))))
+            tl.store(counter, 0)
+
+    parts, counter, out = torch.zeros(3, 4, dtype=torch.int32, device=place)
+    total[(4,)](parts, counter, out)
+    assert (out[0], counter[0]) == (6, 0)
+
+
+def test_a_grid_has_the_limits_of_compiled_code(place):
+    data = torch.zeros(1, device=place)
+    with pytest.raises(ValueError, match="axis 1 of the grid"):
+        copy[(1, 2**31 if place == "cpu" else 65_536)](data, data, 2, 2)
+
+
+def test_a_tensor_spans_no_more_than_its_storage(place):
+    data = torch.zeros(8, device=place)
+    data.untyped_storage().resize_(16)
+    with pytest.raises(ExecutionError, match="element 4 of `source`, which spans 4"):
+        copy[(1,)](data, torch.zeros(8, device=place), 8, 8)
+
+
+def test_a_wrapper_without_a_shape_is_accepted(place):
+    data, out = torch.ones(4, device=place), torch.zeros(8, device=place)
+    wrapper = SimpleNamespace(**{name: getattr(data, name) for name in ("data_ptr", "dtype", "device", "element_size")})
+    wrapper.stride = data.stride
+    copy[(1,)](wrapper, out, 4, 8)
+    assert out.sum() == 4
+
+
 @kernelc.jit
 def promise(out, start, limit, below):
     tl.assume(limit > 0)
@@ -169,6 +226,7 @@ def test_loaded_pointers_keep_to_their_allocation(place):
 
     data, out = torch.ones(10, device=place), torch.zeros(1, device=place)
     table = torch.tensor([data.data_ptr(), 64], device=place)
+    _without_memory = torch._efficientzerotensor(3, device=place), torch.eye(2, device=place).to_sparse()
     follow[(1,)](table, out, 10)
     assert out.item() == 10
     with pytest.raises(ExecutionError, match="element 10 of the allocation"):

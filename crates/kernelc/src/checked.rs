@@ -6,6 +6,7 @@ use kernelc_interp::{Host, Region};
 use kernelc_ir::Type;
 use kernelc_runtime::cuda;
 
+use crate::variant::check_grid;
 use crate::{Error, Kernel, Queue, error, writes};
 
 /// How much of a GPU's memory is fetched or written back at a time.
@@ -48,6 +49,9 @@ impl Kernel {
     ) -> Result<(), Error> {
         if arguments.len() != self.params().len() || tensors.len() != arguments.len() {
             return Err(Error::Usage(format!("{} takes {} arguments", self.function().name, self.params().len())));
+        }
+        if !grid.contains(&0) {
+            check_grid(grid, queue != Queue::Host)?;
         }
         let written = tensors
             .iter()

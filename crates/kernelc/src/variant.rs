@@ -157,7 +157,7 @@ impl Variant {
         if grid.contains(&0) {
             return Ok(self);
         }
-        self.check_grid(grid)?;
+        check_grid(grid, self.recipe.source.target.gpu().is_some())?;
         // SAFETY: the caller's promise, and the checks here.
         if self.guards.hold(arguments, grid) && unsafe { self.run(grid, arguments, queue) }? {
             return Ok(self);
@@ -170,21 +170,6 @@ impl Variant {
         }
         // SAFETY: the caller's promise.
         unsafe { self.fallback.wait().launch(grid, arguments, queue) }
-    }
-
-    fn check_grid(&self, grid: [u32; 3]) -> Result<(), Error> {
-        let most = i32::MAX as u32;
-        let limits = if self.recipe.source.target.gpu().is_some() { [most, 65_535, 65_535] } else { [most; 3] };
-        if let Some(axis) = (0..3).find(|&axis| grid[axis] > limits[axis]) {
-            return Err(Error::Usage(format!(
-                "axis {axis} of the grid is {}; the limit is {}",
-                grid[axis], limits[axis]
-            )));
-        }
-        if grid.iter().map(|&extent| u128::from(extent)).product::<u128>() > i64::MAX as u128 {
-            return Err(Error::Usage(format!("the grid {grid:?} has more than 2^63 programs")));
-        }
-        Ok(())
     }
 
     /// Gives false, having run nothing, if TMA cannot describe a tensor.
@@ -305,4 +290,16 @@ impl Variant {
             })
         })
     }
+}
+
+pub(crate) fn check_grid(grid: [u32; 3], on_gpu: bool) -> Result<(), Error> {
+    let most = i32::MAX as u32;
+    let limits = if on_gpu { [most, 65_535, 65_535] } else { [most; 3] };
+    if let Some(axis) = (0..3).find(|&axis| grid[axis] > limits[axis]) {
+        return Err(Error::Usage(format!("axis {axis} of the grid is {}; the limit is {}", grid[axis], limits[axis])));
+    }
+    if grid.iter().map(|&extent| u128::from(extent)).product::<u128>() > i64::MAX as u128 {
+        return Err(Error::Usage(format!("the grid {grid:?} has more than 2^63 programs")));
+    }
+    Ok(())
 }

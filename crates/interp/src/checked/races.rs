@@ -1,8 +1,8 @@
 //! Finds programs that touch the same global memory with nothing to order them.
 //!
 //! Programs run one after another. An earlier one's access counts as ordered if that program later released through an
-//! atomic, and the current one has acquired from an atomic that is no older than the access. That holds whenever the
-//! memory model orders them, so a report is always a true race.
+//! atomic, and an earlier op of the current one has acquired from an atomic that is no older than the access. What an op
+//! acquires does not order that op itself, since it runs whatever it reads. So a report is always a true race.
 
 use kernelc_ir::{Loc, MemoryOrder, OpKind};
 use rustc_hash::FxHashMap;
@@ -40,9 +40,11 @@ pub struct Event {
 /// Events are numbered from 1, leaving 0 for none.
 #[derive(Clone, Copy, Default)]
 struct Record {
+    /// The latest store or atomic.
     write: u32,
-    /// The earliest load that no later one is known to follow.
+    /// The earliest load that no later one is known to follow, and likewise the earliest store.
     load: u32,
+    store: u32,
 }
 
 /// A record for each `1 << shift` bytes, the smallest element that has been accessed here.
@@ -64,13 +66,14 @@ pub struct Races {
     /// How many events the earlier programs had, and how many there were at this one's last release.
     foreign: usize,
     published: usize,
-    /// The newest atomic that this program has acquired from.
+    /// The newest atomic that this program had acquired from before the running op, and that it has now.
     horizon: u32,
+    acquired: u32,
 }
 
 impl Races {
     pub fn begin_program(&mut self) {
-        (self.foreign, self.published, self.horizon) = (self.events.len(), self.events.len(), 0);
+        (self.foreign, self.published, self.acquired) = (self.events.len(), self.events.len(), 0);
     }
 
     /// Starts a memory op. Volatile accesses count as atomics, since they are how kernels spin on a flag.
@@ -88,6 +91,7 @@ impl Races {
             self.events[self.published..].iter_mut().for_each(|event| event.released = true);
             self.published = self.events.len();
         }
+        self.horizon = self.acquired;
         self.pending = Some(Event { program, loc: call.loc, kind, released: false });
         self.loads = matches!(call.kind, OpKind::Load(_) | OpKind::BlockLoad { .. });
         self.acquires = matches!(order, Acquire | AcqRel);
@@ -104,13 +108,19 @@ impl Races {
             let event = |number: u32| events[number as usize - 1];
             let both_atomic = kind == Kind::Atomic && record.write != 0 && event(record.write).kind == Kind::Atomic;
             if both_atomic && self.acquires {
-                self.horizon = self.horizon.max(record.write);
+                self.acquired = self.acquired.max(record.write);
             }
             let concurrent = |number: u32| {
                 (1..=self.foreign).contains(&(number as usize)) && !(event(number).released && number <= self.horizon)
             };
             if concurrent(record.write) && !both_atomic && (changed || kind != Kind::Store) {
                 return Err(event(record.write));
+            }
+            // An atomic or an equal store may have taken its place as the latest write.
+            match concurrent(record.store) {
+                true if changed => return Err(event(record.store)),
+                false if kind == Kind::Store => record.store = number,
+                _ => {}
             }
             match (kind, concurrent(record.load)) {
                 (Kind::Load, false) => record.load = number,
