@@ -6,8 +6,8 @@ use kernelc::ir::GpuTarget;
 use kernelc::{Listing, Options, Queue, Specialize, Target};
 use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
 
 use super::arguments::Arguments;
 use super::errors::to_python;
@@ -205,7 +205,7 @@ impl Kernel {
     }
 }
 
-/// A dict and a key, or a cell and `None`; and the value that it held.
+/// A dict and a key, or another object and an attribute's name; and the value that it held.
 type Watch = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
 
 /// What was built for one combination of types, constants, options and device.
@@ -253,7 +253,7 @@ impl Program {
         for (holder, key, value) in &self.watched {
             let now = match holder.bind(py).cast::<PyDict>() {
                 Ok(names) => names.get_item(key)?,
-                Err(_) => holder.bind(py).getattr_opt(intern!(py, "cell_contents"))?,
+                Err(_) => holder.bind(py).getattr_opt(key.bind(py).cast::<PyString>()?)?,
             };
             if !now.is_some_and(|now| now.is(value)) {
                 return Ok(false);
