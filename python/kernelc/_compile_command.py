@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from . import _export, compat
@@ -56,24 +57,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="PATH", help="by default KERNEL.kcb, or standard output for a stage")
 
 
+def _import_file(path: Path) -> ModuleType | None:
+    """`None` unless the path is named like a Python file. One in a package may import the rest of that package."""
+    directory, packages = path.resolve().parent, list[str]()
+    while (directory / "__init__.py").is_file() and directory.name.isidentifier():
+        directory, packages = directory.parent, [directory.name, *packages]
+    name = ".".join(packages if packages and path.stem == "__init__" else [*packages, path.stem])
+    if not ((spec := importlib.util.spec_from_file_location(name, path)) and spec.loader):
+        return None
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    sys.path.insert(0, str(directory if packages else path.resolve().parent))
+    if packages:
+        # Last, so that the package's modules hide no others.
+        sys.path.append(str(path.resolve().parent))
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _load(place: str) -> Any:
     """The kernel, or IR text. A file runs as a module, with kernelc standing in for Triton and TileLang."""
     if place.endswith(".ir"):
-        return Path(place).read_text(errors="replace")
+        return Path(place).read_text(encoding="utf-8", errors="replace")
     source, _, name = place.rpartition(":")
     if not source or not name:
         raise ValueError(f"expected FILE:KERNEL, MODULE:KERNEL or FILE.ir, not '{place}'")
     compat.install()
-    path, sys.argv = Path(source), [source]
-    if (spec := importlib.util.spec_from_file_location(path.stem, path)) and spec.loader:
-        if not path.is_file():
-            raise FileNotFoundError(f"there is no file {source}")
-        sys.path.insert(0, str(path.resolve().parent))
-        module = importlib.util.module_from_spec(spec)
-        sys.modules.setdefault(path.stem, module)
-        spec.loader.exec_module(module)
-    else:
-        module = importlib.import_module(source)
+    sys.argv = [source]
+    module = _import_file(Path(source)) or importlib.import_module(source)
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:

@@ -362,6 +362,54 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
     assert "sm_80: int%16" in compile("kernels.py:fill", "-Dvalue=7", "-t", "sm_80", "--emit", "ptx").stderr
 
 
+def test_the_command_takes_a_file_in_a_package_and_constants_as_people_spell_them(runtime, tmp_path):
+    source = """
+        import triton, triton.language as tl, tilelang.language as T
+        from .sizes import COUNT
+
+        @triton.jit
+        def choose(out, FLAG: tl.constexpr, VALUE: tl.constexpr):
+            tl.store(out, 1.0 if FLAG else VALUE)
+
+        def fill(dtype):
+            @T.prim_func
+            def kernel(out: T.Tensor((COUNT,), dtype)):
+                with T.Kernel(1):
+                    T.fill(out, 3)
+            return kernel
+    """
+    for name, text in ("__init__", ""), ("ops/__init__", ""), ("ops/sizes", "COUNT = 2"), ("ops/kernels", source):
+        write(tmp_path / "library" / f"{name}.py", text)
+    for words, dtype, expected in [
+        (["choose", "-s", "*fp32", "-DFLAG=false", "-DVALUE=-inf", "--grid", "1"], torch.float32, [-torch.inf, 0]),
+        (["fill", "-Ddtype=T.int16"], torch.int16, [3, 3]),
+        (["fill", "-Ddtype=tl.bfloat16"], torch.bfloat16, [3, 3]),
+    ]:
+        path, out = tmp_path / "out.kcb", torch.zeros(2, dtype=dtype)
+        python("-m", "kernelc", "compile", f"{tmp_path}/library/ops/kernels.py:{words[0]}", *words[1:], "-o", path)
+        Bundle(runtime, path).launch(out)
+        assert out.tolist() == expected
+
+
+def test_ir_may_be_saved_on_windows(runtime, tmp_path):
+    text = kernelc.export(add, tmp_path / "add.ir", **ADD)[0].read_text()
+    kernelc.export("\ufeff" + text.replace("\n", "\r\n"), tmp_path / "add.kcb", grid="1")
+    Bundle(runtime, tmp_path / "add.kcb").launch(x := torch.randn(5), x, out := torch.zeros(5), 5)
+    assert torch.equal(out, x + x)
+
+
+def test_a_header_of_the_users_own_is_not_replaced(tmp_path):
+    header = write(tmp_path / "add.h", "void add(void);")
+    with pytest.raises(FileExistsError, match=r"add\.h is not a bundle's header"):
+        kernelc.export(add, tmp_path / "add.kcb", **ADD)
+    assert list(tmp_path.iterdir()) == [header] and header.read_text() == "void add(void);"
+
+
+@kernelc.jit
+def square(out, n: tl.int64):
+    tl.store(out, n * n)
+
+
 @pytest.mark.parametrize(
     "kernel, name, options, kind, message",
     [
@@ -388,6 +436,10 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
         (row_sums(8), "k.kcb", {"grid": "1"}, TypeError, "its own grid"),
         (row_sums(8), "k.kcb", {"signature": "x=*fp16"}, TypeError, "disagrees about 'x'"),
         (row_sums(8), "k.kcb", {"constants": {"block": 4}}, TypeError, "takes no constants"),
+        (square, "k.kcb", {"signature": "*i64, i32"}, TypeError, "'n' is annotated as i64, not i32"),
+        (add, "k.kcb", ADD | {"enable_fp_fusion": "off"}, TypeError, "True or False, not 'off'"),
+        (add, "k.kcb", ADD | {"variants": [{"n": 2**64}]}, ValueError, "'n' must fit in 64 bits"),
+        ('version 1\nkernel "k" tile (%0 "n": i32) {\n}', "k.kcb", {"constants": {"n": 1}}, TypeError, "of the IR"),
         (5, "k.kcb", {}, TypeError, "neither a kernel"),
         ("version 2\nkernel", "k.kcb", {}, CompilationError, "version 2"),
     ],

@@ -12,6 +12,11 @@ const RESERVED: &str = "I NULL EOF alignas alignof and asm auto bitand bitor boo
     short signed sizeof static stderr stdin stdout struct switch template this throw true try typedef typeid typename \
     typeof union unix unsigned using virtual void volatile while xor";
 
+/// Whether a file is a bundle's header, however it has been formatted since, or holds nothing to lose.
+pub fn is_header(text: &str) -> bool {
+    text.contains("_KCB_H") || text.trim().is_empty()
+}
+
 /// `name` with only what an identifier may hold.
 fn identifier(name: &str) -> String {
     let plain: String = name.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
@@ -94,6 +99,8 @@ impl Contents {
         for (name, (_, value)) in identifiers(self.constants.iter().map(|(name, _)| name)).iter().zip(&self.constants) {
             text += &match value.parse::<i64>() {
                 Ok(number) if number >= 0 => format!("#define {upper}_{name} {number}\n"),
+                // Its magnitude is no `long`.
+                Ok(i64::MIN) => format!("#define {upper}_{name} INT64_MIN\n"),
                 Ok(number) => format!("#define {upper}_{name} ({number})\n"),
                 Err(_) => format!("/* {name} = {} */\n", in_comment(value)),
             };

@@ -11,6 +11,7 @@ use kernelc_ir::launch::{Formula, LaunchNeeds, TensorMap};
 use kernelc_runtime::Plan;
 use kernelc_runtime::call::{Call, Check};
 
+pub use header::is_header;
 use program::Program;
 
 const MAGIC: &[u8; 8] = b"\x89KCB\r\n\x1a\n";

@@ -331,6 +331,7 @@ impl Exported {
 
     /// Writes the bundle to a path such as `out/softmax.kcb`. Beside it go the header `softmax.h`, which declares
     /// `softmax_launch`, and the C runtime, `kernelc.h` and `kernelc.c`. It gives the four paths.
+    /// It fails, having written nothing, if that would replace a header that kernelc did not write.
     pub fn write(&self, path: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
         let path = path.as_ref();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -340,7 +341,12 @@ impl Exported {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let header = self.contents.header(&stem);
-        let mut files = vec![(path.to_owned(), &self.bundle[..]), (path.with_extension("h"), header.as_bytes())];
+        let header_path = path.with_extension("h");
+        if fs::read(&header_path).is_ok_and(|old| !export::is_header(&String::from_utf8_lossy(&old))) {
+            let message = format!("{} is not a bundle's header, so it is not replaced", header_path.display());
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+        }
+        let mut files = vec![(path.to_owned(), &self.bundle[..]), (header_path, header.as_bytes())];
         files.extend(kernelc_bundle::C_RUNTIME.map(|(name, text)| (path.with_file_name(name), text.as_bytes())));
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         files.into_iter().map(|(path, bytes)| fs::write(&path, bytes).map(|()| path)).collect()

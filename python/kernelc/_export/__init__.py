@@ -125,8 +125,13 @@ def _write_bundle(request: Request, output: Path) -> tuple[list[Path], list[str]
 
 
 def _examples(request: Request, built: _Built) -> list[dict[str, int]]:
+    def bits(name: str, value: int) -> int:
+        if not -(2**63) <= (number := operator.index(value)) < 2**64:
+            raise ValueError(f"a variant's '{name}' must fit in 64 bits, and {number} does not")
+        return (number + 2**63) % 2**64 - 2**63
+
     ones = {name: 1 for name, mark in built.marks.items() if mark == 1}
-    return [ones | {name: operator.index(value) for name, value in like.items()} for like in request.variants or [{}]]
+    return [ones | {name: bits(name, value) for name, value in like.items()} for like in request.variants or [{}]]
 
 
 def compiled(request: Request) -> list[Code]:
@@ -192,6 +197,8 @@ def _from_triton(function: JITFunction, request: Request, options: Callable[...,
     for param in function.params:
         if param.is_constexpr and types.get(param.name, "constexpr") != "constexpr":
             raise TypeError(f"'{param.name}' is a constexpr, so it needs a value and not the type {types[param.name]}")
+        if param.name in types and annotated.get(param.name, types[param.name]) != types[param.name]:
+            raise TypeError(f"'{param.name}' is annotated as {param.annotation_type}, not {types[param.name]}")
     argument_types = ASTSource(function, annotated | types, constants | dict(request.constants))._types()
     constants = {name: type.value for name, type in argument_types.items() if isinstance(type, language.constexpr)}
     chosen = options(debug=function.debug, **{name: constants[name] for name in SHARED_NAMES if name in constants})
@@ -207,11 +214,20 @@ def _from_ir(text: str, request: Request, options: Options) -> _Built:
     types, constants, marks = parse_signature(request.signature, list(own))
     if unknown := [*constants, *(types.keys() - own.keys())]:
         raise TypeError(f"the IR has no parameter '{unknown[0]}' of that kind")
+    if fixed := request.constants.keys() & own.keys():
+        raise TypeError(f"'{min(fixed)}' is a parameter of the IR, so it cannot be made a constant")
     types = own | types
     kernel = _kernel(text, [type.replace("void", "u8") for type in types.values()], [], options)
     return _Built(
         [(kernel, options)], plain_plan(kernel.name, types, request.constants, request.grid), request.constants, marks
     )
+
+
+def _for_tilelang(constant: Any) -> Any:
+    """The languages spell the common dtypes alike."""
+    from ..tilelang._trace.dtypes import dtype
+
+    return dtype(constant.codegen_name()) if isinstance(constant, language.dtype) else constant
 
 
 def _from_tilelang(kernel: Any, request: Request, options: Callable[..., Options]) -> _Built:
@@ -222,7 +238,8 @@ def _from_tilelang(kernel: Any, request: Request, options: Callable[..., Options
         if request.constants:
             raise TypeError(f"{kernel!r} is already traced, so it takes no constants")
     elif callable(kernel):
-        kernel = getattr(kernel, "compile", kernel)(**request.constants)
+        arguments = {name: _for_tilelang(value) for name, value in request.constants.items()}
+        kernel = getattr(kernel, "compile", kernel)(**arguments)
     if not isinstance(kernel, JITKernel | PrimFunc):
         raise TypeError(f"{request.kernel!r} is neither a kernel nor a function that makes one")
     if request.grid is not None:

@@ -1,6 +1,7 @@
 """Signatures and constants, as the command line spells them."""
 
 import ast
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,11 +9,21 @@ from typing import Any
 from .. import language
 from ..runtime._tensors import type_name
 
+#: As text, `false` would be true.
+_WORDS = {"true": True, "false": False, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+
 
 def constant(text: str) -> Any:
-    """A Python literal, a dtype such as `tl.float16`, or else the text itself."""
-    if isinstance(found := getattr(language, text.removeprefix("tl."), None), language.dtype) and text[:3] == "tl.":
+    """A Python literal, a dtype such as `tl.float16` or `T.float16`, or else the text itself."""
+    prefix, _, name = text.partition(".")
+    if prefix == "tl" and isinstance(found := getattr(language, name, None), language.dtype):
         return found
+    if prefix == "T":
+        from ..tilelang._trace import dtypes
+
+        return dtypes.dtype(name) if name in dtypes.NAMES else text
+    if text in _WORDS:
+        return _WORDS[text]
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):

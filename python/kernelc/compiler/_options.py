@@ -138,7 +138,7 @@ def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
         "default_dot_input_precision": values.get("default_dot_input_precision") or mode.fp32_default or "tf32",
     }
     chosen |= {name: _count(name, values[name]) for name in _COUNTS if name in values}
-    chosen |= {name: bool(values[name]) for name in _SWITCHES if name in values}
+    chosen |= {name: _switch(name, values[name]) for name in _SWITCHES if name in values}
     chosen["debug"] = mode.debug or mode.check or chosen.get("debug", False)
     check = mode.check and machine.backend == "interpreter"
     return Options(machine, line_info=mode.line_info, check=check, disabled=mode.disabled, **chosen)
@@ -146,6 +146,13 @@ def parse_options(given: Mapping[str, Any], machine: Machine) -> Options:
 
 class _WarpCountError(ValueError, AssertionError):
     """Triton's is an assertion, and its callers catch that."""
+
+
+def _switch(name: str, value: Any) -> bool:
+    # Any text would count as true, "off" included.
+    if isinstance(value, str):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def _count(name: str, value: Any) -> int:

@@ -9,6 +9,7 @@ use crate::{Type, Value, Values, check_op, check_type, verify};
 
 /// Reads and verifies a function. An error's location is a place in `text`, in the file `<ir>`.
 pub fn parse(text: &str) -> Result<Function, Diagnostic> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut parser = Parser {
         text,
         rest: text,

@@ -160,7 +160,7 @@ impl<'k, T: Number> Tile<'k, T> {
 }
 
 impl<'k, T: Integer> Tile<'k, T> {
-    /// How many blocks of `size` cover `self`, which must not be negative.
+    /// How many blocks of `size` cover `self`, which must not be negative. Their sum must fit in `T`.
     #[track_caller]
     pub fn div_ceil(self, size: impl Operand<'k, T>) -> Self {
         let size = size.into_tile(self.builder);
