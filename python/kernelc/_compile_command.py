@@ -6,6 +6,7 @@ import argparse
 import functools
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 import warnings
@@ -15,9 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import _export, compat
+from . import _export, _native, compat
 from ._export.signatures import constant
-from .errors import KernelError
+from .errors import CompilationError, KernelError
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -59,28 +60,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _import_file(path: Path) -> ModuleType | None:
     """`None` unless the path is named like a Python file. One in a package may import the rest of that package."""
-    directory, packages = path.resolve().parent, list[str]()
-    while (directory / "__init__.py").is_file() and directory.name.isidentifier():
-        directory, packages = directory.parent, [directory.name, *packages]
-    name = ".".join(packages if packages and path.stem == "__init__" else [*packages, path.stem])
-    if not ((spec := importlib.util.spec_from_file_location(name, path)) and spec.loader):
+    if not ((spec := importlib.util.spec_from_file_location(path.stem, path)) and spec.loader):
         return None
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
-    sys.path.insert(0, str(directory if packages else path.resolve().parent))
-    if packages:
-        # Last, so that the package's modules hide no others.
-        sys.path.append(str(path.resolve().parent))
+    root, packages = path.resolve().parent, list[str]()
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, packages = root.parent, [root.name, *packages]
+    # A package may import much that its kernels do not need, so it is left alone unless the file asks for it.
+    if packages and re.search(rb"(?m)^\s*from\s+\.", path.read_bytes()):
+        sys.path.insert(0, str(root))
+        return importlib.import_module(".".join([*packages, path.stem]).removesuffix(".__init__"))
+    sys.path[:] = [str(path.resolve().parent), *sys.path, str(root)]
     module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(name, module)
+    sys.modules.setdefault(path.stem, module)
     spec.loader.exec_module(module)
     return module
+
+
+def _read_ir(path: str) -> str:
+    """The parser has only text, so its errors get the file's name here."""
+    text = Path(path).read_text(encoding="utf-8", errors="replace")
+    try:
+        _native.parameters_of_ir(text)
+    except CompilationError as error:
+        trace = [(path, "the IR", *place[2:]) if place[0] == "<ir>" else place for place in error.trace]
+        raise CompilationError(error.error_message, trace) from None
+    return text
 
 
 def _load(place: str) -> Any:
     """The kernel, or IR text. A file runs as a module, with kernelc standing in for Triton and TileLang."""
     if place.endswith(".ir"):
-        return Path(place).read_text(encoding="utf-8", errors="replace")
+        return _read_ir(place)
     source, _, name = place.rpartition(":")
     if not source or not name:
         raise ValueError(f"expected FILE:KERNEL, MODULE:KERNEL or FILE.ir, not '{place}'")

@@ -288,6 +288,26 @@ def test_a_bundle_for_another_machine_is_refused(runtime, tmp_path):
     assert cause.startswith(f"add was compiled for sm_80, {other}, and cannot run on this processor")
 
 
+def test_checked_mode_does_not_change_what_is_exported(tmp_path):
+    @T.prim_func
+    def mark(out: T.Tensor((4,), "int32"), at: T.int32):
+        with T.Kernel(1):
+            marks = T.alloc_shared((4,), "int32")
+            T.clear(marks)
+            marks[at] = 1
+            T.copy(marks, out)
+
+    def texts():
+        kernels = (mark, {}), (angles, {"signature": "*fp32, *fp32, i32"})
+        return [kernelc.export(kernel, tmp_path / "k.ir", **options)[0].read_text() for kernel, options in kernels]
+
+    with kernelc.knobs.runtime.scope():
+        kernelc.knobs.runtime.check = True
+        checked = texts()
+        assert kernelc.knobs.runtime.check
+    assert checked == texts()
+
+
 def test_exporting_twice_gives_the_same_bytes(tmp_path):
     with kernelc.knobs.compilation.scope():
         kernelc.knobs.compilation.always_compile = True
@@ -356,6 +376,8 @@ def test_the_command_reads_both_languages_and_ir(runtime, tmp_path):
     for name in "fill.kcb", "text.kcb":
         Bundle(runtime, tmp_path / name).launch(out := torch.zeros(8).int(), 2, 0, 0)
         assert out.tolist() == [9] * 8
+    write(tmp_path / "later.ir", text.replace("version 1", "version 2"))
+    assert compile("later.ir", status=1).stderr.startswith("kernelc: later.ir:1:")
     assert compile("kernels.py:missing", status=1).stderr == "kernelc: kernels.py has nothing named 'missing'\n"
     assert 'kernels.py", line 13, in broken' in compile("kernels.py:broken", status=1).stderr
     # A stage has no fallback, so the command says what it assumes.
@@ -378,7 +400,13 @@ def test_the_command_takes_a_file_in_a_package_and_constants_as_people_spell_the
                     T.fill(out, 3)
             return kernel
     """
-    for name, text in ("__init__", ""), ("ops/__init__", ""), ("ops/sizes", "COUNT = 2"), ("ops/kernels", source):
+    files = {
+        "__init__": "",
+        "ops/__init__": "from .kernels import fill",
+        "ops/sizes": "COUNT = 2",
+        "ops/kernels": source,
+    }
+    for name, text in files.items():
         write(tmp_path / "library" / f"{name}.py", text)
     for words, dtype, expected in [
         (["choose", "-s", "*fp32", "-DFLAG=false", "-DVALUE=-inf", "--grid", "1"], torch.float32, [-torch.inf, 0]),

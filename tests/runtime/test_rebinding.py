@@ -142,3 +142,14 @@ def test_what_no_kernel_names_is_no_dependency(monkeypatch):
     for holder in table, vars(settings), vars(CHOICE):
         monkeypatch.setitem(holder, "steps", 1)
     assert read[(1,)](out, "table", CHOICE) is first
+
+
+@pytest.mark.parametrize("kind, text, other", [(int, "1000", 1001), (float, "0.0", -0.0)])
+def test_the_same_number_assigned_again_builds_nothing(kind, text, other):
+    out, choice = torch.ones(1), Choice(level=kind(text))
+    first = read[(1,)](out, "field of an argument", choice)
+    choice.level = kind(text)
+    assert read[(1,)](out, "field of an argument", choice) is first
+    choice.level = other
+    read[(1,)](out, "field of an argument", choice)
+    assert repr(out.item()) == repr(float(other))

@@ -173,6 +173,11 @@ def _build(request: Request, target: str, for_bundle: bool) -> _Built:
     if unknown := request.options.keys() - set(OPTION_NAMES):
         raise TypeError(f"there is no option named '{min(unknown)}'")
     knobs.refresh_knobs()
+    if knobs._mode.check:
+        # What is built for checked mode leaves out guards, since the interpreter reports what they would hide.
+        with knobs.runtime.scope():
+            knobs.runtime.check = False
+            return _build(request, target, for_bundle)
 
     def options(**own: Any) -> Options:
         parsed = parse_options({**own, **request.options}, _machine(target))

@@ -6,7 +6,7 @@ use kernelc::ir::GpuTarget;
 use kernelc::{Listing, Options, Queue, Specialize, Target};
 use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::arguments::Arguments;
@@ -208,6 +208,15 @@ impl Kernel {
 /// A dict and a key, or another object and an attribute's name; and the value that it held.
 type Watch = (Py<PyAny>, Py<PyAny>, Py<PyAny>);
 
+/// Host code may assign the same number before every launch, as a new object each time.
+fn is_same_plain_value(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> bool {
+    if let (Ok(a), Ok(b)) = (a.cast_exact::<PyFloat>(), b.cast_exact::<PyFloat>()) {
+        return a.value().to_bits() == b.value().to_bits();
+    }
+    let is_plain = a.is_exact_instance_of::<PyInt>() || a.is_exact_instance_of::<PyString>();
+    is_plain && a.get_type().is(b.get_type()) && a.eq(b).unwrap_or(false)
+}
+
 /// What was built for one combination of types, constants, options and device.
 #[pyclass(frozen, module = "kernelc._native")]
 pub struct Program {
@@ -248,14 +257,14 @@ impl Program {
 }
 
 impl Program {
-    /// Whether the globals and sources that it was built from are still the same objects.
+    /// Whether the globals and sources that it was built from are still the same.
     pub fn is_current(&self, py: Python<'_>) -> PyResult<bool> {
         for (holder, key, value) in &self.watched {
             let now = match holder.bind(py).cast::<PyDict>() {
                 Ok(names) => names.get_item(key)?,
                 Err(_) => holder.bind(py).getattr_opt(key.bind(py).cast::<PyString>()?)?,
             };
-            if !now.is_some_and(|now| now.is(value)) {
+            if !now.is_some_and(|now| now.is(value) || is_same_plain_value(&now, value.bind(py))) {
                 return Ok(false);
             }
         }
