@@ -1,6 +1,7 @@
 """Python's lists, dicts and objects as holders of a TileLang kernel's values."""
 
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
 from test_tilelang_tracing import run
@@ -87,3 +88,19 @@ def test_atomics_in_a_list_run_once_and_keys_can_be_tested(device):
         out[2] = old[0] + old[0] + 10 * (out[1] in {1: "one"})
 
     assert run(body, device, count=3) == [1, 1, 10]
+
+
+class Pair(NamedTuple):
+    first: T.PrimExpr
+    second: T.PrimExpr
+
+
+def test_a_named_tuple_is_a_snapshot_as_a_tuple_is(device):
+    @T.macro
+    def body(out):
+        out[0] = 1
+        old = Pair(out[0], out[1])
+        out[0] = old.second
+        out[1] = old.first
+
+    assert run(body, device, count=2) == [0, 1]

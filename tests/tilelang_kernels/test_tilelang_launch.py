@@ -391,3 +391,33 @@ def test_signatures_that_cannot_work_are_refused_at_their_line():
 
     with pytest.raises(CompilationError, match=r"launch.py:\d+:1: in_place must return the tensors that it makes"):
         in_place(torch.zeros(4))
+
+
+def test_plain_python_can_use_a_constant_before_every_tensor_is_declared(device):
+    @tilelang.jit
+    def padded(x, bias=None):
+        n = T.const("n")
+        x: T.Tensor((n,))
+        size, has_bias = tilelang.next_power_of_2(n), bias is not None
+        if has_bias:
+            bias: T.Tensor((size,))
+        out = T.empty((size,))
+        with T.Kernel(1):
+            for i in T.Parallel(size):
+                out[i] = x[i] + (bias[i] if has_bias else 0)
+        return out
+
+    x = torch.ones(3, device=device)
+    assert padded(x).tolist() == [1, 1, 1, 0] and padded(x, torch.ones(4, device=device)).tolist() == [2, 2, 2, 1]
+    assert padded(x[:2]).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("tfloat32", [1, 2]), ("uint4", [0x21]), ("int4", [0x21])])
+def test_numpy_outputs_of_types_that_numpy_lacks(dtype, expected):
+    @T.prim_func
+    def kernel(x: T.Tensor((2,)), out: T.Tensor((2,), dtype)):
+        with T.Kernel(1):
+            T.copy(x, out)
+
+    out = tilelang.compile(kernel, out_idx=1)(np.array([1, 2], np.float32))
+    assert out.tolist() == expected and out.dtype == {"tfloat32": "f4", "uint4": "u1", "int4": "i1"}[dtype]

@@ -492,3 +492,16 @@ def test_functions_of_two_operands_keep_their_range(device, dtype):
     exact = torch.stack([x.nextafter(y).float(), x.float() * 2**20])
     assert_close(out[:2], exact, rtol=0, atol=0, equal_nan=True)
     assert_close(out[2], torch.full((8,), 1e6))
+
+
+def test_a_slice_of_run_time_length_fits_a_tile_of_one_row(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 8)), out: T.Tensor((4, 8)), count: T.int32):
+        with T.Kernel(4) as row:
+            tile = T.alloc_fragment((1, 8), "float32")
+            T.copy(x[row : T.min(row + 1, count), :], tile)
+            T.copy(tile, out[row : T.min(row + 1, count + 1), :])
+
+    x, out = torch.randn(4, 8, device=device), poisoned(4, 8, device=device)
+    tilelang.compile(kernel)(x, out, 2)
+    assert torch.equal(out[:2], x[:2]) and (out[2] == 0).all() and out[3].isnan().all()

@@ -487,3 +487,49 @@ def test_a_buffer_is_not_compared_with_a_number():
 
     with pytest.raises(CompilationError, match="`out` cannot be compared with a number"):
         run(body, "cpu")
+
+
+def test_a_macro_stores_to_an_enclosing_variable_and_a_plain_function_cannot(device):
+    def counting(decorate):
+        @T.macro
+        def body(out):
+            count = T.alloc_var("int32", 0)
+
+            @decorate
+            def bump():
+                nonlocal count
+                count += 1
+
+            for _ in range(3):
+                bump()
+            out[0] = count
+
+        return body
+
+    assert run(counting(T.macro), device) == [3]
+    with pytest.raises(CompilationError, match="a plain function assigned `count`"):
+        run(counting(lambda function: function), device)
+
+
+def test_a_while_that_cannot_end_is_refused():
+    @T.macro
+    def body(out):
+        count, at = out[0], 0
+        while at < count:
+            out[at] = 1
+            at += 1
+
+    with pytest.warns(UserWarning), pytest.raises(CompilationError, match=r"(?s)would never end.*while at < count"):
+        run(body, "cpu")
+
+
+def test_a_package_that_is_switched_alone_has_the_stand_in_for_tvm(tmp_path):
+    (tmp_path / "library.py").write_text(
+        "import tilelang.language as T, tvm.tirx\nfrom tvm import DataType\nfrom tvm.ir import PrimExpr\n"
+    )
+    (tmp_path / "main.py").write_text(
+        "import importlib.util\nfrom library import *\n"
+        "print(DataType is T.dtype, PrimExpr is tvm.tirx.PrimExpr, importlib.util.find_spec('tvm'))\n"
+    )
+    command = [sys.executable, "-m", "kernelc", "run", "--only", "library", tmp_path / "main.py"]
+    assert subprocess.check_output(command, text=True) == "True True None\n"

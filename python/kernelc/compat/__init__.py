@@ -162,9 +162,16 @@ def _import_for_some(
     fromlist: Sequence[str] | None = (),
     level: int = 0,
 ) -> ModuleType:
-    if level == 0 and globals and (ours := _our_name(name)):
+    top = name.partition(".")[0]
+    if level == 0 and globals and (top in _PACKAGES or top == "tvm"):
         importer = f"{globals.get('__name__')}."
-        if any(importer.startswith(f"{package}.") for package in _switched):
+        is_switched = any(importer.startswith(f"{package}.") for package in _switched)
+        if is_switched and (ours := _our_name(name)):
             module = _plain_import(ours, globals, locals, fromlist, 0)
-            return module if fromlist and name not in _PACKAGES else _facade(name.partition(".")[0])
+            return module if fromlist and name not in _PACKAGES else _facade(top)
+        # The stand-in stays out of `sys.modules`, where it would hide the TVM that a real TileLang brings later.
+        if is_switched and top == "tvm" and "kernelc.tilelang" in sys.modules and not importlib.util.find_spec(top):
+            package = importlib.import_module("kernelc.tilelang.tvm")
+            module = _plain_import(f"kernelc.tilelang.{name}", globals, locals, fromlist, 0)
+            return module if fromlist else package
     return _plain_import(name, globals, locals, fromlist, level)

@@ -223,7 +223,7 @@ class JITImpl:
     def _template(self, values: Mapping[str, Any]) -> _Template:
         """Traces with symbolic constants, as far as is needed to see where their values are."""
         constants: dict[str, Any] = {}
-        params = self._tracing(values, constants).parameters()
+        params, failure = self._tracing(values, constants).parameters()
         sources: dict[str, list[tuple[str, Any, int, int]]] = {name: [] for name in constants}
         for is_stride in (0, 1):
             for name, param in params.items():
@@ -231,6 +231,9 @@ class JITImpl:
                     for axis, size in enumerate((param.shape, param.strides)[is_stride]):
                         if isinstance(size, Size) and size.name in sources:
                             sources[size.name].append((name, param.dtype, is_stride, axis))
+        # Plain Python may need a constant's value. If each has a source, the real trace can tell whether that was all.
+        if failure is not None and not all(sources.values()):
+            raise failure
         return _Template(sources, {})
 
 

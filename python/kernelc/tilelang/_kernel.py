@@ -15,7 +15,7 @@ from ..compiler.compiler import _Stages
 from ..runtime._arguments import default_device
 from ..runtime._tensors import type_name
 from ._lower import Program, lower
-from ._signature import Signature, checked_geometry, native_type
+from ._signature import Signature, checked_geometry, native_type, storage_names
 from ._trace.buffers import Buffer
 from ._trace.dtypes import HANDLE, dtype
 from ._trace.functions import PrimFunc
@@ -51,7 +51,11 @@ def _allocator(buffer: Buffer, device: int, for_numpy: bool) -> Callable[..., An
     if for_numpy and is_contiguous:
         import numpy
 
-        return functools.partial(numpy.empty, dtype=str(buffer.dtype))
+        name = storage_names(buffer.dtype)[0]
+        try:
+            return functools.partial(numpy.empty, dtype=numpy.dtype(name))
+        except TypeError:
+            raise TypeError(f"NumPy has no {name} for an output until ml_dtypes is imported") from None
     import torch
 
     options = {"dtype": buffer.dtype.as_torch(), "device": torch.device("cpu" if device == HOST else f"cuda:{device}")}

@@ -40,20 +40,21 @@ def geometry(name: str, tensor: Any, type: dtype) -> tuple[list[int], list[int]]
     return shape, strides
 
 
-def _accepted(wanted: dtype) -> tuple[str, ...]:
+def storage_names(wanted: dtype) -> tuple[str, ...]:
     """The dtypes of the tensors that may hold such elements."""
+    packed = ("int8", "uint8") if wanted.is_int() else ("uint8", "int8")
     return {
         "float8_e4m3": ("float8_e4m3fn",),
         "tfloat32": ("float32",),
         "handle": ("int64", "uint64"),
         "bool": ("bool", "int8", "uint8"),
-    }.get(wanted, ("int8", "uint8", f"{wanted}_x2") if wanted.bits < 8 else (str(wanted),))
+    }.get(wanted, (*packed, f"{wanted}_x2") if wanted.bits < 8 else (str(wanted),))
 
 
 def checked_geometry(name: str, tensor: Any, wanted: dtype) -> tuple[list[int], list[int]]:
     """The shape and strides of a tensor's storage, which must be able to hold `wanted`."""
     found = _storage(name, tensor)
-    if (held := str(tensor.dtype).rpartition(".")[2]) not in _accepted(wanted):
+    if (held := str(tensor.dtype).rpartition(".")[2]) not in storage_names(wanted):
         raise TypeError(f"argument '{name}' must be a tensor of {wanted}, not of {held}")
     return found
 
@@ -83,7 +84,7 @@ class Signature:
         #: The arguments, as the native caller reads them.
         self.inputs: list[tuple[str, int, str | None, list[str] | None]] = []
         for name, param in (entry for at, entry in enumerate(function._params.items()) if at not in outputs):
-            accepted = _accepted(param.dtype.scalar) if isinstance(param, Buffer) else None
+            accepted = storage_names(param.dtype.scalar) if isinstance(param, Buffer) else None
             elements = None if accepted is None else [*filter(None, map(type_name, accepted))]
             type = None if param is None else _caller_type(param)
             self.inputs.append((name, position.get(id(param), 0), type, elements))

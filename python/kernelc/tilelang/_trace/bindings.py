@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from .expressions import Const, Size
-from .recorder import Recorder
+from .recorder import Recorder, Variable
 from .statements import Block, For, If, Launch, Statement, While
 
 _ADVICE = "a variable that changes is made with T.alloc_var"
@@ -75,6 +75,8 @@ class Bindings:
         reaching = list(self._reaching(name, here))
         # A nested function may have assigned it since.
         if not reaching or self._assignments[name][-1].value is not last_assigned:
+            if reaching and isinstance(reaching[0].value, Variable) and not isinstance(last_assigned, Variable):
+                raise NameError(f"a plain function assigned `{name}`, which does not store to it: make that a T.macro")
             return last_assigned
         first = reaching[0].value
         if not all(is_same(first, other.value) for other in reaching) and not self._recorder.is_preliminary:

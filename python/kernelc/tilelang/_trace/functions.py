@@ -131,12 +131,15 @@ class Tracing:
         self._traced = Recorder()
         self._traced.constants = constants
 
-    def parameters(self) -> dict[str, Parameter]:
-        """Runs only until every parameter has its type."""
+    def parameters(self) -> tuple[dict[str, Parameter], CompilationError | None]:
+        """Runs only until every parameter has its type, or until an error."""
         self._traced.is_preliminary = True
-        with suppress(_Declared):
-            self._run()
-        return self._params
+        try:
+            with suppress(_Declared):
+                self._run()
+        except CompilationError as error:
+            return self._params, error
+        return self._params, None
 
     def finish(self) -> PrimFunc:
         result, traced, name, params = self._run(), self._traced, self._function.__name__, self._params

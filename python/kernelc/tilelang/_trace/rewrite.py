@@ -266,6 +266,9 @@ class _Rewriter(ast.NodeTransformer):
         node.orelse, node.finalbody = self.block(node.orelse), self.block(node.finalbody)
         return node
 
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> Any:
+        return [node, *(ast.Expr(_call("share", name, _thunk(_name(name)))) for name in node.names)]
+
     def visit_Match(self, node: ast.Match) -> Any:
         node.subject = _call("matched", self.visit(node.subject))
         for case in node.cases:

@@ -7,18 +7,19 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, KeysView
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from numbers import Real
 from typing import Any
 
+from ...language._constexpr import tuple_like
 from .bindings import Bindings
 from .buffers import Buffer, Region
 from .containers import Attributes, Items
 from .dtypes import BOOL, dtype
-from .expressions import Const, PrimExpr, Var, Vector, binary, cast, has_effect, negation, plain, select
+from .expressions import Const, PrimExpr, Var, Vector, binary, cast, has_effect, is_pure, negation, plain, select
 from .loops import Loop, ThreadLoop, counted
 from .recorder import Recorder, Variable, is_unnamed
-from .statements import Block, Effect, For, If, Launch, Let, While
+from .statements import Block, Effect, For, If, Launch, Let, While, descendants
 
 Thunk = Callable[[], Any]
 
@@ -27,6 +28,11 @@ def _is_runtime(value: Any) -> bool:
     if isinstance(value, Buffer | Region | Vector):
         raise TypeError(f"a condition must be a scalar, not `{value}`")
     return isinstance(value, PrimExpr) and not isinstance(value, Const)
+
+
+def _can_end(loop: While) -> bool:
+    exits = (isinstance(s, Effect) and s.name in ("break", "return", "assert") for s in descendants(loop.body))
+    return bool(loop.head) or not is_pure(loop.condition) or any(exits)
 
 
 class Branch:
@@ -76,7 +82,10 @@ class Scope:
         if isinstance(value, Region):
             shape = (size if isinstance(size, int) else self.recorder.snapshot(size) for size in value.shape)
             return Region(value.buffer, tuple(map(self.recorder.snapshot, value.origin)), tuple(shape))
-        return tuple(map(self.freeze, value)) if type(value) is tuple else value
+        if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
+            parts = tuple(map(self.freeze, value))
+            return value if all(map(operator.is_, parts, value)) else tuple_like(value, parts)
+        return value
 
     def once(self, key: Any) -> Any:
         """A value that is to be used more than once, as the indices of `x[key] += ...` are."""
@@ -110,6 +119,12 @@ class Scope:
             named.name = name
         self.bindings.assign(name, value, is_loop_variable)
         return value
+
+    def share(self, name: str, value: Thunk) -> None:
+        """For `nonlocal`: assigning to an enclosing function's variable stores."""
+        with suppress(NameError):
+            if isinstance(variable := value(), Variable):
+                self.bindings.assign(name, variable)
 
     def items(self, holder: Any, text: str) -> Any:
         return Items(self.recorder, text, holder) if isinstance(holder, list | dict) else holder
@@ -194,6 +209,9 @@ class Scope:
             loop = self.recorder.add(While(cast(condition, BOOL), head))
             with self._looping(True), self.recorder.inside(loop, loop.body):
                 yield (None,)
+            if not _can_end(loop) and not self.recorder.is_preliminary:
+                self.recorder.places[-1] = loop.trace[-1]
+                raise ValueError("this `while` would never end: a variable that changes is made with T.alloc_var")
             return
 
         def turns(holds: Any) -> Iterator[None]:

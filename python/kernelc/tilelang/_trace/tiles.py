@@ -39,6 +39,7 @@ def transfer(
 
     Where only one side's extent is a constant, that one is the loop's, and the other cuts it short.
     """
+    (source, source_holds), (target, target_holds) = _with_rows_of(source, target), _with_rows_of(target, source)
     if len(source.squeezed) != len(target.squeezed):
         raise ValueError(f"the shapes of {source} and {target} differ")
     source, target = _matched(source, target)
@@ -47,9 +48,9 @@ def transfer(
         shape.append(ours if isinstance(ours, int) else theirs)
     with each(shape, source, target, per_thread=per_thread) as offsets:
         value: PrimExpr = source.at(offsets)
-        if (inside := _within(offsets, source.squeezed, shape)) is not None:
+        if (inside := _within(offsets, source.squeezed, shape, source_holds)) is not None:
             value = select(inside, value, source.dtype(0))
-        if (inside := _within(offsets, target.squeezed, shape)) is None:
+        if (inside := _within(offsets, target.squeezed, shape, target_holds)) is None:
             move(target.at(offsets), value)
         else:
             guard = recorder().add(If(inside))
@@ -75,8 +76,20 @@ def _matched(source: Region, target: Region) -> tuple[Region, Region]:
     return (source, resized) if base is source else (resized, target)
 
 
-def _within(offsets: Sequence[Var], limits: Sequence[Extent], shape: Sequence[Extent]) -> PrimExpr | None:
-    inside = None
+def _with_rows_of(part: Region, other: Region) -> tuple[Region, PrimExpr | None]:
+    """`part` with 1 for each run-time extent that faces a 1 in `other`, and whether it holds that much."""
+    if len(part.squeezed) <= len(other.squeezed):
+        return part, None
+    shape, holds = list(part.shape), None
+    for axis, size in zip(reversed(range(len(shape))), reversed(other.shape), strict=False):
+        if not isinstance(own := shape[axis], int) and isinstance(size, int) and size == 1:
+            shape[axis], holds = 1, own > 0 if holds is None else binary("and", holds, own > 0)
+    return Region(part.buffer, part.origin, tuple(shape)), holds
+
+
+def _within(
+    offsets: Sequence[Var], limits: Sequence[Extent], shape: Sequence[Extent], inside: PrimExpr | None
+) -> PrimExpr | None:
     for offset, limit, size in zip(offsets, limits, shape, strict=True):
         if difference(limit, size) != 0:
             inside = offset < limit if inside is None else binary("and", inside, offset < limit)
