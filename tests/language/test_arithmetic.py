@@ -259,3 +259,16 @@ def test_scalar_arguments_keep_their_values(device):
     out = Output((len(values),), torch.float64, device)
     store_each[(1,)](out.tensor, values)
     assert_close(out.result(), torch.tensor(values, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("exponent", [-2, 7])
+def test_a_power_of_a_half_is_rounded_once(device, exponent):
+    @kernelc.jit
+    def kernel(x, EXPONENT: tl.constexpr):
+        at = x + tl.arange(0, 8)
+        tl.store(at, tl.load(at) ** EXPONENT)
+
+    x = torch.tensor([300, 1000, 0.01, 1.1, 1.3, 2.7, 3.3, -1.9], dtype=torch.float16, device=device)
+    expected = (x.double() ** exponent).half()
+    kernel[(1,)](x, exponent)
+    assert torch.equal(x, expected)

@@ -193,3 +193,17 @@ def test_a_gpu_refuses_assertions_that_padding_would_reach(device):
     x = torch.zeros(5, dtype=torch.int32)
     with pytest.raises(CompilationError, match="powers of two"):
         check(device, bounded, [x], x[0], 0, False, debug=True)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+def test_every_fp8_nan_sorts_as_the_largest(device, dtype, descending):
+    @kernelc.jit
+    def kernel(x, DESCENDING: tl.constexpr):
+        at = x + tl.arange(0, 256)
+        tl.store(at, tl.sort(tl.load(at), descending=DESCENDING))
+
+    x = torch.randperm(256).to(torch.uint8).view(getattr(torch, f"float8_{dtype}"))
+    expected, x = x.float().sort(descending=descending).values, x.to(device)
+    kernel[(1,)](x, descending)
+    torch.testing.assert_close(x.cpu().float(), expected, rtol=0, atol=0, equal_nan=True)

@@ -98,6 +98,9 @@ def _power(base: Any, exponent: Any) -> tensor:
     count = None if isinstance(exponent, tensor) else known_int(exponent)
     if count is not None and (count >= 0 or base.dtype.is_floating()):
         base, _ = promote(base, 1)
+        if base.dtype.is_floating() and base.dtype.primitive_bitwidth < 32:
+            # A narrow float would round at each step, and overflow before a reciprocal.
+            return convert(_power(convert(base, float32), count), base.dtype)
         result, square = None, base
         for position, bit in enumerate(reversed(f"{abs(count):b}")):
             square = square * square if position else square

@@ -18,10 +18,12 @@ from ._reductions import at_least_32_bits, reduced
 from ._session import current, operation
 from ._shapes import concatenated, coordinates, gather, sliced
 from ._tensor import method, number, replaced, static_axis, static_int, tensor
-from ._types import dtype, get_int_dtype, int32
+from ._types import dtype, float8e4b8, float8e5b16, get_int_dtype, int32
 
 # A tile cannot shrink in a loop, so on a CPU the first halvings of `topk`, which save the most work, come before it.
 _UNROLLED_HALVINGS = 2
+#: Their only NaN has the bits of -0, so it gets a key beyond those of a byte.
+_NAN_AS_NEGATIVE_ZERO = (float8e4b8, float8e5b16)
 
 
 def _mirror_negatives(bits: tensor) -> tensor:
@@ -34,8 +36,10 @@ def _keys(x: tensor, descending: bool) -> tensor:
         raise TypeError(f"cannot sort {x}")
     if x.dtype.is_floating():
         bits = reinterpret(x, get_int_dtype(x.dtype.primitive_bitwidth, signed=True))
-        if not x.dtype.is_fp8():
-            bits = where(x != x, bits & bits.dtype.get_int_max_value(), bits)
+        if x.dtype in _NAN_AS_NEGATIVE_ZERO:
+            keys = where(bits == -128, 128, convert(_mirror_negatives(bits), int32))
+            return ~keys if descending else keys
+        bits = where(x != x, bits & bits.dtype.get_int_max_value(), bits)
         x = _mirror_negatives(bits)
     keys = convert(x, int32) if x.dtype.int_bitwidth < 32 else x
     return ~keys if descending else keys
@@ -45,6 +49,8 @@ def _values(keys: tensor, ty: dtype, descending: bool) -> tensor:
     keys = ~keys if descending else keys
     if ty.is_int():
         return convert(keys, ty)
+    if ty in _NAN_AS_NEGATIVE_ZERO:
+        keys = where(keys == 128, -1, keys)
     return reinterpret(_mirror_negatives(convert(keys, get_int_dtype(ty.primitive_bitwidth, signed=True))), ty)
 
 
