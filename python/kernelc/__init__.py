@@ -5,6 +5,7 @@ from ._export import export
 from ._native import __version__
 from .compiler import CompiledKernel, compile
 from .errors import CompilationError, InterpreterError, KernelError, OutOfResources, TritonError
+from .language._session import must_use_result
 from .language._source import constexpr_function
 from .runtime import Config, JITFunction, KernelInterface, MockTensor, TensorWrapper, autotune, heuristics, reinterpret
 from .runtime._allocation import set_allocator
@@ -38,6 +39,7 @@ __all__ = [
     "jit",
     "knobs",
     "language",
+    "must_use_result",
     "next_power_of_2",
     "reinterpret",
     "runtime",

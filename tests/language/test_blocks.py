@@ -149,3 +149,29 @@ def test_a_ragged_access_stays_in_its_batch(device):
     descriptors = [ragged_tma.create_ragged_descriptor(it, [1, 8, 16], 1) for it in (source.to(device), out)]
     copy_batch[(1,)](*descriptors, 3, 5)
     assert_close(out, expected)
+
+
+@kernelc.must_use_result
+@kernelc.jit
+def doubled(value):
+    return value * 2
+
+
+@pytest.mark.parametrize("dropped", [None, "advance", "doubled"])
+def test_a_result_that_must_be_used(dropped):
+    @kernelc.jit
+    def kernel(out, DROPPED: tl.constexpr):
+        block = tl.make_block_ptr(out, (4,), (1,), (0,), (2,), (0,))
+        if DROPPED == "advance":
+            block.advance((2,))
+        if DROPPED == "doubled":
+            doubled(1)
+        block.advance((2,)).store(doubled(3))
+
+    out = torch.zeros(4)
+    if dropped:
+        with pytest.raises(kernelc.CompilationError, match=f"the result of `{dropped}` is not used"):
+            kernel[(1,)](out, dropped)
+    else:
+        kernel[(1,)](out, dropped)
+        assert out.tolist() == [0, 0, 6, 6]

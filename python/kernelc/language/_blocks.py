@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ._arithmetic import as_index
 from ._convert import as_tensor, convert, expand, reshaped
-from ._session import choice, current, operation
+from ._session import choice, current, must_use_result, operation
 from ._shapes import coordinates
 from ._structure import Record
 from ._tensor import Shape, emit, emit_effect, number, static_axis, static_int, static_shape, tensor
@@ -114,6 +114,7 @@ def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shap
     return pointer
 
 
+@must_use_result("it gives a new block pointer, and leaves its operand as it was")
 @operation
 def advance(base: BlockPointer, offsets: Any) -> BlockPointer:
     """A new block pointer that is `offsets` further on."""

@@ -51,6 +51,8 @@ class Dialect:
         #: The functions whose bodies are being built, outermost first. An error leaves the list as it was.
         self.stack: list[JITCallable] = []
         self._calls = 0
+        #: The latest result of a `must_use_result` function, and what to say if it is dropped.
+        self._precious: tuple[Any, str] | None = None
 
     def inline(self, function: JITCallable, arguments: Mapping[str, Any]) -> Any:
         if len(self.stack) == MAX_CALL_DEPTH:
@@ -68,6 +70,18 @@ class Dialect:
     def call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(callee, types.MethodType | _Method):
             callee, args = callee.__func__, (callee.__self__, *args)
+        result = self._call(callee, args, kwargs)
+        if (advice := getattr(callee, "_must_use_result", None)) is None:
+            self._precious = None
+        else:
+            self._precious = result, f"the result of `{callee.__name__}` is not used{advice and ': '}{advice}"
+        return result
+
+    def discard(self, value: Any) -> None:
+        if self._precious is not None and self._precious[0] is value:
+            raise ValueError(self._precious[1])
+
+    def _call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(callee, types.FunctionType) and hasattr(callee, "_from_kernel"):
             return callee._from_kernel(*args, **kwargs)
         if isinstance(callee, JITCallable) and not isinstance(callee, ConstexprFunction):

@@ -50,6 +50,14 @@ def is_builtin(function: Any) -> bool:
     return getattr(function, "__triton_builtin__", False)
 
 
+def must_use_result(function: Any, advice: str = "") -> Any:
+    """Makes it an error for a kernel to drop the function's result. Given a text, it is a decorator that adds it."""
+    if isinstance(function, str):
+        return functools.partial(must_use_result, advice=function)
+    function._must_use_result = advice
+    return function
+
+
 def choice(what: str, given: Any, options: dict[Any, Any]) -> Any:
     """The meaning of one of an argument's legal values."""
     if given not in options:

@@ -190,6 +190,7 @@ extern_elementwise = _external.extern_elementwise
 get_int_dtype = _types.get_int_dtype
 is_builtin = _session.is_builtin
 item = _shapes.item
+must_use_result = _session.must_use_result
 tensor_descriptor_base = tensor_descriptor
 to_tensor = _convert.to_tensor
 

@@ -53,7 +53,11 @@ impl<'py> Walker<'_, 'py> {
     fn statement(&mut self, statement: &Statement) -> PyResult<()> {
         let place = statement.place;
         match &statement.kind {
-            StatementKind::Evaluate(expression) => self.evaluate(expression).map(drop),
+            StatementKind::Evaluate(expression) => {
+                let value = self.evaluate(expression)?;
+                self.locate(place);
+                self.dialect.call_method1("discard", (value,)).map(drop)
+            }
             StatementKind::Assign { targets, annotation, value } => {
                 let annotation = annotation.as_ref().map(|annotation| self.evaluate(annotation)).transpose()?;
                 let value = self.evaluate(value)?;
