@@ -293,7 +293,7 @@ def _stored_times(tuner: Autotuner, key: tuple[Any, ...], arguments: Mapping[str
         function = function.fn
     # A result outlives the program, so it also depends on the constants that the key's author took for granted.
     constants = [(param.name, arguments.get(param.name)) for param in function.params if param.is_constexpr]
-    return StoredTimes(tuner._device, (function.cache_key, key, constants))
+    return StoredTimes(tuner._device, (function, key, constants))
 
 
 def _identity(config: Config) -> Any:

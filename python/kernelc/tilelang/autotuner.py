@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -99,28 +100,46 @@ def _compiled(build: Callable[[Config], JITKernel], config: Config) -> JITKernel
     return kernel
 
 
-def _latency(kernel: JITKernel, config: Config, inputs: Sequence[Any], trial: _Trial) -> float:
-    """A time that an earlier process measured, if that was of the same code on arguments of the same shapes."""
-    facts = [(tuple(value.shape), str(value.dtype)) if hasattr(value, "shape") else repr(value) for value in inputs]
-    identity = [code.variant.key for code in kernel._variants()], repr(config)
+def _outline(value: Any) -> Any:
+    return (tuple(map(int, value.shape)), str(value.dtype)) if hasattr(value, "__dlpack__") else value
+
+
+def _problem(function: JITImpl, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What is being tuned, in the user's own terms."""
+    try:
+        source = inspect.getsource(function.func)
+    except (OSError, TypeError):
+        source = function.func.__name__
+    return source, [*map(_outline, args)], {name: _outline(value) for name, value in kwargs.items()}
+
+
+def _latency(problem: Any, kernel: JITKernel, config: Config, inputs: Sequence[Any], trial: _Trial) -> float:
+    """A time that an earlier process measured, if that was of the same kernel on arguments of the same shapes."""
+    problem, code = ("tilelang", problem, [*map(_outline, inputs)]), [it.variant.key for it in kernel._variants()]
     device = device_of(value for value in inputs if type_name(getattr(value, "dtype", "")))
-    times = StoredTimes(device, ("tilelang", facts)) if knobs.autotuning.cache else None
-    if times and (stored := times.load(identity)):
+    times = StoredTimes(device, problem, code) if knobs.autotuning.cache else None
+    if times and (stored := times.load(config)):
         return stored[0]
     if knobs.cache.only:
         raise NotCachedError(f"{kernel.prim_func.__name__} has not been tuned, and tuning is turned off")
     latency = kernel.get_profiler().do_bench(warmup=trial.warmup, rep=trial.rep, input_tensors=inputs)
     if times:
-        times.store(identity, [latency])
+        times.store(config, [latency])
     return latency
 
 
 def _tune(
-    build: Callable[[Config], JITKernel], configs: Sequence[Config], trial: _Trial, given: Sequence[Any] | None = None
+    function: JITImpl,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    configs: Sequence[Config],
+    trial: _Trial,
+    given: Sequence[Any] | None = None,
 ) -> AutotuneResult:
     """A configuration that does not compile, or that the reference disagrees with, is passed over."""
     if not configs:
         raise ValueError("there is no configuration to try")
+    build, problem = functools.partial(_compile, function, args, kwargs), _problem(function, args, kwargs)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         kernels = list(pool.map(functools.partial(_compiled, build), configs))
     latest: dict[str, Sequence[Any]] = {}
@@ -138,7 +157,7 @@ def _tune(
             failures.append((config, kernel))
             continue
         try:
-            timed.append((_latency(kernel, config, inputs(kernel), trial), config, kernel))
+            timed.append((_latency(problem, kernel, config, inputs(kernel), trial), config, kernel))
         except OutOfResources as error:
             failures.append((config, error))
     for latency, config, kernel in sorted(timed, key=lambda entry: entry[0]):
@@ -205,9 +224,7 @@ class AutoTuner:
     def run(self, warmup: float = 25, rep: float = 100, timeout: Any = None, **hints: Any) -> AutotuneResult:
         function = self.fn if isinstance(self.fn, JITImpl) else JITImpl(self.fn, self._options, {})
         configs = list(self.configs() if callable(self.configs) else self.configs)
-        return _tune(
-            functools.partial(_compile, function, (), {}), configs, replace(self._trial, warmup=warmup, rep=rep)
-        )
+        return _tune(function, (), {}, configs, replace(self._trial, warmup=warmup, rep=rep))
 
     __call__ = run
 
@@ -242,8 +259,7 @@ class _Tuned:
             else:
                 tensors = [values[name] for name in names]
                 inputs = tensors if tensors and not any(value is _ABSENT for value in tensors) else None
-                build = functools.partial(_compile, function, args, kwargs)
-                self._chosen[key] = _tune(build, configs, self._trial, inputs).config
+                self._chosen[key] = _tune(function, args, kwargs, configs, self._trial, inputs).config
         return self._chosen[key]
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
