@@ -4,8 +4,10 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
+import torch
 from test_tilelang_tracing import run
 
+import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
 from kernelc.errors import CompilationError
 
@@ -104,3 +106,23 @@ def test_a_named_tuple_is_a_snapshot_as_a_tuple_is(device):
         out[1] = old.first
 
     assert run(body, device, count=2) == [0, 1]
+
+
+def test_an_element_that_is_bound_outside_the_kernel_must_not_change(device):
+    @tilelang.jit
+    def program(changes):
+        @T.prim_func
+        def main(x: T.Tensor((1,), T.int32), out: T.Tensor((1,), T.int32)):
+            doubled = x[0] * 2
+            with T.Kernel(1, threads=1):
+                if changes:
+                    x[0] = 5
+                out[0] = doubled
+
+        return main
+
+    x, out = torch.tensor([[3], [-1]], dtype=torch.int32, device=device)
+    program(False)(x, out)
+    assert out.item() == 6
+    with pytest.raises(CompilationError, match=r"(?s)changes `x`.*doubled = x\[0\] \* 2"):
+        program(True)(x, out)

@@ -11,9 +11,9 @@ from .._trace.buffers import Buffer, Extent
 from .._trace.dtypes import INT32, int_range
 from .._trace.expressions import FOLDS, Op, PrimExpr, Size, Var, is_launch_constant, walk
 from .._trace.functions import PrimFunc, located
-from .._trace.statements import Effect, Launch, descendants
+from .._trace.statements import Block, Effect, Launch, descendants
 from .._trace.widening import widened
-from .analysis import analyzed, buffers_in
+from .analysis import Usage, analyzed, buffers_in, usage_of
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
 from .initialisation import with_initialisation_checks
@@ -51,7 +51,7 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
     named = {param.name for param in params if isinstance(param, Size)}
     params += [size for name, size in sizes.items() if name not in named]
     program = Program([], [])
-    for statement in function._body:
+    for position, statement in enumerate(function._body):
         try:
             if isinstance(statement, Launch):
                 promises = (inner for inner in statement.body if isinstance(inner, Effect) and inner.name == "assume")
@@ -61,11 +61,23 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
                 program.kernels.append(_kernel(name, params, statement, fast_math))
             elif isinstance(statement, Effect) and statement.name in ("assert", "assume"):
                 program.checks.append(statement)
+            elif isinstance(statement, Effect) and statement.name == "read_later":
+                _check_unchanged(statement, function._body[position + 1 :])
             else:
                 raise NotImplementedError("run-time statements belong inside `with T.Kernel(...)`")
         except (ValueError, NotImplementedError, RecursionError) as error:
             raise located(error, statement.trace) from None
     return program
+
+
+def _check_unchanged(binding: Effect, later: Block) -> None:
+    """A kernel reads the binding's elements where it uses them, which is only right if they are still the same."""
+    usage = Usage()
+    for statement in descendants([statement for statement in later if isinstance(statement, Launch)]):
+        usage.add(usage_of(statement))
+    for buffer in usage_of(binding).reads:
+        if buffer in usage.changed() and buffer in usage.reads:
+            raise NotImplementedError(f"a kernel changes `{buffer.name}`, so read it inside `with T.Kernel(...)`")
 
 
 def _is_about_sizes(condition: PrimExpr) -> bool:

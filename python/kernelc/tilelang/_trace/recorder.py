@@ -107,7 +107,10 @@ class Recorder:
         """What `value` is now, whatever is stored later."""
         if isinstance(value, Vector):
             return Vector([self.snapshot(lane, name) for lane in value.args])
-        if isinstance(value, Const | Var) or is_launch_constant(value) or self.launch is None:
+        if isinstance(value, Const | Var) or is_launch_constant(value):
+            return value
+        if self.launch is None:
+            self.add(Effect("read_later", (value,)))
             return value
         if isinstance(value, Load) and not all(map(is_pure, value.indices)):
             # The name may later stand for the tile that starts at this element.

@@ -61,7 +61,7 @@ class Declare(Statement):
 @dataclass(eq=False)
 class Effect(Statement):
     """`evaluate`, `assert`, `assume`, `print`, `barrier`, `sync_grid`, `unsupported`, or one of the jumps: `break`,
-    `continue`, and `return`, which ends the thread."""
+    `continue`, and `return`, which ends the thread. `read_later` is a binding outside the kernels."""
 
     name: str
     args: tuple[PrimExpr, ...] = ()
