@@ -63,3 +63,14 @@ def test_very_long_code_is_assembled_in_pieces(device):
         expected = (a[step].float() @ b.float() + expected.clamp(max=step) * 2 - expected.T).clamp(-500, 500)
     assert torch.equal(out.cpu(), expected)
     assert compiled.asm["ptx"].count("@never trap") > 10
+
+
+@kernelc.jit
+def long_scan(x):
+    at = tl.arange(0, 1 << 20)
+    tl.store(x + 1 + at, tl.cumsum(tl.load(x + 1 + at), 0))
+
+
+def test_code_that_would_take_hours_to_assemble_is_refused(device):
+    with pytest.raises(kernelc.CompilationError, match=r"(?s)the limit is 100000.*tl.arange\(0, 1 << 20\)"):
+        long_scan[(1,)](torch.zeros((1 << 20) + 1, device=device))

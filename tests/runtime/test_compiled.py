@@ -78,6 +78,7 @@ def test_stages_and_metadata(backend, device):
     x = torch.zeros(512, device=device)
     kernel = add[(1,)](x, x, x, 512, 512, num_warps=2)
     assert (kernel.name, kernel.metadata.num_warps, len(kernel.hash)) == ("add", 2, 64)
+    assert kernel.metadata._asdict()["num_warps"] == 2
     assert "load" in kernel.asm["ttir"] and "runtime_kernels.py" in kernel.asm["source"]
     if backend == "cpu":
         assert "addps" in kernel.asm["asm"] or "fadd" in kernel.asm["asm"]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import knobs
 from ..backends.compiler import BaseBackend, GPUTarget
+from ..errors import OutOfResources
 from ..language import constexpr
 from ..language._types import parse_type
 from ._build import (
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from .._explain import Explanation
     from ..runtime.jit import JITFunction
 
-__all__ = ["ASTSource", "CompiledKernel", "compile", "make_backend"]
+__all__ = ["ASTSource", "CompiledKernel", "OutOfResources", "compile", "make_backend"]
 
 _LOWERED_STAGES = {"lowered": "lowered", "llir": "llvm"}
 _GPU_STAGES = {**_LOWERED_STAGES, "ptx": "assembly", "cubin": None}
@@ -150,11 +151,11 @@ class CompiledKernel:
         return ASTSource(self._jit_function, {name: spell(type) for name, type in self._types.items()}, constants)
 
     @functools.cached_property
-    def metadata(self) -> SimpleNamespace:
+    def metadata(self) -> "_Metadata":
         """The launch options, with `name`, `hash`, `target`, `shared` (bytes) and the `num_stages` that fitted."""
         options, variant = self._code.options, self._code.variant
         found = {"name": self.name, "hash": self.hash, "target": options.target, "shared": variant.scratch_bytes}
-        return SimpleNamespace(**options.public() | found | {"num_stages": variant.stages})
+        return _Metadata(**options.public() | found | {"num_stages": variant.stages})
 
     @property
     def n_regs(self) -> int:
@@ -243,6 +244,12 @@ class CompiledKernel:
 
     def __repr__(self) -> str:
         return f"<CompiledKernel {self.name} for {self._code.options.machine.backend}>"
+
+
+class _Metadata(SimpleNamespace):
+    def _asdict(self) -> dict[str, Any]:
+        """Triton's metadata is a named tuple."""
+        return dict(vars(self))
 
 
 class _LaunchMetadata(dict[str, Any]):

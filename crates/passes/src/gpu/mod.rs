@@ -42,6 +42,9 @@ const MAX_WARPS: u32 = 32;
 const MAX_STAGES: u32 = 16;
 /// A thread has 255 registers. Far past that a kernel takes minutes to compile and runs from local memory.
 const MAX_ELEMENTS_PER_THREAD: u64 = 8192;
+/// The assembler's time grows with the square of code that spills. Near this many ops it is minutes, and then hours.
+const MAX_SPILLING_OPS: usize = 100_000;
+const SPILLING_ELEMENTS: u64 = 256;
 /// The shared memory that a conversion may take, from the first choice on. Larger tiles move in several rounds.
 const CONVERSION_BYTES: [u32; 2] = [32 << 10, 8 << 10];
 
@@ -192,6 +195,7 @@ fn fit(
             {
                 schedule.order = order;
                 let function = write_code(context, &schedule, &layouts, conversion_bytes, observe);
+                check_size(context, &function)?;
                 required = function.scratch_bytes.into();
                 if required <= limit {
                     return Ok(Lowered { function, stages, rewrites });
@@ -271,6 +275,23 @@ fn write_code(
         }
     }
     function
+}
+
+fn check_size(Context { f, thread_bits, .. }: Context, code: &Function) -> Result<(), Diagnostic> {
+    let ops = code.ops_within(code.body).len();
+    if ops <= MAX_SPILLING_OPS {
+        return Ok(());
+    }
+    let mut tiles = f.ops_within(f.body).into_iter().filter_map(|op| Some((op, *f[op].results.first()?)));
+    let Some((op, tile)) = tiles.find(|&(_, tile)| f.shape(tile).count() >> thread_bits >= SPILLING_ELEMENTS) else {
+        return Ok(());
+    };
+    let message = format!(
+        "with a tile of {}, each thread has {ops} operations, and the limit is {MAX_SPILLING_OPS}: \
+         use more warps, a smaller tile or a loop",
+        f.ty(tile)
+    );
+    Err(f.diagnostic(f[op].loc, message))
 }
 
 fn check_legality(f: &Function, thread_bits: u32) -> Result<(), Diagnostic> {
