@@ -533,3 +533,144 @@ def test_a_package_that_is_switched_alone_has_the_stand_in_for_tvm(tmp_path):
     )
     command = [sys.executable, "-m", "kernelc", "run", "--only", "library", tmp_path / "main.py"]
     assert subprocess.check_output(command, text=True) == "True True None\n"
+
+
+@T.macro
+def reads_in_a_function(out):
+    scale = 1
+
+    def scaled(value):
+        return value * scale
+
+    if out[0] > 0:
+        scale = 2
+    out[0] = scaled(3)
+
+
+@T.macro
+def reads_in_a_macro_in_a_macro(out):
+    scale = 1
+
+    @T.macro
+    def outer():
+        @T.macro
+        def inner():
+            out[0] = scale
+
+        inner()
+
+    if out[0] > 0:
+        scale = 2
+    outer()
+
+
+@T.macro
+def reads_in_a_default(out):
+    scale = 1
+    if out[0] > 0:
+        scale = 2
+    out[0] = (lambda scale=scale: scale)()
+
+
+@T.macro
+def reads_in_a_comprehension(out):
+    scale = (1,)
+    if out[0] > 0:
+        scale = (2,)
+    out[0] = sum(scale for scale in scale)
+
+
+@T.macro
+def chooses_between_functions(out):
+    if out[0] > 0:
+
+        def scale():
+            return 2
+    else:
+
+        def scale():
+            return 1
+
+    out[0] = scale()
+
+
+@T.macro
+def chooses_a_buffer_in_a_list(out):
+    scale = [out]
+    if out[0] > 0:
+        scale[0] = T.alloc_local((1,), "int32")
+    scale[0][0] = 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        reads_in_a_function,
+        reads_in_a_macro_in_a_macro,
+        reads_in_a_default,
+        reads_in_a_comprehension,
+        chooses_between_functions,
+        chooses_a_buffer_in_a_list,
+    ],
+)
+def test_what_a_branch_rebound_cannot_be_read_indirectly(body):
+    with pytest.raises(CompilationError, match=r"`scale(\[0\])?` was assigned inside") as caught:
+        run(body, "cpu")
+    file, _, line, _ = caught.value.trace[-1]
+    assert "scale" in linecache.getline(file, line)
+
+
+def test_nested_functions_read_what_the_kernel_would(device):
+    @T.macro
+    def body(out):
+        scale = 1
+
+        def plain():
+            return scale
+
+        def shadows(scale):
+            return scale
+
+        @T.macro
+        def store(at):
+            out[at] = scale
+
+        if out[0] > 0:
+            scale = 2
+        else:
+            out[0] = plain()
+            store(1)
+        out[2] = shadows(5)
+        scale = 3
+        out[3] = plain()
+
+    assert list(run(body, device, 4)) == [1, 1, 5, 3]
+
+
+def test_an_atomic_runs_once_wherever_its_result_goes(device):
+    @T.macro
+    def body(out):
+        def ticket():
+            return T.atomic_add(out[0], 1, return_prev=True)
+
+        held = {"first": ticket()}
+        held["second"] = ticket()
+        out[1] = held["first"] + held["first"] + held["second"] + held["second"]
+        T.fill(out[2:4], ticket())
+        T.copy(out[1:3], out[ticket() + 1])
+        for i in T.vectorized(ticket() + 2, 8):
+            out[i] = i
+
+    assert list(run(body, device, 8)) == [5, 2, 2, 2, 2, 2, 6, 7]
+
+
+def test_extents_and_strides_are_read_where_they_are_written(device):
+    @T.macro
+    def body(out):
+        size = T.alloc_var("int32", 2)
+        spaced = T.Tensor((2,), "int32", data=out.data, strides=(size,))
+        for _, _ in T.grid(2, size):
+            size += 1
+        spaced[1] = size
+
+    assert list(run(body, device, 8)) == [0, 0, 6, 0, 0, 0, 0, 0]

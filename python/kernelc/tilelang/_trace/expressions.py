@@ -408,6 +408,11 @@ def is_launch_constant(value: PrimExpr) -> bool:
     return all(isinstance(n, Const | Size) or (isinstance(n, Op) and n.name not in _OF_THE_MOMENT) for n in nodes)
 
 
+def only_reads(value: PrimExpr) -> bool:
+    """Whether leaving it out changes nothing for other threads or in memory."""
+    return not any(isinstance(node, Op) and node.name in _OF_THE_MOMENT for node in walk(value))
+
+
 def is_pure(value: PrimExpr) -> bool:
     """Whether evaluating it again, with the same values of its variables, gives the same."""
     return not any(isinstance(n, Load) or (isinstance(n, Op) and n.name in _OF_THE_MOMENT) for n in walk(value))

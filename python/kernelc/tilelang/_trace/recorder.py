@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ...language._errors import Place
 from .buffers import Buffer
 from .dtypes import INT32, dtype
-from .expressions import Const, Load, PrimExpr, Var, Vector, cast, is_launch_constant, is_pure, lanes_of
+from .expressions import Const, Load, PrimExpr, Var, Vector, cast, has_effect, is_launch_constant, is_pure, lanes_of
 from .statements import Block, Effect, If, Launch, Let, Statement, Store
 
 S = TypeVar("S", bound=Statement)
@@ -117,6 +117,12 @@ class Recorder:
             value = Load(value.buffer, tuple(at if is_pure(at) else self.snapshot(at) for at in value.indices))
         return self.add(Let(Var(name, value.dtype, value), value)).var
 
+    def once(self, value: Any) -> Any:
+        """A value that is to be used more than once, with its atomics done now."""
+        if type(value) is tuple:
+            return tuple(map(self.once, value))
+        return self.snapshot(value) if isinstance(value, PrimExpr) and has_effect(value) else value
+
     def store(self, target: Load | Vector, value: Any) -> None:
         value = cast(value, target.dtype)
         if isinstance(target, Load) and not isinstance(target, Vector):
@@ -136,6 +142,11 @@ def recorder() -> Recorder:
     if found is None:
         raise RuntimeError("this belongs in a function that T.prim_func, T.macro or tilelang.jit traces")
     return found
+
+
+def settled(value: Any) -> Any:
+    """`value` itself, or a snapshot of it if evaluating it later may give something else."""
+    return recorder().snapshot(value) if isinstance(value, PrimExpr) and not is_pure(value) else value
 
 
 def launch() -> Launch:

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from ...language._errors import CompilationError
 
 _SCOPE = "_tilelang_scope"
+#: Before a name that a nested function reads, it names the variable that holds the scope which assigns that name.
+_OWNER = "_tilelang_owner_"
 _NESTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -52,7 +54,7 @@ def _rewritten(code: types.CodeType, identity: int) -> Rewritten:
     ]
     calls = [item.context_expr for node in own if isinstance(node, ast.With) for item in node.items]
     launches = any(isinstance(call, ast.Call) and ast.unparse(call.func).endswith("Kernel") for call in calls)
-    assigned = _stored_names(own)
+    assigned = _stored_names(own) | {node.name for node in own if isinstance(node, _NESTED)}
 
     # Every parameter is passed by name, so that one that gathers others is an ordinary parameter here.
     names += [arg.arg for arg in (arguments.vararg, arguments.kwarg) if arg]
@@ -61,7 +63,11 @@ def _rewritten(code: types.CodeType, identity: int) -> Rewritten:
     inner = module.body[0].body[0]
     for node in ast.walk(module):
         ast.copy_location(node, definition)
-    inner.body = _Rewriter(assigned).block(definition.body)
+    inherited = {name.removeprefix(_OWNER) for name in code.co_freevars if name.startswith(_OWNER)}
+    rewriter = _Rewriter(assigned, inherited - assigned)
+    body = rewriter.block(definition.body)
+    owners = (_set(_OWNER + name, _name(_SCOPE)) for name in sorted(rewriter.captured & assigned - inherited))
+    inner.body = [*owners, *body]
     try:
         outer = _inner_code(compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True))
     except SyntaxError as error:
@@ -106,6 +112,27 @@ def _stored_names(nodes: Iterable[ast.AST]) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
+def _bound_names(definition: ast.AST) -> set[str]:
+    """The names that do not mean, in a nested function or class, what they mean around it."""
+    bound, shared = set(), set()
+    for node in _own_nodes(definition):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            bound.add(node.id)
+        elif isinstance(node, ast.arg):
+            bound.add(node.arg)
+        elif isinstance(node, ast.alias):
+            bound.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, (*_NESTED, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
+            bound.add(node.name or "")
+        elif isinstance(node, ast.MatchMapping):
+            bound.add(node.rest or "")
+        elif isinstance(node, ast.Global):
+            bound.update(node.names)
+        elif isinstance(node, ast.Nonlocal):
+            shared.update(node.names)
+    return bound - shared
+
+
 def _call(method: str, *args: Any, on: str = _SCOPE) -> ast.Call:
     operands = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
     return ast.Call(ast.Attribute(_name(on), method, ast.Load()), operands, [])
@@ -127,9 +154,44 @@ def _thunk(value: ast.expr, *params: str) -> ast.expr:
     return ast.Lambda(ast.arguments([], [*map(ast.arg, params)], None, [], [], None, []), value)
 
 
+def _read(node: ast.Name, scope: str) -> ast.expr:
+    return ast.copy_location(_call("read", node.id, node, on=scope), node)
+
+
+class _NestedReads(ast.NodeTransformer):
+    """Has a nested definition read the traced function's `names` as that function does, and notes them in `found`."""
+
+    def __init__(self, names: set[str], found: set[str]) -> None:
+        self.names, self.found = names, found
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if not isinstance(node.ctx, ast.Load) or node.id not in self.names:
+            return node
+        self.found.add(node.id)
+        return _read(node, _OWNER + node.id)
+
+    def definition(self, node: Any) -> Any:
+        inside = _NestedReads(self.names - _bound_names(node), self.found)
+        body, node.body = node.body, []
+        self.generic_visit(node)
+        node.body = [inside.visit(statement) for statement in body]
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = definition
+
+    def visit_match_case(self, node: ast.match_case) -> Any:
+        # A pattern can hold names, but no calls.
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = [self.visit(statement) for statement in node.body]
+        return node
+
+
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, assigned: set[str]) -> None:
-        self.assigned = assigned
+    def __init__(self, assigned: set[str], inherited: set[str]) -> None:
+        #: The names that this function assigns, and those that it reads from a traced function around it.
+        self.assigned, self.inherited = assigned, inherited
+        #: Those of them that nested functions read.
+        self.captured: set[str] = set()
         self.counter = itertools.count()
 
     def temporary(self) -> str:
@@ -138,7 +200,7 @@ class _Rewriter(ast.NodeTransformer):
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         result = []
         for statement in statements:
-            new = statement if isinstance(statement, _NESTED) else self.visit(statement)
+            new = self.visit(statement)
             for part in (self.locate(statement), *(new if isinstance(new, list) else [new])):
                 result.append(ast.copy_location(part, statement))
         return result
@@ -166,6 +228,12 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(target, ast.Attribute):
             return ast.Subscript(_call("attributes", holder, text), ast.Constant(target.attr), ast.Store())
         return ast.Subscript(_call("items", holder, text), self.visit(target.slice), ast.Store())
+
+    def definition(self, node: Any) -> Any:
+        nested = _NestedReads(self.assigned | self.inherited, self.captured).visit(node)
+        return [nested, _set(node.name, _call("rebind", node.name, _name(node.name)))]
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = definition
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         if len(node.targets) == 1:
@@ -277,7 +345,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> Any:
         if isinstance(node.ctx, ast.Load) and node.id in self.assigned:
-            return ast.copy_location(_call("read", node.id, node), node)
+            return _read(node, _SCOPE)
+        if isinstance(node.ctx, ast.Load) and node.id in self.inherited:
+            return _read(node, _OWNER + node.id)
         return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -313,9 +383,15 @@ class _Rewriter(ast.NodeTransformer):
     def shadowing(self, node: Any) -> Any:
         """A lambda or comprehension has names of its own, which are not the function's."""
         own = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)} | _stored_names(ast.walk(node))
-        outer, self.assigned = self.assigned, self.assigned - own
+        # Its defaults, or its first iterable, are evaluated outside it.
+        holder, field = (node, "args") if isinstance(node, ast.Lambda) else (node.generators[0], "iter")
+        outside = self.visit(getattr(holder, field))
+        setattr(holder, field, None)
+        outer = self.assigned, self.inherited
+        self.assigned, self.inherited = self.assigned - own, self.inherited - own
         self.generic_visit(node)
-        self.assigned = outer
+        self.assigned, self.inherited = outer
+        setattr(holder, field, outside)
         return node
 
     visit_Lambda = visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = shadowing

@@ -77,6 +77,8 @@ class Scope:
         if type(value) is list:
             # Its elements are read where they are used, but an atomic among them must run once.
             value[:] = map(self.once, value)
+        if type(value) is dict:
+            value.update({key: self.once(part) for key, part in value.items() if isinstance(part, PrimExpr)})
         if isinstance(value, PrimExpr):
             return plain(self.recorder.snapshot(value, name))
         if isinstance(value, Region):
@@ -89,9 +91,7 @@ class Scope:
 
     def once(self, key: Any) -> Any:
         """A value that is to be used more than once, as the indices of `x[key] += ...` are."""
-        if type(key) is tuple:
-            return tuple(map(self.once, key))
-        return self.recorder.snapshot(key) if isinstance(key, PrimExpr) and has_effect(key) else key
+        return self.recorder.once(key)
 
     def unpack(self, value: Any) -> Any:
         # A kernel with one grid axis gives one variable, which can also be unpacked.

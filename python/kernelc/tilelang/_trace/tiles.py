@@ -32,13 +32,13 @@ def paired(source: Any, target: Any) -> tuple[Region, Region]:
     return first, region(target, first.shape)
 
 
-def transfer(
-    source: Region, target: Region, move: Callable[[Load, PrimExpr], Any], per_thread: bool | None = None
-) -> None:
+def transfer(source: Region, target: Region, move: Callable[[Load, PrimExpr], Any], is_atomic: bool = False) -> None:
     """Calls `move(element, value)` for corresponding elements. Axes of extent 1 take no part.
 
-    Where only one side's extent is a constant, that one is the loop's, and the other cuts it short.
+    Where only one side's extent is a constant, that one is the loop's, and the other cuts it short. A copy fills
+    the rest of an on-chip tile with zeros.
     """
+    source, target = placed(source), placed(target)
     (source, source_holds), (target, target_holds) = _with_rows_of(source, target), _with_rows_of(target, source)
     if len(source.squeezed) != len(target.squeezed):
         raise ValueError(f"the shapes of {source} and {target} differ")
@@ -46,16 +46,24 @@ def transfer(
     shape = []
     for ours, theirs in zip(source.squeezed, target.squeezed, strict=True):
         shape.append(ours if isinstance(ours, int) else theirs)
-    with each(shape, source, target, per_thread=per_thread) as offsets:
+    with each(shape, source, target, per_thread=False if is_atomic else None) as offsets:
         value: PrimExpr = source.at(offsets)
-        if (inside := _within(offsets, source.squeezed, shape, source_holds)) is not None:
-            value = select(inside, value, source.dtype(0))
+        if (held := _within(offsets, source.squeezed, shape, source_holds)) is not None:
+            if is_atomic or target.buffer.space == "global":
+                target_holds = held if target_holds is None else binary("and", held, target_holds)
+            else:
+                value = select(held, value, source.dtype(0))
         if (inside := _within(offsets, target.squeezed, shape, target_holds)) is None:
             move(target.at(offsets), value)
         else:
             guard = recorder().add(If(inside))
             with recorder().inside(guard, guard.then):
                 move(target.at(offsets), value)
+
+
+def placed(part: Region) -> Region:
+    """An atomic in its origin runs once, not for each element."""
+    return Region(part.buffer, recorder().once(part.origin), part.shape)
 
 
 def _matched(source: Region, target: Region) -> tuple[Region, Region]:
@@ -109,6 +117,7 @@ def assign(target: Load | Vector | Region, value: Any) -> None:
     elif isinstance(value, Region | Buffer):
         transfer(*paired(value, target), recorder().store)
     elif isinstance(target, Region):
+        target, value = placed(target), recorder().once(value)
         with each(target.squeezed, target) as offsets:
             recorder().store(target.at(offsets), value)
     else:

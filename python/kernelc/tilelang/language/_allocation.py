@@ -11,7 +11,7 @@ from .._trace.buffers import Storage
 from .._trace.dtypes import FLOAT32, HANDLE, INT32
 from .._trace.expressions import PrimExpr, Size, Var, expression
 from .._trace.polynomials import difference
-from .._trace.recorder import Variable, VectorVariable, active, recorder
+from .._trace.recorder import Variable, VectorVariable, active, recorder, settled
 from .._trace.statements import Declare, Parallel
 from .._trace.tiles import assign
 
@@ -83,9 +83,16 @@ def _bits(buffer: buffers.Buffer) -> Any:
     return span * buffer.dtype.bits * buffer.dtype.lanes
 
 
+def _settled(sizes: Any) -> list[Any]:
+    """Each access evaluates a buffer's extents and strides, so they must not read what may change."""
+    return [*map(settled, buffers.extents(sizes))]
+
+
 def make_tensor(ptr: Any, shape: Any, dtype: Any = FLOAT32, strides: Any = None) -> buffers.Buffer:
     """A tensor at an address, or over another buffer's `data`."""
+    strides = _settled(strides) if strides else None
     if isinstance(ptr, Storage):
+        shape = _settled(shape)
         alias, root = buffers.Buffer(shape, dtype, ptr.buffer.scope(), strides, ptr.buffer.root), ptr.buffer.root
         if root.space != "global" and (difference(_bits(alias), _bits(root)) or 0) > 0:
             raise ValueError(f"{alias.dtype}{list(alias.shape)} does not fit the storage of {root}")
@@ -187,7 +194,8 @@ def view(src: buffers.Buffer, shape: Any = None, dtype: Any = None) -> buffers.B
     """The same storage with another shape or element type."""
     if not src.is_contiguous:
         raise ValueError(f"`{src.name}` is not contiguous, so it has no other shape")
-    result = buffers.Buffer(src.shape if shape is None else shape, dtype or src.dtype, src.scope(), root=src.root)
+    shape = src.shape if shape is None else _settled(shape)
+    result = buffers.Buffer(shape, dtype or src.dtype, src.scope(), root=src.root)
     old, new = _bits(src), _bits(result)
     if difference(old, new):
         raise ValueError(f"a view of {src} must have as many bits, which {result.dtype}{list(result.shape)} has not")

@@ -11,7 +11,7 @@ from .._trace.expressions import Load, Op, PrimExpr, Vector, cast, lanes_of
 from .._trace.polynomials import difference
 from .._trace.recorder import recorder
 from .._trace.statements import Effect
-from .._trace.tiles import each, paired, transfer
+from .._trace.tiles import each, paired, placed, transfer
 
 _ORDERS = {None: "relaxed", "relaxed": "relaxed", "consume": "acquire", "acquire": "acquire", "release": "release"}
 _ORDERS |= {"acq_rel": "acq_rel", "seq_cst": "acq_rel"}
@@ -43,8 +43,9 @@ def _atomic(name: str) -> Callable[..., Any]:
         if return_prev:
             raise ValueError("return_prev needs a single element")
         if is_scalar and ((origin := element(value)) is None or difference(origin.buffer.size, 1) == 0):
-            return transfer(region(dst), region(dst), lambda target, _: update(target, value), per_thread=False)
-        return transfer(*paired(value, dst), update, per_thread=False)
+            part, value = placed(region(dst)), recorder().once(value)
+            return transfer(part, part, lambda target, _: update(target, value), is_atomic=True)
+        return transfer(*paired(value, dst), update, is_atomic=True)
 
     run.__name__ = f"atomic_{name}"
     return run

@@ -13,7 +13,7 @@ from .._trace.buffers import Buffer, extent, extents, index, row_major
 from .._trace.dtypes import BOOL
 from .._trace.expressions import Var, binary, cast, ceildiv, counter, expression, plain
 from .._trace.loops import Loop, ThreadLoop, counted, trip_count
-from .._trace.recorder import launch, recorder
+from .._trace.recorder import launch, recorder, settled
 from .._trace.statements import Effect, Launch
 
 _MOST_THREADS = 1024
@@ -75,19 +75,24 @@ def _parallel(starts: Sequence[Any], shape: Sequence[Any], per_thread: bool) -> 
     return Loop(enter())
 
 
+def _between(start: Any, stop: Any, per_thread: bool) -> Loop:
+    first = recorder().once(start)
+    return _parallel([first], [trip_count(first, stop, 1)], per_thread)
+
+
 def Parallel(*extents: Any, **hints: Any) -> Loop:
     """Independent iterations, which the program's threads share."""
     return _parallel([0] * len(extents), extents, False)
 
 
 def parallel(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
-    return Parallel(start) if stop is None else _parallel([start], [trip_count(start, stop, 1)], False)
+    return Parallel(start) if stop is None else _between(start, stop, False)
 
 
 def vectorized(start: Any, stop: Any = None, *, annotations: Any = None) -> Loop:
     """A serial loop of each thread, whose neighbouring accesses are merged if its iterations are independent."""
     first, last = (0, start) if stop is None else (start, stop)
-    return _parallel([first], [trip_count(first, last, 1)], True)
+    return _between(first, last, True)
 
 
 def grid(*extents: Any) -> Loop:
@@ -95,8 +100,9 @@ def grid(*extents: Any) -> Loop:
 
     @contextmanager
     def enter() -> Iterator[Any]:
+        sizes = [*map(settled, extents)]
         with ExitStack() as loops:
-            yield _one_or_all([loops.enter_context(serial(size)) for size in extents])
+            yield _one_or_all([loops.enter_context(serial(size)) for size in sizes])
 
     return Loop(enter())
 

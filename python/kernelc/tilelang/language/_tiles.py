@@ -15,7 +15,7 @@ from .._trace.expressions import PrimExpr, binary, cast, select
 from .._trace.polynomials import difference
 from .._trace.recorder import recorder
 from .._trace.statements import TileOp
-from .._trace.tiles import assign, each, paired, transfer
+from .._trace.tiles import assign, each, paired, placed, transfer
 
 
 class GemmWarpPolicy(enum.IntEnum):
@@ -36,7 +36,7 @@ def copy(src: Any, dst: Any, coalesced_width: Any = None, disable_tma: bool = Fa
 
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     """Copies a tile with its last two axes swapped."""
-    source, target = region(src), region(dst)
+    source, target = placed(region(src)), placed(region(dst))
     axes, last = source.long_axes, len(source.shape) - 1
     order = [axes.index(axis) for axis in (*range(last - 1), last, last - 1) if axis in axes]
     *outer, rows, columns = (1, 1, *source.squeezed)
