@@ -290,6 +290,28 @@ def test_a_tilelang_local_must_be_written_before_it_is_read(place, written, read
         kernel(out, written, read)
 
 
+@pytest.mark.parametrize("scope", ["shared", "local"])
+@pytest.mark.parametrize("written", [5, 4])
+def test_a_tilelang_copy_does_not_read_what_its_target_drops(place, scope, written):
+    @T.prim_func
+    def copies(out: T.Tensor((5,), "float32"), written: T.int32):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_buffer((8,), "float32", scope)
+            for i in T.Parallel(8):
+                if i < written:
+                    tile[i] = i
+            T.copy(tile, out[0])
+            T.atomic_add(out[0], tile)
+
+    kernel, out = tilelang.compile(copies), torch.zeros(5, device=place)
+    if written == 5:
+        kernel(out, written)
+        assert out.tolist() == [0, 2, 4, 6, 8]
+        return
+    with pytest.raises(ExecutionError, match=r"(?s)before anything has written it.*T.copy"):
+        kernel(out, written)
+
+
 @kernelc.jit
 def paused(data, SCALE: tl.constexpr):
     offsets = tl.program_id(0) * 2 + tl.arange(0, 2)

@@ -377,3 +377,118 @@ def test_iterations_that_subtract_from_one_element_all_count(device):
 
     x = torch.randint(100, (4, 8), device=device, dtype=torch.int32)
     assert tilelang.compile(kernel, out_idx=1)(x).tolist() == [(-x.sum(1)).tolist(), [-8] * 4]
+
+
+#: Each takes a position below 10 and a run-time 3, and gives one of four groups.
+GROUPS = {
+    "quotient": lambda i, n: i // 3,
+    "remainder": lambda i, n: i % 3,
+    "run-time quotient": lambda i, n: i // n,
+    "clamped": lambda i, n: T.min(i, 3),
+    "two digits": lambda i, n: i // 2 % 2 + i % 2,
+    "hashed": lambda i, n: (i * 2**30 >> 30) & 1,
+}
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def test_updates_through_irregular_indices_are_all_counted(device, name):
+    group = GROUPS[name]
+
+    @T.prim_func
+    def kernel(x: T.Tensor((10,), "int32"), n: T.int32, out: T.Tensor((3, 4), "int32")):
+        with T.Kernel(1, threads=32):
+            shared, summed, folded = T.alloc_shared((4,), "int32"), *(T.alloc_fragment((4,), "int32") for _ in "ab")
+            for part in (shared, summed, folded):
+                T.clear(part)
+            for i in T.Parallel(10):
+                at = group(i, n)
+                shared[at] += x[i]
+                summed[at] += x[i]
+            for i in T.Parallel(10):
+                folded[group(i, 3)] = folded[group(i, 3)] * 2 + x[i]
+            for row, part in enumerate([shared, summed, folded]):
+                T.copy(part, out[row, :])
+
+    x, sums, folds = torch.randint(1, 99, (10,), dtype=torch.int32), [0] * 4, [0] * 4
+    for i, value in enumerate(x.tolist()):
+        sums[group(i, 3)] += value
+        folds[group(i, 3)] = folds[group(i, 3)] * 2 + value
+    assert tilelang.compile(kernel, out_idx=2)(x.to(device), 3).tolist() == [sums, sums, folds]
+
+
+def test_updates_of_a_tensor_are_all_counted(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((5, 7), "int32"), n: T.int32, out: T.Tensor((4, 8), "int32")):
+        with T.Kernel(1, threads=32):
+            turns, total = T.alloc_var("int32", 0), T.alloc_reducer((8,), "int32")
+            T.clear(total)
+            for i, j in T.Parallel(5, n):
+                out[0, j // 3] += x[i, j]
+            for i, j, k in T.Parallel(2, 2, 2):
+                out[1, i * 3 + j * 2 + k] += x[i, j * 2 + k]
+            for i, j in T.Parallel(5, 7):
+                turns += 1
+                out[2, i] += x[i, j]
+                total[i] = total[i] + x[i, j] + 1
+            for i, _ in T.Parallel(5, 7):
+                total[i] = total[i] + 1 + 2
+            T.finalize_reducer(total, out[3, :])
+
+    x, out = torch.randint(1, 99, (5, 7)), torch.zeros(4, 8, dtype=torch.int32, device=device)
+    expected = torch.zeros(4, 8).long()
+    expected[0].index_add_(0, torch.arange(7) // 3, x.sum(0))
+    expected[1, :4] += x[0, :4]
+    expected[1, 3:7] += x[1, :4]
+    expected[2, :5], expected[3, :5] = x.sum(1), x.sum(1) + 28
+    tilelang.compile(kernel)(x.int().to(device), 7, out)
+    assert out.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("is_dealt", [False, True])
+def test_a_loop_that_looks_at_its_running_totals_takes_turns(device, is_dealt):
+    @T.prim_func
+    def kernel(x: T.Tensor((5, 7), "int32"), running: T.Tensor((5, 7), "int32"), out: T.Tensor((2, 5), "int32")):
+        with T.Kernel(1, threads=32):
+            zero = T.get_thread_binding() // 32 if is_dealt else 0
+            total, best, scratch = (T.alloc_fragment((size,), "int32") for size in (5, 5, 1))
+            T.clear(total)
+            T.clear(best)
+            for i, j in T.Parallel(5, 7):
+                total[i] += x[i, j] + zero
+                running[i, j] = total[i]
+            for i, j in T.Parallel(5, 7):
+                if x[i, j] > best[i]:
+                    total[i] = j + zero
+                best[i] = T.max(best[i], x[i, j])
+            T.copy(total, out[0, :])
+            for i in T.Parallel(5):
+                scratch[0] = zero
+                for j in T.serial(7):
+                    scratch[0] += x[i, j]
+                out[1, i] = scratch[0]
+
+    x = torch.randperm(35).view(5, 7) + 1
+    running, out = tilelang.compile(kernel, out_idx=[1, 2])(x.int().to(device))
+    assert running.tolist() == x.cumsum(1).tolist()
+    assert out.tolist() == [x.argmax(1).tolist(), x.sum(1).tolist()]
+
+
+def test_an_inner_loop_adds_to_its_iterations_variable(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 8), "int32"), out: T.Tensor((2, 4), "int32")):
+        with T.Kernel(1, threads=32):
+            counts = T.alloc_reducer((4,), "int32")
+            T.clear(counts)
+            for i in T.Parallel(4):
+                total = T.alloc_var("int32", 1)
+                for j in T.Parallel(8):
+                    total += x[i, j]
+                out[0, i] = total
+            for j in T.Parallel(8):
+                for _ in T.vectorized(3):
+                    counts[x[0, j]] += 1
+            T.finalize_reducer(counts, out[1, :])
+
+    x = torch.randint(4, (4, 8))
+    expected = [(x.sum(1) + 1).tolist(), (3 * x[0].bincount(minlength=4)).tolist()]
+    assert tilelang.compile(kernel, out_idx=1)(x.int().to(device)).tolist() == expected

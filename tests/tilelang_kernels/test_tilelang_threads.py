@@ -391,3 +391,48 @@ def test_an_operation_on_constants_happens_where_it_is_written(device):
     tilelang.compile(kernel)(counters, out)
     assert counters.tolist() == [32, 64]
     assert out.tolist() == [[2**32 - 1] * 5 + [0] * 27, [100, 101, 102, 103, 104] + [0] * 27]
+
+
+def test_a_reduction_into_a_threads_own_place_obeys_its_branch(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 4), "int32"), out: T.Tensor((2, 8), "int32")):
+        with T.Kernel(1, threads=8):
+            thread, own = T.get_thread_binding(), T.alloc_local((1,), "int32")
+            own[0] = -1
+            if thread < 3:
+                T.reduce_sum(x[thread, :], out[0, thread])
+                T.reduce_sum(x[thread, :], own)
+            out[1, thread] = own[0]
+
+    x, out = torch.randint(99, (8, 4)), torch.full((2, 8), -1, dtype=torch.int32, device=device)
+    tilelang.compile(kernel)(x.int().to(device), out)
+    assert out.tolist() == [[*x[:3].sum(1).tolist(), *[-1] * 5]] * 2
+
+
+def test_a_loop_carries_a_warps_sum_of_equal_values(device):
+    @T.prim_func
+    def kernel(n: T.int32, out: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            total = T.alloc_var("int32", 0)
+            for k in T.serial(n):
+                total += T.warp_reduce_sum(k)
+            out[T.get_thread_binding()] = total
+
+    out = torch.zeros(64, dtype=torch.int32, device=device)
+    tilelang.compile(kernel)(4, out)
+    assert out.tolist() == [6 * 32] * 64
+
+
+def test_storing_part_of_a_word_keeps_what_a_parallel_loop_left(device):
+    @T.prim_func
+    def kernel(out: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            word = T.alloc_local((1,), "uint16")
+            for i in T.Parallel(32):
+                word[0] = i << 8
+            T.view(word, (2,), "uint8")[0] = 2
+            out[T.get_thread_binding()] = word[0]
+
+    out = torch.zeros(32, dtype=torch.int32, device=device)
+    tilelang.compile(kernel)(out)
+    assert out.tolist() == [i << 8 | 2 for i in range(32)]

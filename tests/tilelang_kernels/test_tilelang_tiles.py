@@ -505,3 +505,55 @@ def test_a_slice_of_run_time_length_fits_a_tile_of_one_row(device):
     x, out = torch.randn(4, 8, device=device), poisoned(4, 8, device=device)
     tilelang.compile(kernel)(x, out, 2)
     assert torch.equal(out[:2], x[:2]) and (out[2] == 0).all() and out[3].isnan().all()
+
+
+def test_a_short_source_leaves_the_rest_of_a_tensor_alone(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((16,)), n: T.int32, out: T.Tensor((3, 16))):
+        with T.Kernel(1, threads=32):
+            tile, best = T.alloc_fragment((16,), "float32"), T.alloc_shared((16,), "float32")
+            T.copy(x, tile)
+            T.fill(best, -7)
+            T.copy(tile[0:n], out[0, :])
+            T.atomic_max(out[1, :], tile[0:n])
+            T.atomic_max(best, tile[0:n])
+            T.copy(best, out[2, :])
+
+    x, out = torch.rand(16, device=device), torch.full((3, 16), -7.0, device=device)
+    tilelang.compile(kernel)(x, 5, out)
+    assert out.tolist() == [[*x[:5].tolist(), *[-7] * 11]] * 3
+
+
+def test_reductions_into_unsigned_and_boolean_tiles(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((3, 4), "int8"), out: T.Tensor((3, 3), "int32")):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_fragment((3, 4), "int8")
+            narrow, wide, found = (T.alloc_fragment((3,), type) for type in ("uint8", "uint32", "bool"))
+            T.copy(x, tile)
+            T.reduce_absmax(tile, narrow)
+            T.reduce_abssum(tile, wide)
+            T.reduce_sum(tile, found)
+            for row, part in enumerate([narrow, wide, found]):
+                T.copy(part, out[row, :])
+
+    x = torch.tensor([[-128, 5, 0, 0], [-3, 2, -9, 1], [0, 0, 0, 0]], dtype=torch.int8, device=device)
+    assert tilelang.compile(kernel, out_idx=1)(x).tolist() == [[128, 9, 0], [133, 15, 0], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("scope", ["shared", "local.fragment", "local"])
+def test_strides_and_indices_that_reach_across_rows(device, scope):
+    @T.prim_func
+    def kernel(x: T.Tensor((32,)), left: T.Tensor((4, 4)), out: T.Tensor((4, 8))):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_buffer((4, 8), "float32", scope)
+            for k in T.serial(32):
+                tile[0, k] = x[k]
+            T.copy(tile, out)
+            other = T.alloc_buffer((4, 8), "float32", scope)
+            T.copy(tile, other)
+            T.copy(T.Tensor((4, 4), "float32", data=other.data, strides=(8, 1)), left)
+
+    x = torch.rand(32, device=device)
+    left, out = tilelang.compile(kernel, out_idx=[1, 2])(x)
+    assert torch.equal(out, x.view(4, 8)) and torch.equal(left, x.view(4, 8)[:, :4])

@@ -95,7 +95,9 @@ def _extents_fit(launch: Launch) -> Iterator[Effect]:
 
 
 def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math: bool) -> Kernel:
-    body = with_initialisation_checks(normalized(launch)) if knobs._mode.check else normalized(launch)
+    body = normalized(launch)
+    if knobs._mode.check:
+        body = with_initialisation_checks(body, launch.layouts)
     analysis, choices = analyzed(body, launch.thread, launch.thread_count), Choices()
     touched = analysis.total.touched()
     if knobs._mode.check:

@@ -112,6 +112,11 @@ class Analysis:
         self.usage: dict[Statement, Usage] = {}
         self._own: dict[Statement, Usage] = {}
         self.total = self._summarize(body)
+        #: What each variable is bound to, by its id.
+        self.definitions = {id(let.var): let.value for let in descendants(body) if isinstance(let, Let)}
+        #: The ids of the loops' variables.
+        self.counters = {id(loop.var) for loop in descendants(body) if isinstance(loop, For)}
+        self.counters |= {id(var) for loop in descendants(body) if isinstance(loop, Parallel) for var in loop.vars}
         #: The buffers that a `gemm` reads or writes.
         self.multiplied = {
             part.buffer.root
@@ -184,13 +189,17 @@ class Analysis:
                     self.dealt.add(statement)
             elif isinstance(statement, Declare):
                 live -= {statement.buffer}
-            elif isinstance(statement, Store) and difference(statement.target.buffer.root.size, 1) == 0:
+            elif isinstance(statement, Store) and _is_everything(statement.target):
                 live -= {statement.target.buffer.root}
             live |= {buffer for buffer in self._own[statement].reads if buffer.space == "local"}
         return live
 
     def _mentions_varying(self, usage: Usage) -> bool:
         return not (self.varying.isdisjoint(usage.vars) and self.varying.isdisjoint(usage.reads))
+
+    def varies(self, values: Iterable[PrimExpr]) -> bool:
+        """Whether any of them may differ between threads."""
+        return self._mentions_varying(usage_of(Effect("evaluate", tuple(values))))
 
     def _propagate(self, block: Block, divergent: bool, in_parallel: bool) -> None:
         for statement in block:
@@ -218,7 +227,7 @@ class Analysis:
             varies = self._mentions_varying(self._own[statement]) or _is_per_thread(statement)
             if isinstance(statement, Store) and (buffer := statement.target.buffer.root).space == "fragment":
                 if varies or (branch is not None and not self._is_confined(buffer, branch)):
-                    yield buffer, self._mentions_varying(usage_of(Effect("evaluate", statement.target.indices)))
+                    yield buffer, self.varies(statement.target.indices)
             elif not isinstance(statement, Parallel) or statement.per_thread:
                 for inner in statement.blocks():
                     yield from self.thread_stores(inner, inner if varies else branch)
@@ -241,26 +250,15 @@ def analyzed(body: Block, thread: Var, threads: int) -> Analysis:
             buffer.space = "local"
 
 
+def _is_everything(element: Load) -> bool:
+    root = element.buffer.root
+    return difference(root.size, 1) == 0 and element.dtype.bits == root.dtype.bits
+
+
 def _is_per_thread(statement: Statement) -> bool:
     """Whether it has an operation whose result differs between threads even when its operands do not."""
-    return any(
-        isinstance(node, Op) and node.name in ("atomic", "vote", "match") for node in _nodes(statement.operands())
-    )
-
-
-def accumulation(statement: Store) -> tuple[str, PrimExpr] | None:
-    """The operator and the other operand, if the statement combines something into its own target."""
-    target, value = statement.target, statement.value
-    if isinstance(value, Op) and value.name == "cast":
-        value = value.args[0]
-    if isinstance(value, Op) and value.name == "sub" and not reads(value.args[1], target.buffer):
-        value = Op("add", (value.args[0], -value.args[1]), value.dtype)
-    if isinstance(value, Op) and value.name in ("add", "max", "min", "and", "or", "xor"):
-        for own, other in (value.args, value.args[::-1]):
-            old = own.args[0] if isinstance(own, Op) and own.name == "cast" else own
-            if isinstance(old, Load) and old.buffer is target.buffer and all(map(_same, old.indices, target.indices)):
-                return value.name, other
-    return None
+    names = ("atomic", "vote", "match", "all_reduce")
+    return any(isinstance(node, Op) and node.name in names for node in _nodes(statement.operands()))
 
 
 def is_independent(body: Block) -> bool:
@@ -273,12 +271,12 @@ def is_independent(body: Block) -> bool:
     if any(isinstance(node, Op) and node.name == "atomic" for node in nodes):
         return len(statements) - sum(isinstance(statement, Let | If) for statement in statements) == 1 and not targets
     return all(
-        other.buffer is target.buffer and all(map(_same, other.indices, target.indices))
+        other.buffer is target.buffer and all(map(is_same_index, other.indices, target.indices))
         for target in targets
         for other in (*targets, *nodes)
         if isinstance(other, Load) and other.buffer.root is target.buffer.root
     )
 
 
-def _same(a: PrimExpr, b: PrimExpr) -> bool:
+def is_same_index(a: PrimExpr, b: PrimExpr) -> bool:
     return a is b or difference(a, b) == 0

@@ -40,7 +40,7 @@ class Choices:
     def __init__(self) -> None:
         #: The on-chip buffers that need addresses, in the order in which they get them.
         self.in_memory: dict[Buffer, None] = {}
-        #: The per-thread loops that cannot be an axis.
+        #: The per-thread loops that cannot be an axis, and the dealt ones that run one iteration at a time.
         self.serial: set[Statement] = set()
         #: The ids of the variables of shared loops whose iterations must run in order.
         self.ordered: set[int] = set()
@@ -268,12 +268,16 @@ class Evaluator:
             value = self.registers.gather(buffer, self.memory.offset(self._site(buffer, indices), INT32))
         return value if buffer.dtype is root.dtype else self.emit.reinterpret(value, buffer.dtype)
 
-    def write(self, buffer: Buffer, indices: Sequence[Value], value: Value) -> None:
-        emit, root = self.emit, buffer.root
-        value = emit.cast(value, buffer.dtype)
+    def check_vector_loops(self, indices: Sequence[Value]) -> None:
+        """A per-thread loop can be an axis only if its iterations assign different elements."""
         for loop, axes in self.vector_loops:
             if not all(tells_apart(indices, axis) for axis in axes):
                 self._needs_order(loop)
+
+    def write(self, buffer: Buffer, indices: Sequence[Value], value: Value) -> None:
+        emit, root = self.emit, buffer.root
+        value = emit.cast(value, buffer.dtype)
+        self.check_vector_loops(indices)
         if not self._in_registers(buffer, indices):
             # One of TileLang's threads makes all of these stores, but here several may.
             own = self.space if self.thread.extent == 1 else union(*(axes for _, axes in self.vector_loops))

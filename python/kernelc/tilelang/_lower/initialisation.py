@@ -6,18 +6,22 @@ A local buffer has no address, so a second one beside it says which elements hav
 from __future__ import annotations
 
 import functools
+import operator
+from collections.abc import Container
 from dataclasses import replace
 
 from .._trace.buffers import Buffer
 from .._trace.dtypes import BOOL
-from .._trace.expressions import Const, Load, Op, PrimExpr, binary, expression, has_effect, select, walk
+from .._trace.expressions import Const, Load, Op, PrimExpr, binary, expression, has_effect, only_reads, select, walk
 from .._trace.statements import Block, Declare, Effect, For, If, Parallel, Statement, Store, While, descendants
+from .analysis import atomic_target
 
 _TRUE = expression(True)
 
 
-def with_initialisation_checks(body: Block) -> Block:
-    """`body` is normalized."""
+def with_initialisation_checks(body: Block, laid_out: Container[Buffer]) -> Block:
+    """`body` is normalized. The tensors that are `laid_out` have guards of their own."""
+    body = _without_dropped_reads(body, laid_out)
     flags: dict[Buffer, Buffer] = {}
     untracked = set()
     for statement in descendants(body):
@@ -31,6 +35,35 @@ def with_initialisation_checks(body: Block) -> Block:
             untracked.update(target.buffer.root for target in statement.targets())
     tracked = {buffer: flag for buffer, flag in flags.items() if buffer.root not in untracked}
     return _checked(body, tracked) if tracked else body
+
+
+def _without_dropped_reads(block: Block, laid_out: Container[Buffer]) -> Block:
+    """What is bound for an element outside its tensor is dropped, so it need not have been written."""
+    result: Block = []
+    for statement in block:
+        if isinstance(statement, If):
+            then, otherwise = (_without_dropped_reads(arm, laid_out) for arm in statement.blocks())
+            statement = replace(statement, then=then, otherwise=otherwise)
+        elif isinstance(statement, For | While | Parallel):
+            statement = replace(statement, body=_without_dropped_reads(statement.body, laid_out))
+        elif (target := _tensor_element(statement)) is not None and target.buffer not in laid_out:
+            tests = [(at >= 0) & (at < size) for at, size in zip(target.indices, target.buffer.shape, strict=True)]
+            statement = If(functools.reduce(operator.and_, tests, _TRUE), [statement], trace=statement.trace)
+        result.append(statement)
+    return result
+
+
+def _tensor_element(statement: Statement) -> Load | None:
+    """The element of a tensor that `statement` changes, if it takes on-chip values there and does nothing else."""
+    target, operands = None, _operands(statement)
+    if isinstance(statement, Store):
+        target = statement.target
+    elif isinstance(statement, Effect) and statement.name == "evaluate":
+        target, operands = atomic_target(operands[0]), list(operands[0].args)
+    if target is None or target.buffer.space != "global" or not all(map(only_reads, operands)):
+        return None
+    is_on_chip = (isinstance(node, Load) and node.buffer.space != "global" for node in walk(*operands))
+    return target if any(is_on_chip) else None
 
 
 def _operands(statement: Statement) -> list[PrimExpr]:

@@ -201,9 +201,11 @@ class Memory:
         return [test for test in tests if emit.constant(test) != 1]
 
     def _guards(self, site: Site) -> list[Value]:
-        if site.buffer.space != "global" and site.buffer.shape:
+        buffer, root = site.buffer, site.buffer.root
+        if buffer.space != "global" and buffer.shape:
             # As in CUDA, an index may run over into the next row.
-            return [] if self.checked else self._inside(self.offset(site, INT32), self.emit.number(site.buffer.size))
+            reach = buffer.size if buffer.is_contiguous else root.size * root.dtype.bits // buffer.dtype.bits
+            return [] if self.checked else self._inside(self.offset(site, INT32), self.emit.number(reach))
         return [
             test for index, size in zip(site.indices, site.shape, strict=True) for test in self._inside(index, size)
         ]

@@ -125,6 +125,9 @@ class Registers:
     def write(self, buffer: Buffer, indices: Sequence[Value], value: Value, mask: Tile, lanes: Axes) -> None:
         """The value and mask may depend on `lanes`, and otherwise only on the axes that the indices cover."""
         emit, elem = self.emit, element_name(value.dtype)
+        if any(size <= at.bounds[1] < buffer.size for at, size in zip(indices[1:], buffer.shape[1:], strict=True)):
+            # The index counts on into the next rows.
+            raise Irregular
         box, digits, picks = self._pattern(buffer, indices)
         covered = union(digit.axis for digit in digits)
         if set(covered) & set(lanes) or any(not set(split_axis(axis, digits) or ()) <= set(digits) for axis in covered):

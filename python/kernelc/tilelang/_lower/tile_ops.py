@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._trace.buffers import Region
-from .._trace.dtypes import FLOAT32, INT8, INT32, INT64, common_type, dtype
+from .._trace.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, common_type, dtype, unsigned
 from .._trace.statements import TileOp
 from .evaluator import Evaluator
 from .values import CODED_FLOATS, Axis, Value, element_name, shape_of, whole
@@ -65,10 +65,20 @@ def _gemm(kernel: Evaluator, op: TileOp) -> None:
     kernel.write(op.output.buffer, _indices(kernel, op.output, (m, n)), product)
 
 
+def _operator(op: TileOp) -> str:
+    """A sum of booleans is true if any is, as in C."""
+    return "or" if op.options["operator"] == "add" and op.output.dtype is BOOL else op.options["operator"]
+
+
 def _reduce(kernel: Evaluator, op: TileOp) -> None:
-    emit, name = kernel.emit, op.options["operator"]
+    emit, name = kernel.emit, _operator(op)
     axes = [emit.axis(size) for size in op.inputs[0].shape]
-    value = emit.cast(_read(kernel, op.inputs[0], axes), op.output.dtype)
+    value = _read(kernel, op.inputs[0], axes)
+    if op.options["absolute"] and op.output.dtype.is_uint():
+        # Converting first would lose the sign. The magnitude of the least integer fits its unsigned type.
+        value = emit.unary("abs", value)
+        value = emit.cast(value, unsigned(value.dtype.bits)) if value.dtype.is_int() else value
+    value = emit.cast(value, op.output.dtype)
     if op.options["absolute"]:
         value = emit.unary("abs", value)
     result: Value = emit.reduce(name, value, [axes.pop(op.options["axis"])])
@@ -81,5 +91,5 @@ def _scan(kernel: Evaluator, op: TileOp) -> None:
     emit, options = kernel.emit, op.options
     axes = [emit.axis(size) for size in op.inputs[0].shape]
     value = emit.cast(_read(kernel, op.inputs[0], axes), op.output.dtype)
-    result = emit.scan(options["operator"], value, axes[options["axis"]], options["reverse"])
+    result = emit.scan(_operator(op), value, axes[options["axis"]], options["reverse"])
     kernel.write(op.output.buffer, _indices(kernel, op.output, axes), result)

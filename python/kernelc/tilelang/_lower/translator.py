@@ -14,7 +14,7 @@ from typing import Any
 from .._trace import host
 from .._trace.buffers import Buffer, row_major
 from .._trace.dtypes import FLOAT32, INT32
-from .._trace.expressions import Op, PrimExpr, Var
+from .._trace.expressions import Load, Op, PrimExpr, Var
 from .._trace.statements import (
     Declare,
     Effect,
@@ -29,11 +29,13 @@ from .._trace.statements import (
     descendants,
 )
 from . import tile_ops
-from .analysis import accumulation, indexed_by, is_independent, reads, shuffles_by
+from .analysis import indexed_by, is_independent, reads, shuffles_by
+from .collisions import Iterations
 from .evaluator import Evaluator, Retry
 from .phases import MOST_PHASES
 from .registers import Carried, full
-from .values import Axis, Tile, Value, element_name, repeats_along, union
+from .updates import accumulation, only_accumulates
+from .values import Axes, Axis, Tile, Value, element_name, is_plain, repeats_along, union
 
 #: The most copies of a loop's body that unrolling makes, counting the loops around it.
 _UNROLLED_BODIES = 1024
@@ -45,8 +47,8 @@ _LONGEST_VECTOR = 256
 class Translator(Evaluator):
     #: How many copies of the current statement unrolling is making.
     copies = 1
-    #: Whether this is inside a parallel loop whose iterations are dealt to the threads.
-    dealing = False
+    #: The enclosing parallel loop whose iterations are dealt to the threads.
+    dealing: Parallel | None = None
     #: The enclosing shared loops' variables, each with its loop and its axis.
     shared_vars: tuple[tuple[Parallel, Var, Axis], ...] = ()
     #: The enclosing branches on which threads differ, each with whether this is its first arm.
@@ -72,28 +74,72 @@ class Translator(Evaluator):
 
     def _store(self, statement: Store) -> None:
         """Iterations of a parallel loop that update one element give what running them in order would."""
-        buffer = statement.target.buffer
+        buffer, root = statement.target.buffer, statement.target.buffer.root
         indices = [self.evaluate(index) for index in statement.target.indices]
-        sharing = union([self.thread] if self.dealing else self.shared_axes or ())
-        repeated = [] if buffer.space == "local" else repeats_along(indices, sharing)
-        may_collide = repeated or buffer.root.reducer or (self.dealing and buffer.space == "fragment")
-        if may_collide and (update := accumulation(statement)) is not None:
-            takes_turns = buffer.space == "fragment" and not (self.dealing or buffer.root.reducer)
-            if not (takes_turns and reads(update[1], buffer)):
-                return self._accumulate(buffer, indices, update[0], self.evaluate(update[1]), repeated)
+        if buffer.space == "local":
+            return self.write(buffer, indices, self.evaluate(statement.value))
+        repeated = repeats_along(indices, union([self.thread] if self.dealing else self.shared_axes or ()))
+        update, is_fragment = accumulation(statement), buffer.space == "fragment"
+        if is_fragment and self.dealing:
+            self._deal_in_order(self.dealing, statement.target)
+        takes_turns = is_fragment and not (self.dealing or root.reducer)
+        if update is not None and not (takes_turns and reads(update.operand, buffer)):
+            is_counted = is_fragment and not takes_turns
+            # A tensor's run-time strides are meant to keep its elements apart, and atomics would make it slow.
+            meeting = () if is_counted else self._meeting(statement, indices, any_sizes=buffer.space != "global")
+            if repeated or meeting or is_counted:
+                operand = self.evaluate(update.operand)
+                if takes_turns:
+                    self._take_turns(root, operand, union(repeated, meeting))
+                return self._accumulate(buffer, indices, update.operator, operand, repeated, meeting)
         value = self.evaluate(statement.value)
-        if repeated and buffer.space == "fragment":
-            differing = union(value.axes, *(test.axes for test in self.conditions))
-            for loop, var, axis in self.shared_vars:
-                if axis in repeated and axis in differing and buffer.root in self.analysis.usage[loop].reads:
-                    self.choices.ordered.add(id(var))
-                    raise Retry
+        if is_fragment and any(root in self.analysis.usage[loop].reads for loop, _, _ in self.shared_vars):
+            self._take_turns(root, value, union(repeated, self._meeting(statement, indices)))
         self.write(buffer, indices, value)
 
+    def _meeting(self, store: Store, indices: Sequence[Value], any_sizes: bool = False) -> Axes:
+        """The axes of the indices that have no regular pattern, if iterations reach one element through them."""
+        irregular = union(*(index.axes for index in indices if not is_plain(index)))
+        if not irregular:
+            return ()
+        # The variables of shared loops that the indices leave out are axes, which `repeats_along` finds.
+        others, conditions = ([store.value], self.divergence) if self.dealing else ([], ())
+        return irregular if self._iterations().collide(store.target.indices, others, conditions, any_sizes) else ()
+
+    def _iterations(self) -> Iterations:
+        extents = [(var, axis.extent) for _, var, axis in self.shared_vars]
+        if self.dealing:
+            extents += zip(self.dealing.vars, self.dealing.shape, strict=True)
+        return Iterations(extents, self.analysis, self.launch)
+
+    def _take_turns(self, root: Buffer, value: Value, repeated: Axes) -> None:
+        """Puts iterations in order if they leave different values in an element that their loop also looks at."""
+        differing = union(value.axes, *(test.axes for test in self.conditions))
+        for loop, var, axis in self.shared_vars:
+            if axis in repeated and axis in differing and self._looks_at(loop, root):
+                self.choices.ordered.add(id(var))
+                raise Retry
+
+    def _deal_in_order(self, loop: Parallel, target: Load) -> None:
+        """The same, for a loop whose iterations are dealt."""
+        may_need_order = loop not in self.choices.serial and self._looks_at(loop, target.buffer.root)
+        if may_need_order and self._iterations().collide(target.indices, loop.vars, self.divergence):
+            self._needs_order(loop)
+
+    def _looks_at(self, loop: Parallel, root: Buffer) -> bool:
+        return root in self.analysis.usage[loop].reads and not only_accumulates(loop.body, root)
+
     def _accumulate(
-        self, buffer: Buffer, indices: Sequence[Value], name: str, value: Value, repeated: Sequence[Axis]
+        self,
+        buffer: Buffer,
+        indices: Sequence[Value],
+        name: str,
+        value: Value,
+        repeated: Sequence[Axis],
+        meeting: Axes,
     ) -> None:
         emit, is_reducer = self.emit, buffer.root.reducer is not None
+        self.check_vector_loops(indices)
         covered = union(*(index.axes for index in indices))
         across = [test for test in self.conditions if not set(test.axes) <= set(covered)]
         spare = [axis for axis in repeated if axis not in covered]
@@ -102,7 +148,8 @@ class Translator(Evaluator):
             spare = []
         differing = union(value.axes, *(test.axes for test in self.conditions))
         is_scattered = (is_reducer or self.dealing) and any(isinstance(index, Tile) and index.axes for index in indices)
-        collides = is_scattered or set(repeats_along(indices, covered)) & set(covered if is_reducer else differing)
+        overlapping = {*repeats_along(indices, covered), *meeting}
+        collides = is_scattered or overlapping & set(covered if is_reducer else differing)
         value = emit.select(emit.all_of(across), value, emit.identity(name, value.dtype))
         value = emit.reduce(name, value, [axis for axis in union(spare, value.axes) if axis not in covered])
         outer, self.conditions = self.conditions, [test for test in self.conditions if test not in across]
@@ -252,7 +299,7 @@ class Translator(Evaluator):
         self.conditions = outer
 
     def _tile_op(self, op: TileOp) -> None:
-        if op.output.buffer.space == "local" and all(part.buffer.space == "local" for part in op.inputs):
+        if op.output.buffer.space == "local" or self.analysis.varies(op.output.origin):
             tile_ops.translate(self, op)
         else:
             self._together(op, lambda: tile_ops.translate(self, op))
@@ -346,10 +393,11 @@ class Translator(Evaluator):
         registers.adopt(carried, self.builder.emit("while", operands, types, regions))
 
     def _parallel(self, loop: Parallel) -> None:
-        is_nested = self.shared_axes is not None
-        if loop in self.analysis.per_thread or self.dealing:
+        # Inside another parallel loop, one that carries a variable is its iteration's own.
+        is_own = self.dealing or (self.shared_axes is not None and loop in self.analysis.dealt)
+        if loop in self.analysis.per_thread or is_own:
             self._per_thread(loop)
-        elif loop in self.analysis.dealt and not is_nested:
+        elif loop in self.analysis.dealt:
             self._dealt(loop)
         else:
             self._together(loop, lambda: self._shared(loop))
@@ -406,10 +454,17 @@ class Translator(Evaluator):
             with self.where([emit.binary("lt", number, total)]):
                 self._iteration(loop, number)
 
-        self.dealing = True
-        rounds = emit.binary("floordiv", emit.binary("add", threads, total - 1), threads)
-        self._count(loop, rounds, round_of, unroll=False)
-        self.dealing = False
+        def alone(number: Value) -> None:
+            with self.where([emit.binary("eq", emit.binary("floormod", number, threads), rank)]):
+                self._iteration(loop, number)
+
+        self.dealing = loop
+        if loop in self.choices.serial:
+            self._count(loop, emit.number(total), alone, unroll=False)
+        else:
+            rounds = emit.binary("floordiv", emit.binary("add", threads, total - 1), threads)
+            self._count(loop, rounds, round_of, unroll=False)
+        self.dealing = None
 
 
 _HANDLERS: dict[type, Callable[[Translator, Any], None]] = {

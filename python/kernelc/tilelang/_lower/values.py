@@ -166,6 +166,11 @@ def repeats_along(indices: Sequence[Value], axes: Iterable[Axis]) -> list[Axis]:
     ]
 
 
+def is_plain(index: Value) -> bool:
+    """Whether `repeats_along` finds every way in which it takes a value twice."""
+    return isinstance(index, Affine) and len(index.terms) == len(index.axes) <= 2
+
+
 def _overlaps(index: Affine) -> bool:
     """Whether two terms can make up for each other, as in `i + j`."""
     terms = [(abs(step), digit) for digit, step in index.terms.items()]
