@@ -217,14 +217,14 @@ class _Mode(NamedTuple):
 _mode: _Mode
 _mode_numbers: dict[_Mode, int] = {}
 _has_launch_hooks = False
-_has_cache_hook = False
+_has_hooks = False
 
 
 def refresh_knobs() -> None:
     """Reads the environment again."""
-    global _mode, _has_launch_hooks, _has_cache_hook
-    _has_cache_hook = bool(runtime.jit_cache_hook)
+    global _mode, _has_launch_hooks, _has_hooks
     _has_launch_hooks = bool(runtime.launch_enter_hook or runtime.launch_exit_hook)
+    _has_hooks = _has_launch_hooks or bool(runtime.jit_cache_hook)
     _mode = _Mode(
         runtime.simulate,
         runtime.interpret,

@@ -111,18 +111,17 @@ class JITFunction(JITCallable, KernelInterface[T]):
         self.pre_run_hooks: list[Callable[..., Any]] = []
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        is_wrapped = type(self).run is not _plain_run or "run" in self.__dict__
-        if is_wrapped or self.pre_run_hooks or knobs._has_launch_hooks or knobs._has_cache_hook:
+        if knobs._has_hooks or self.pre_run_hooks or type(self).run is not _plain_run or "run" in self.__dict__:
             return super().__getitem__(grid)
         return MethodType(self._launch, grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        if not (warmup or knobs._has_launch_hooks or knobs._has_cache_hook):
+        if not (warmup or knobs._has_hooks):
             return self._binder.launch(self, grid, args, kwargs)
         program, arguments = self._binder.prepare(self, args, kwargs)
-        is_asked = knobs._has_cache_hook and not program.is_ready(arguments)
+        is_asked = knobs.runtime.jit_cache_hook and not program.is_ready(arguments)
         if is_asked and program.wrap.report(knobs.runtime.jit_cache_hook, arguments, warmup):
             return None
         if warmup:

@@ -55,32 +55,32 @@ unsafe extern "C" fn entry(
     positional: ffi::Py_ssize_t,
     names: *mut ffi::PyObject,
 ) -> *mut ffi::PyObject {
-    Python::attach(|py| {
-        let launch = || {
-            if positional == 0 {
-                return Err(PyTypeError::new_err("a launch needs a grid"));
-            }
-            // SAFETY: Python passes the object that the function was made with, a tuple of names or null, and live
-            // values for the positional arguments and then for each name.
-            let (launcher, names, values) = unsafe {
-                let names = Borrowed::from_ptr_or_opt(py, names).map(|names| names.cast_unchecked::<PyTuple>());
-                let values = slice::from_raw_parts(values, positional as usize + names.map_or(0, |names| names.len()));
-                let values = values.iter().map(move |&value| Borrowed::from_ptr(py, value).to_owned());
-                (Borrowed::from_ptr(py, launcher).cast_unchecked::<Launcher>(), names, values)
-            };
-            let Launcher { binder, owner } = launcher.get();
-            let keywords = names.iter().flat_map(|names| names.iter()).zip(values.clone().skip(positional as usize));
-            let mut positional = values.take(positional as usize);
-            let grid = positional.next().expect("there is a positional argument");
-            binder.get().call(owner.bind(py), &grid, positional, keywords, None)
+    // SAFETY: Python calls this with the thread attached. Asking again would cost a twentieth of a launch.
+    let py = unsafe { Python::assume_attached() };
+    let launch = || {
+        if positional == 0 {
+            return Err(PyTypeError::new_err("a launch needs a grid"));
+        }
+        // SAFETY: Python passes the object that the function was made with, a tuple of names or null, and live
+        // values for the positional arguments and then for each name.
+        let (launcher, names, values) = unsafe {
+            let names = Borrowed::from_ptr_or_opt(py, names).map(|names| names.cast_unchecked::<PyTuple>());
+            let values = slice::from_raw_parts(values, positional as usize + names.map_or(0, |names| names.len()));
+            let values = values.iter().map(move |&value| Borrowed::from_ptr(py, value).to_owned());
+            (Borrowed::from_ptr(py, launcher).cast_unchecked::<Launcher>(), names, values)
         };
-        let result = panic::catch_unwind(AssertUnwindSafe(launch));
-        result.unwrap_or_else(|_| Err(PanicException::new_err("the launcher panicked"))).map_or_else(
-            |error| {
-                error.restore(py);
-                ptr::null_mut()
-            },
-            Bound::into_ptr,
-        )
-    })
+        let Launcher { binder, owner } = launcher.get();
+        let keywords = names.iter().flat_map(|names| names.iter()).zip(values.clone().skip(positional as usize));
+        let mut positional = values.take(positional as usize);
+        let grid = positional.next().expect("there is a positional argument");
+        binder.get().call(owner.bind(py), &grid, positional, keywords, None)
+    };
+    let result = panic::catch_unwind(AssertUnwindSafe(launch));
+    result.unwrap_or_else(|_| Err(PanicException::new_err("the launcher panicked"))).map_or_else(
+        |error| {
+            error.restore(py);
+            ptr::null_mut()
+        },
+        Bound::into_ptr,
+    )
 }
