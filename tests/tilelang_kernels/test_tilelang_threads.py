@@ -436,3 +436,34 @@ def test_storing_part_of_a_word_keeps_what_a_parallel_loop_left(device):
     out = torch.zeros(32, dtype=torch.int32, device=device)
     tilelang.compile(kernel)(out)
     assert out.tolist() == [i << 8 | 2 for i in range(32)]
+
+
+def test_threads_update_a_reducer_outside_a_parallel_loop(device):
+    @T.prim_func
+    def main(x: T.Tensor((64,), T.int32), out: T.Tensor((4,), T.int32)):
+        with T.Kernel(1, threads=64):
+            totals, thread = T.alloc_reducer((4,), T.int32), T.get_thread_binding()
+            T.clear(totals)
+            totals[0] += x[thread]
+            if thread < 5:
+                totals[1] += 1
+            totals[2 + thread % 2] += 3
+            T.finalize_reducer(totals)
+            totals[0] += 1000
+            T.copy(totals, out)
+
+    x = torch.randint(0, 100, (64,), dtype=torch.int32, device=device)
+    assert tilelang.compile(main, out_idx=1)(x).tolist() == [x.sum().item() + 1000, 5, 96, 96]
+
+
+def test_an_atomic_that_every_thread_would_repeat_is_refused(device):
+    @T.prim_func
+    def main(x: T.Tensor((64,), T.float32), out: T.Tensor((1,), T.float32)):
+        with T.Kernel(1, threads=32):
+            pair = T.alloc_local((2,), T.float32)
+            for i in T.Parallel(64):
+                pair[i % 2] = x[i]
+                T.atomic_add(out[0], pair[i % 2])
+
+    with pytest.raises(kernelc.CompilationError, match=r"(?s)move the atomic.*T.Parallel\(64\)"):
+        tilelang.compile(main)(torch.ones(64, device=device), torch.zeros(1, device=device))

@@ -201,6 +201,13 @@ class Analysis:
         """Whether any of them may differ between threads."""
         return self._mentions_varying(usage_of(Effect("evaluate", tuple(values))))
 
+    def repeats_atomics(self, loop: Parallel) -> bool:
+        """Whether it was written to be shared, but every thread would make the same atomics in it."""
+        if loop.per_thread or loop not in self.per_thread:
+            return False
+        nodes = _nodes(value for statement in descendants(loop.body) for value in statement.operands())
+        return any(atomic_target(node) is not None and not self.varies([node]) for node in nodes)
+
     def _propagate(self, block: Block, divergent: bool, in_parallel: bool) -> None:
         for statement in block:
             own = self._own[statement]

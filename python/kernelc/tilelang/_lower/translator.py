@@ -78,7 +78,9 @@ class Translator(Evaluator):
         indices = [self.evaluate(index) for index in statement.target.indices]
         if buffer.space == "local":
             return self.write(buffer, indices, self.evaluate(statement.value))
-        repeated = repeats_along(indices, union([self.thread] if self.dealing else self.shared_axes or ()))
+        is_alone = root.reducer and self.shared_axes is None
+        by_thread = self.dealing or (is_alone and (self.divergence or self.analysis.varies(statement.operands())))
+        repeated = repeats_along(indices, union([self.thread] if by_thread else self.shared_axes or ()))
         update, is_fragment = accumulation(statement), buffer.space == "fragment"
         if is_fragment and self.dealing:
             self._deal_in_order(self.dealing, statement.target)
@@ -395,6 +397,10 @@ class Translator(Evaluator):
     def _parallel(self, loop: Parallel) -> None:
         # Inside another parallel loop, one that carries a variable is its iteration's own.
         is_own = self.dealing or (self.shared_axes is not None and loop in self.analysis.dealt)
+        if self.thread.extent > 1 and not self.divergence and self.analysis.repeats_atomics(loop):
+            raise NotImplementedError(
+                "every thread runs all of a T.Parallel that fills its own buffer: move the atomic to another loop"
+            )
         if loop in self.analysis.per_thread or is_own:
             self._per_thread(loop)
         elif loop in self.analysis.dealt:
