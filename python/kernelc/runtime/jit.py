@@ -111,9 +111,10 @@ class JITFunction(JITCallable, KernelInterface[T]):
         self.pre_run_hooks: list[Callable[..., Any]] = []
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if knobs._has_hooks or self.pre_run_hooks or type(self).run is not _plain_run or "run" in self.__dict__:
+        plain_run, bind = self._shortcut
+        if knobs._has_hooks or self.pre_run_hooks or self.run != plain_run:
             return super().__getitem__(grid)
-        return MethodType(self._launch, grid)
+        return bind(grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
@@ -169,7 +170,7 @@ class JITFunction(JITCallable, KernelInterface[T]):
         return {
             name: value
             for name, value in vars(self).items()
-            if name not in ("_binder", "_launch", "_syntax", "_logged")
+            if name not in ("_binder", "_shortcut", "_syntax", "_logged")
         }
 
     @functools.cached_property
@@ -180,8 +181,9 @@ class JITFunction(JITCallable, KernelInterface[T]):
         return _native.Binder(self.__name__, params, defaults, OPTION_NAMES)
 
     @functools.cached_property
-    def _launch(self) -> Callable[..., Any]:
-        return _native.launcher(self._binder, self)
+    def _shortcut(self) -> tuple[MethodType, Callable[[Any], Callable[..., Any]]]:
+        """`run` as it is until someone wraps it, and the native function that stands in for it."""
+        return MethodType(_plain_run, self), _native.launcher(self._binder, self)
 
     def _build(self, values: Mapping[str, Any], leaves: list[_Leaf], device: int) -> "_native.Program":
         """The native launcher calls this for arguments that it has no program for."""

@@ -4,9 +4,8 @@
 //! dicts, which is a fifth of a launch.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::{ptr, slice};
+use std::ptr;
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -33,24 +32,51 @@ struct Definition(ffi::PyMethodDef);
 // SAFETY: nothing writes to it.
 unsafe impl Sync for Definition {}
 
-static DEFINITION: Definition = Definition(ffi::PyMethodDef {
+static BIND: Definition = Definition(ffi::PyMethodDef {
+    ml_name: c"bind".as_ptr(),
+    ml_meth: ffi::PyMethodDefPointer { PyCFunction: bind },
+    ml_flags: ffi::METH_O,
+    ml_doc: ptr::null(),
+});
+
+static LAUNCH: Definition = Definition(ffi::PyMethodDef {
     ml_name: c"launch".as_ptr(),
-    ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: entry },
+    ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: launch },
     ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
     ml_doc: ptr::null(),
 });
 
-/// A function `(grid, /, *args, **kwargs)` that launches `owner`'s kernel.
+impl Definition {
+    /// A new function that is passed `state` first, or null with an exception set.
+    ///
+    /// # Safety
+    /// The thread must be attached, and `state` be what the function expects.
+    unsafe fn function(&'static self, state: *mut ffi::PyObject) -> *mut ffi::PyObject {
+        // SAFETY: the caller's promise. Python only reads the definition.
+        unsafe { ffi::PyCFunction_NewEx(ptr::from_ref(&self.0).cast_mut(), state, ptr::null_mut()) }
+    }
+}
+
+/// A function from a grid to the function that launches `owner`'s kernel on it.
 #[pyfunction]
 pub fn launcher(py: Python<'_>, binder: Py<Binder>, owner: Py<PyAny>) -> PyResult<Bound<'_, PyAny>> {
     let launcher = Bound::new(py, Launcher { binder, owner })?;
-    let definition = ptr::from_ref(&DEFINITION.0).cast_mut();
-    // SAFETY: the definition is static, and Python only reads it.
-    unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyCFunction_NewEx(definition, launcher.as_ptr(), ptr::null_mut())) }
+    // SAFETY: `bind` expects a launcher.
+    unsafe { Bound::from_owned_ptr_or_err(py, BIND.function(launcher.as_ptr())) }
 }
 
-unsafe extern "C" fn entry(
-    launcher: *mut ffi::PyObject,
+unsafe extern "C" fn bind(launcher: *mut ffi::PyObject, grid: *mut ffi::PyObject) -> *mut ffi::PyObject {
+    // SAFETY: Python passes live objects with the thread attached, and `launch` expects this pair.
+    unsafe {
+        let pair = ffi::PyTuple_Pack(2, launcher, grid);
+        let function = if pair.is_null() { pair } else { LAUNCH.function(pair) };
+        ffi::Py_XDECREF(pair);
+        function
+    }
+}
+
+unsafe extern "C" fn launch(
+    pair: *mut ffi::PyObject,
     values: *const *mut ffi::PyObject,
     positional: ffi::Py_ssize_t,
     names: *mut ffi::PyObject,
@@ -58,22 +84,18 @@ unsafe extern "C" fn entry(
     // SAFETY: Python calls this with the thread attached. Asking again would cost a twentieth of a launch.
     let py = unsafe { Python::assume_attached() };
     let launch = || {
-        if positional == 0 {
-            return Err(PyTypeError::new_err("a launch needs a grid"));
-        }
-        // SAFETY: Python passes the object that the function was made with, a tuple of names or null, and live
-        // values for the positional arguments and then for each name.
-        let (launcher, names, values) = unsafe {
+        // SAFETY: Python passes the pair that `bind` made, a tuple of names or null, and live values for the positional
+        // arguments and then for each name.
+        let (launcher, grid, names, value) = unsafe {
+            let [launcher, grid] = [0, 1].map(|index| Borrowed::from_ptr(py, ffi::PyTuple_GetItem(pair, index)));
             let names = Borrowed::from_ptr_or_opt(py, names).map(|names| names.cast_unchecked::<PyTuple>());
-            let values = slice::from_raw_parts(values, positional as usize + names.map_or(0, |names| names.len()));
-            let values = values.iter().map(move |&value| Borrowed::from_ptr(py, value).to_owned());
-            (Borrowed::from_ptr(py, launcher).cast_unchecked::<Launcher>(), names, values)
+            let value = move |index: usize| Borrowed::from_ptr(py, values.add(index).read()).to_owned();
+            (launcher.cast_unchecked::<Launcher>(), grid, names, value)
         };
         let Launcher { binder, owner } = launcher.get();
-        let keywords = names.iter().flat_map(|names| names.iter()).zip(values.clone().skip(positional as usize));
-        let mut positional = values.take(positional as usize);
-        let grid = positional.next().expect("there is a positional argument");
-        binder.get().call(owner.bind(py), &grid, positional, keywords, None)
+        let keywords = names.iter().flat_map(|names| names.iter()).zip(positional as usize..);
+        let keywords = keywords.map(|(name, index)| (name, value(index)));
+        binder.get().call(owner.bind(py), &grid, (0..positional as usize).map(value), keywords, None)
     };
     let result = panic::catch_unwind(AssertUnwindSafe(launch));
     result.unwrap_or_else(|_| Err(PanicException::new_err("the launcher panicked"))).map_or_else(
