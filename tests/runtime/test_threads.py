@@ -30,6 +30,22 @@ def test_a_running_kernel_lets_python_run():
     assert overlapped and not waiter.is_alive()
 
 
+def test_so_does_one_without_a_loop_on_a_large_grid():
+    @kernelc.jit
+    def count(total):
+        tl.atomic_xchg(total + 1, tl.atomic_add(total, 1))
+
+    total, programs, deadline = np.zeros(2, np.int64), 1 << 20, time.monotonic() + 60
+    count[(programs,)](total)
+    overlapped = False
+    while not overlapped and time.monotonic() < deadline:
+        counter = threading.Thread(target=count[(programs,)], args=[total])
+        counter.start()
+        while counter.is_alive():
+            overlapped |= int(total[0]) % programs != 0
+    assert overlapped
+
+
 @pytest.mark.parametrize("prelude", ["", "import torch; torch.set_num_threads(3); torch.ones(1 << 20).sum()"])
 def test_threads_are_shared_with_torch_and_survive_a_fork(tmp_path, prelude):
     script = f"""

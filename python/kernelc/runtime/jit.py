@@ -113,7 +113,7 @@ class JITFunction(JITCallable, KernelInterface[T]):
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         plain_run, bind = self._shortcut
         if knobs._has_hooks or self.pre_run_hooks or self.run != plain_run:
-            return super().__getitem__(grid)
+            return KernelInterface.__getitem__(self, grid)
         return bind(grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:

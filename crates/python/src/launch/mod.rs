@@ -2,6 +2,7 @@
 
 mod arguments;
 mod binder;
+mod brevity;
 mod call;
 mod call_key;
 mod checked;

@@ -14,7 +14,7 @@ use super::errors::to_python;
 use super::kind::Kind;
 use super::system::Cache;
 use super::tensor::Device;
-use super::{checked, grid};
+use super::{brevity, checked, grid};
 use crate::frontend::Function;
 
 /// `kernelc.compiler._options.Machine`.
@@ -66,6 +66,8 @@ impl TargetFields {
 pub struct Kernel {
     pub kernel: kernelc::Kernel,
     params: Vec<(Arc<str>, Kind)>,
+    /// A launch of up to this many programs keeps the GIL.
+    brief_programs: u64,
     #[pyo3(get)]
     types: Vec<String>,
     #[pyo3(get)]
@@ -121,7 +123,9 @@ impl Kernel {
         options.cached_only = cached_only;
         options.log = log;
         let kernel = py.detach(|| kernelc::Kernel::new(function, target, options));
-        Ok(Kernel { kernel: kernel.map_err(|error| to_python(py, error))?, params, types, specialize })
+        let kernel = kernel.map_err(|error| to_python(py, error))?;
+        let brief_programs = brevity::most_programs(kernel.function(), target);
+        Ok(Kernel { kernel, params, brief_programs, types, specialize })
     }
 
     #[getter]
@@ -302,7 +306,9 @@ impl Program {
         }
         let bits = &arguments.bits[..];
         // SAFETY: none. As in Triton, a kernel's author answers for its accesses.
-        let ran = py.detach(|| unsafe { variant.launch(grid, bits, queue) });
+        let launch = || unsafe { variant.launch(grid, bits, queue) };
+        let programs = grid.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+        let ran = if programs <= self.kernel.get().brief_programs { launch() } else { py.detach(launch) };
         self.wrapped(py, ran.map_err(|error| to_python(py, error))?)
     }
 }
