@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from functools import partial
-from statistics import median
+from statistics import harmonic_mean, median
 
 import torch
 from run import fastest, load_kernels, race, timer
@@ -46,9 +46,22 @@ def measure_threads(threads, folder):
     workload, fresh_launch = prepare("matmul-1k", folder)
     launches, expected, timers = [fresh_launch(config) for config in workload.configs], workload.reference(), {}
 
+    cores = os.sched_getaffinity(0)
+
     def on(count, measure):
         torch.set_num_threads(count)
-        return measure()
+        if count > 1:
+            measure()
+            return measure()
+        # On a shared host cores differ in speed, so one thread takes a turn on each, once the others stop spinning.
+        time.sleep(0.3)
+        times = []
+        for core in sorted(cores)[:threads]:
+            os.sched_setaffinity(0, {core})
+            measure()  # warms this core's caches
+            times.append(measure())
+        os.sched_setaffinity(0, cores)
+        return harmonic_mean(times)
 
     for count in (1, threads):
         torch.set_num_threads(count)
