@@ -1,4 +1,4 @@
-"""The workloads of `kernels_library.py`, which show how the back ends do on kernels that they were not tuned for."""
+"""The workloads of `kernels_library.py`, which show how the back ends do beyond the main benchmarks."""
 
 from functools import partial
 
@@ -18,9 +18,9 @@ def by_rows(name, inputs, out, formula, *scalars, **more):
     return Workload(inputs, out, formula, launch, block, sum(x.nbytes for x in [*inputs, out]), **more)
 
 
-def by_blocks(name, inputs, out, formula, *scalars, **more):
-    """One program for each block of the largest tensor."""
-    n = max(x.numel() for x in [*inputs, out])
+def by_blocks(name, inputs, out, formula, *scalars, n=None, **more):
+    """One program for each block of `n` elements, by default those of the largest tensor."""
+    n = n or max(x.numel() for x in [*inputs, out])
 
     def launch(K, **c):
         getattr(K, name)[(cdiv(n, c["BLOCK"]),)](*inputs, out, *scalars, **c)
@@ -202,11 +202,7 @@ def decode_attention(device, dtype, heads, length, D):
 def flat(name, inputs, formula, *scalars):
     """One program for each block of the output, whose index the kernel takes apart."""
     out = formula(*inputs)
-
-    def launch(K, **c):
-        getattr(K, name)[(cdiv(out.numel(), c["BLOCK"]),)](*inputs, out, out.numel(), *scalars, **c)
-
-    return Workload(inputs, out, formula, launch, configs("BLOCK", (1024,)), sum(x.nbytes for x in [*inputs, out]))
+    return by_blocks(name, inputs, out, formula, out.numel(), *scalars, n=out.numel())
 
 
 def max_pool(device, dtype, planes, H, W):

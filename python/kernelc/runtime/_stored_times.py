@@ -23,9 +23,9 @@ class StoredTimes:
 
     def __init__(self, device: int, problem: Any, code: Any = None) -> None:
         settings = {name: value for name in _SETTINGS if (value := getattr(knobs._mode, name))}
-        self._build, self._cache = _native.build_id().hex(), knobs.cache._open()
-        self._lasting = _spelling((_FORMAT, _machine(device), settings, problem))
-        self._exact = _fingerprint((self._build, _machine(device), tuple(knobs._mode), problem, code))
+        self._build, self._cache, machine = _native.build_id().hex(), knobs.cache._open(), _machine(device)
+        self._lasting = _spelling((_FORMAT, machine, settings, problem))
+        self._exact = _fingerprint((self._build, machine, tuple(knobs._mode), problem, code))
 
     def load(self, config: Any) -> list[float]:
         """Nothing, if the configuration has not been timed."""

@@ -1,7 +1,7 @@
 //! Divides tiles of indices by run-time sizes as unsigned 32-bit numbers, under guards that the launcher checks.
 //!
-//! Signs double the cost of a division, and 64 bits multiply it by five. Kernels that take a flat index apart pay that
-//! several times for each element.
+//! Signs make a division longer, and 64 bits far longer. Kernels that take a flat index apart pay that several times
+//! for each element.
 //!
 //! Legal where: the divisor is one scalar, and both sides are functions of arguments, program ids, loop indices and
 //! coordinates alone. The guards keep the dividend from 0, and the divisor from 1, up to `i32::MAX`. A side that

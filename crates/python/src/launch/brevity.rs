@@ -1,5 +1,5 @@
-//! Finds the CPU launches that certainly end within microseconds, and so keep the GIL. Giving it up costs such a launch
-//! a fifteenth of its time, and a whole switch interval if another thread takes it.
+//! Finds the CPU launches that certainly end within microseconds, and so keep the GIL. Giving it up takes several locks,
+//! and a whole switch interval if another thread takes it.
 
 use kernelc::Target;
 use kernelc::ir::{Function, OpKind};

@@ -81,7 +81,7 @@ unsafe extern "C" fn launch(
     positional: ffi::Py_ssize_t,
     names: *mut ffi::PyObject,
 ) -> *mut ffi::PyObject {
-    // SAFETY: Python calls this with the thread attached. Asking again would cost a twentieth of a launch.
+    // SAFETY: Python calls this with the thread attached. Asking again would take a lock in every launch.
     let py = unsafe { Python::assume_attached() };
     let launch = || {
         // SAFETY: Python passes the pair that `bind` made, a tuple of names or null, and live values for the positional

@@ -197,9 +197,9 @@ def view(src: buffers.Buffer, shape: Any = None, dtype: Any = None) -> buffers.B
     shape = src.shape if shape is None else _settled(shape)
     result = buffers.Buffer(shape, dtype or src.dtype, src.scope(), root=src.root)
     old, new = _bits(src), _bits(result)
-    if difference(old, new):
+    if excess := difference(old, new):
         raise ValueError(f"a view of {src} must have as many bits, which {result.dtype}{list(result.shape)} has not")
-    if difference(old, new) is None and (traced := active.get()) is not None:
+    if excess is None and (traced := active.get()) is not None:
         traced.check_at_launch(expression(new) <= old, f"the view {result.dtype}{list(result.shape)} fits {src}")
     return result
 

@@ -5,15 +5,21 @@ use kernelc_ir::{BinaryOp, CompareOp, OpKind, Value};
 use super::Emitter;
 
 impl Emitter {
-    /// The conjunction, if `last` completes a range with `earlier`, or with one side of the conjunction that it is.
-    pub fn and_as_range(&mut self, earlier: Value, last: Value) -> Option<Value> {
-        let Some([first, second]) = self.operands_of(earlier, OpKind::Binary(BinaryOp::And)) else {
-            return self.range(earlier, last).or_else(|| self.range(last, earlier));
-        };
+    /// The conjunction, if one side completes a range with the other, or with a part of the other.
+    pub fn and_as_range(&mut self, left: Value, right: Value) -> Option<Value> {
+        self.either_way(left, right).or_else(|| self.with_part(left, right)).or_else(|| self.with_part(right, left))
+    }
+
+    fn with_part(&mut self, conjunction: Value, other: Value) -> Option<Value> {
+        let [first, second] = self.operands_of(conjunction, OpKind::Binary(BinaryOp::And))?;
         [(first, second), (second, first)].into_iter().find_map(|(test, rest)| {
-            let inside = self.range(test, last).or_else(|| self.range(last, test))?;
+            let inside = self.either_way(test, other)?;
             Some(self.and(rest, inside))
         })
+    }
+
+    fn either_way(&mut self, one: Value, other: Value) -> Option<Value> {
+        self.range(one, other).or_else(|| self.range(other, one))
     }
 
     fn range(&mut self, lower: Value, upper: Value) -> Option<Value> {

@@ -61,11 +61,13 @@ impl Lowering<'_> {
         {
             return self.out.divide_by_shared(kind, operands[0], operands[1]);
         }
-        let conjoins = data.kind == OpKind::Binary(BinaryOp::And) && ty.elem == Scalar::Bool;
-        let range = conjoins.then(|| {
-            self.out.and_as_range(operands[0], operands[1]).or_else(|| self.out.and_as_range(operands[1], operands[0]))
-        });
-        range.flatten().unwrap_or_else(|| self.out.op(data.kind.clone(), operands, ty))
+        if data.kind == OpKind::Binary(BinaryOp::And)
+            && ty.elem == Scalar::Bool
+            && let Some(inside) = self.out.and_as_range(operands[0], operands[1])
+        {
+            return inside;
+        }
+        self.out.op(data.kind.clone(), operands, ty)
     }
 
     pub(super) fn inline_asm(&mut self, op: Op) {
