@@ -136,7 +136,7 @@ def test_a_loop_that_asks_for_stages(device, steps):
     [("", 0, 513, 2), ("", 0, 511, 2), ("", 2**31 - 301, 2**31 - 99, 2), ("holes", 0, 1, 1), ("volatile", 0, 513, 1)],
 )
 def test_whole_tiles_take_a_path_without_masks(device, how, first, length, paths):
-    switches = "load-early", "load-early,unmask"
+    switches = "split-loops,load-early", "split-loops,load-early,unmask"
     loads = [count(run_sum(device, 256, how, first, length, disable=switch), "vec_load") for switch in switches]
     assert loads[0] == paths * loads[1]
 

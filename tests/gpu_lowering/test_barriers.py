@@ -41,6 +41,27 @@ def test_a_load_waits_for_other_threads_stores(device, how, barriers):
 
 
 @kernelc.jit
+def halves_swapped(x, stride, STRIDE: tl.constexpr, APART: tl.constexpr):
+    first = x + tl.arange(0, 32)[:, None] * (STRIDE or stride) + tl.arange(0, 32)[None, :]
+    left, right = tl.load(first), tl.load(first + APART)
+    tl.store(first, right + 1)
+    tl.store(first + APART, left - 1)
+
+
+@pytest.mark.parametrize(
+    "stride, is_constant, apart, waits",
+    [
+        *[(64, True, 32, False), (128, True, 96, False), (192, True, 32, False)],
+        *[(64, True, 16, True), (64, True, 64, True), (96, True, 96, True), (32, True, 32, True), (32, False, 32, True)],
+    ],
+)
+def test_tiles_that_lie_side_by_side_do_not_wait(device, stride, is_constant, apart, waits):
+    x = small(34 * stride, dtype=torch.float32)
+    code = checked(device, halves_swapped, (1,), x, stride, stride * is_constant, apart)
+    assert bool(count(code, "barrier")) == waits
+
+
+@kernelc.jit
 def turned_over(x, out, steps, flag):
     """Buffers of several sizes take each other's space, across iterations and past a branch."""
     at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]

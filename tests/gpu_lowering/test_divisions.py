@@ -73,12 +73,12 @@ def split(x, out, start, width, height, TYPE: tl.constexpr, HOW: tl.constexpr):
         width = tl.load(x).to(TYPE) + width
     if HOW == "beside a dot":
         square = x + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
-        tl.store(square, tl.dot(tl.load(square), tl.load(square)))
+        tl.store(square + 256, tl.dot(tl.load(square), tl.load(square)))
     tl.store(out + at, index // width % height * 1000 + index % width)
 
 
 def run_split(device, kind=tl.int64, how="", start=5, width=37, height=11):
-    return checked(device, split, (3,), small(256), poison(1536, dtype=torch.int64), start, width, height, kind, how)
+    return checked(device, split, (3,), small(512), poison(1536, dtype=torch.int64), start, width, height, kind, how)
 
 
 @pytest.mark.parametrize("kind", [tl.int32, tl.int64], ids=str)

@@ -176,11 +176,15 @@ def test_switches(device, switch, word):
 
 @kernelc.jit
 def two_dots(q, k, v, acc, log, steps, BUT: tl.constexpr):
-    seen, index = tl.zeros(acc.shape, tl.float32), 0
+    seen, index, rows = tl.zeros(acc.shape, tl.float32), 1, tl.arange(0, 16)[:, None]
     for step in range(steps):
         left = q + (acc % 2).to(tl.float16) if BUT == "first needs second" else q
         weights = tl.maximum(tl.dot(left, tl.load(tile(k, step, 16, 16))), -1.0).to(tl.float16)
         at = tile(v, index if BUT == "carried address" else step, 16, 16)
+        if BUT == "loaded address":
+            at = tile(v, tl.load(k + step).to(tl.int32) + 2, 16, 16)
+        elif BUT == "carried tile of addresses":
+            at, rows = v + rows * 16 + tl.arange(0, 16), (rows * 3 + 1) % 80
         values = tl.load(at, mask=step != 1, other=1.0 if BUT == "filled with ones" else 0.0)
         if BUT == "reads the sum before":
             seen += acc
@@ -217,7 +221,7 @@ def overlaps(code):
     return count(code, "wgmma_commit") == 3
 
 
-@pytest.mark.parametrize("but", ["", "reads the sum before"])
+@pytest.mark.parametrize("but", ["", "reads the sum before", "carried address", "loaded address"])
 def test_the_second_dot_is_delayed(device, but):
     for steps in (0, 1, 2, 5):
         assert overlaps(run_chained(device, steps, but=but))
@@ -227,7 +231,7 @@ def test_the_second_dot_is_delayed(device, but):
     "but",
     [
         "first needs second",
-        "carried address",
+        "carried tile of addresses",
         "filled with ones",
         "reads the sum after",
         "values have another use",

@@ -13,6 +13,8 @@ pub(crate) struct Arithmetic<'a> {
     pub fuse_multiply_add: bool,
     /// Whether the machine adds, multiplies and compares 16-bit floats.
     pub halves: bool,
+    /// Inline assembly is PTX.
+    pub ptx: bool,
     /// The address space of constant tables.
     pub table_space: u32,
 }
@@ -146,6 +148,17 @@ impl Arithmetic<'_> {
     fn quotient(self, lhs: Val, divisor: Val, signed: bool) -> Val {
         let (ll, ty) = (self.ll, lhs.ty());
         let natively = || ll.op(if signed { LLVMSDiv } else { LLVMUDiv }, lhs, divisor);
+        if self.ptx && ty.bits() == 64 && !divisor.is_constant() {
+            // The assembler's 64-bit division is a long routine, and most such numbers are small.
+            let text = format!(
+                "{{ .reg .pred small; .reg .b64 high; .reg .b32 left, right; \
+                 or.b64 high, $1, $2; shr.u64 high, high, 32; setp.eq.u64 small, high, 0; \
+                 cvt.u32.u64 left, $1; cvt.u32.u64 right, $2; @small div.u32 left, left, right; \
+                 cvt.u64.u32 high, left; @!small div.{}64 high, $1, $2; mov.b64 $0, high; }}",
+                if signed { 's' } else { 'u' }
+            );
+            return ll.asm(&text, "=l,l,l", &[ty], &[lhs, divisor], true)[0];
+        }
         if ty.lanes().is_none() || divisor.is_constant() {
             return natively();
         }

@@ -145,6 +145,13 @@ fn select(b: &mut Builder, condition: Value, if_true: Value, if_false: Value) ->
         Some(taken) => Some(if taken == 1 { if_true } else { if_false }),
         None if if_true == if_false => Some(if_true),
         None if b.elem(if_true) == Scalar::Bool && b.constant(if_false) == Some(0) => Some(b.and(condition, if_true)),
+        // The count of `range(n)`, which then has a known sign.
+        None if b.constant(if_false).is_some()
+            && made_by(b, condition, &OpKind::Compare(CompareOp::LtS))
+                .is_some_and(|sides| sides[..] == [if_false, if_true]) =>
+        {
+            Some(b.binary(BinaryOp::MaxS, if_true, if_false))
+        }
         None => None,
     }
 }

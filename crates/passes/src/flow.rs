@@ -36,6 +36,11 @@ pub(crate) fn is_loop(kind: &OpKind) -> bool {
     matches!(kind, OpKind::For(_) | OpKind::While)
 }
 
+/// Whether this is a loop whose loads may be made or announced before their iteration.
+pub(crate) fn may_run_ahead(kind: &OpKind) -> bool {
+    matches!(kind, OpKind::For(hints) if hints.stages != Some(1))
+}
+
 /// The operands of `op` and of the ops in its regions, and what those regions yield.
 pub(crate) fn operands_within(f: &Function, op: Op) -> Vec<Value> {
     let ops: Vec<Op> = [op].into_iter().chain(f[op].regions.iter().flat_map(|&region| f.ops_within(region))).collect();

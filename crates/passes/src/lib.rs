@@ -13,6 +13,7 @@ pub mod numerics;
 mod optimize;
 mod printing;
 mod specialize;
+mod uniform;
 
 pub use blocks::{expand_blocks, expand_blocks_where};
 pub use dead_code::eliminate_dead_code;

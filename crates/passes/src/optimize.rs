@@ -5,12 +5,14 @@ use kernelc_ir::{BinaryOp, Function, OpKind, Values, rewrite_ops};
 use crate::analysis::Analysis;
 use crate::dead_code::eliminate_dead_code;
 use crate::induction::close_inductions;
+use crate::uniform::carry_scalars;
 
 /// Folds, shares and hoists pure ops, closes inductions, and removes what is unused.
 pub fn optimize(f: &Function) -> Function {
     // Copying first dissolves the branches and loops that constants decide, which hide inductions.
     let mut f = rewrite_ops(f, |_, _, _| None);
     eliminate_dead_code(&mut f);
+    let f = carry_scalars(&f).unwrap_or(f);
     let mut f = use_ranges(&close_inductions(&f));
     eliminate_dead_code(&mut f);
     f

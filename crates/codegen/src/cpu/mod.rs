@@ -126,7 +126,8 @@ fn build_entry<'a>(
 
     ll.enter(body);
     let (linear, ids) = (ll.phi(first, before), first_program.map(|index| ll.phi(index, before)));
-    let arithmetic = Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, table_space: 0 };
+    let arithmetic =
+        Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: false, ptx: false, table_space: 0 };
     let next = ll.op_imm(Opcode::LLVMAdd, linear, 1);
     let run = [ll.op(Opcode::LLVMSub, linear, first), ll.op(Opcode::LLVMSub, end, next)];
     let program = Program { ids, grid, run, scratch, frame: Frame::reserve(ll) };

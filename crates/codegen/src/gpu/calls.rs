@@ -67,6 +67,7 @@ fn instruction_for(name: &str, arguments: &[Scalar], result: Scalar) -> Option<S
         ("__nv_fast_sinf", [F32], F32) => "sin.approx.ftz.f32",
         ("__nv_fast_cosf", [F32], F32) => "cos.approx.ftz.f32",
         ("__nv_fast_fdividef", [F32, F32], F32) => "div.approx.ftz.f32",
+        ("__nv_saturatef", [F32], F32) => "cvt.sat.f32.f32",
         ("__nv_byte_perm", [I32, I32, I32], I32) => "prmt.b32",
         _ => return None,
     };

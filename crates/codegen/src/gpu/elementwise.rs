@@ -1,12 +1,24 @@
 //! Elementwise ops on a GPU: packed instructions where there are some, else one for each lane.
 
 use kernelc_ir::Scalar::*;
-use kernelc_ir::{BinaryOp, CastOp, OpData, OpKind, Scalar, UnaryOp};
+use kernelc_ir::{BinaryOp, CastOp, Function, OpData, OpKind, Scalar, UnaryOp, Value};
+use rustc_hash::FxHashSet;
 
 use super::Gpu;
 use super::registers::packed_bits;
 use crate::llvm::{Float, Opcode, Ty, Val};
 use crate::translate::{Parts, Table};
+
+/// The pairs of 32-bit factors of whose product both halves are taken.
+pub(super) fn wide_products(function: &Function) -> FxHashSet<[Value; 2]> {
+    let ops = function.ops_within(function.body);
+    let factors = |kind: BinaryOp| {
+        let products = ops.iter().map(|&op| &function[op]).filter(move |op| op.kind == OpKind::Binary(kind));
+        products.filter(|op| function.elem(op.results[0]) == I32).map(|op| [op.operands[0], op.operands[1]])
+    };
+    let high: FxHashSet<_> = factors(BinaryOp::MulHiU).collect();
+    factors(BinaryOp::Mul).filter(|pair| high.contains(pair)).collect()
+}
 
 impl Gpu<'_> {
     pub(super) fn elementwise(&mut self, op: &OpData, values: &Table) -> Option<Parts> {
@@ -17,7 +29,42 @@ impl Gpu<'_> {
         if op.kind == OpKind::Binary(BinaryOp::FDivApprox) && to == Scalar::F32 && self.uses[op.operands[1]] > 2 {
             return self.lane_by_lane(op, values, |gpu, operands| Some(gpu.divide_by_shared(operands[0], operands[1])));
         }
+        if op.kind == OpKind::Select && to == F32 && self.joins_float_tests(op.operands[0]) {
+            // LLVM would select once for each part of the condition, where the second comparison can join them for free.
+            return self.lane_by_lane(op, values, |gpu, operands| {
+                Some(gpu.instruction("selp.f32", gpu.ll.f32(), &[operands[1], operands[2], operands[0]]))
+            });
+        }
+        if let Some(half) = self.half_of_wide_product(op) {
+            return self.lane_by_lane(op, values, |gpu, operands| {
+                let product = gpu.instruction("mul.wide.u32", gpu.ll.int(64), operands);
+                Some(gpu.ll.resize(gpu.ll.op_imm(Opcode::LLVMLShr, product, half), 32, false))
+            });
+        }
         self.lane_by_lane(op, values, |gpu, operands| gpu.on_scalars(&op.kind, operands, from, to))
+    }
+
+    /// Whether `condition` is the `and` or `or` of two comparisons of floats, as in a maximum that keeps NaN.
+    fn joins_float_tests(&self, condition: Value) -> bool {
+        let function = self.function;
+        let tests_floats = |&part: &Value| {
+            function
+                .producer(part)
+                .is_some_and(|test| matches!(test.kind, OpKind::Compare(_)) && function.elem(test.operands[0]) == F32)
+        };
+        function.producer(condition).is_some_and(|op| {
+            matches!(op.kind, OpKind::Binary(BinaryOp::And | BinaryOp::Or)) && op.operands.iter().all(tests_floats)
+        })
+    }
+
+    /// Where `op`'s result starts in a 64-bit product, if one instruction gives that and another op's.
+    fn half_of_wide_product(&self, op: &OpData) -> Option<u64> {
+        let start = match op.kind {
+            OpKind::Binary(BinaryOp::Mul) => 0,
+            OpKind::Binary(BinaryOp::MulHiU) => 32,
+            _ => return None,
+        };
+        self.wide_products.contains(&[op.operands[0], op.operands[1]]).then_some(start)
     }
 
     /// The steps of `div.full`, with its two scalings as one factor that all dividends share.
@@ -214,9 +261,18 @@ impl Gpu<'_> {
                 to_half(format!("cvt.rz.{to}.{from}"), value)
             }
             (FloatTowardZero, F64, F32) => self.instruction("cvt.rz.f32.f64", result, &[value]),
-            // These saturate and turn NaN into zero; the 64-bit forms do not.
+            // These saturate, and all but the 64-bit forms turn NaN into zero.
             (FloatToSigned | FloatToUnsigned, F32, I32) => {
                 self.instruction(&format!("cvt.rzi.{sign}32.f32"), result, &[value])
+            }
+            (FloatToSigned | FloatToUnsigned, F32, I8 | I16) => ll.resize(
+                self.instruction(&format!("cvt.rzi.{sign}{}.f32", to.bits()), ll.int(32), &[value]),
+                to.bits(),
+                false,
+            ),
+            (FloatToSigned | FloatToUnsigned, F32 | F64, I64) => {
+                let saturated = self.instruction(&format!("cvt.rzi.{sign}64.{from}"), result, &[value]);
+                ll.select(ll.fcmp(crate::llvm::Float::LLVMRealUNO, value, value), result.zero(), saturated)
             }
             _ => return None,
         })

@@ -14,6 +14,7 @@ use inkwell::OptimizationLevel;
 use inkwell::llvm_sys::LLVMCallConv;
 use inkwell::module::Module;
 use kernelc_ir::{Block, CastOp, Diagnostic, Function, GpuTarget, Loc, OpData, OpKind, Scalar, Stage, Value};
+use rustc_hash::FxHashSet;
 use smallvec::smallvec;
 
 use crate::Options;
@@ -108,6 +109,7 @@ struct Gpu<'a> {
     arithmetic: Arithmetic<'a>,
     uses: SecondaryMap<Value, u32>,
     guards: Guards,
+    wide_products: FxHashSet<[Value; 2]>,
     scratch: Option<Val>,
     libdevice: Option<Module<'static>>,
     /// The PTX version that the code so far needs, times ten.
@@ -142,8 +144,13 @@ impl<'a> Gpu<'a> {
             ll.attribute(kernel, place, "align", 64);
             ll.string_attribute(kernel, place, "nvvm.grid_constant", "");
         }
-        let arithmetic =
-            Arithmetic { ll, fuse_multiply_add: options.fuse_multiply_add, halves: true, table_space: GLOBAL_SPACE };
+        let arithmetic = Arithmetic {
+            ll,
+            fuse_multiply_add: options.fuse_multiply_add,
+            halves: true,
+            ptx: true,
+            table_space: GLOBAL_SPACE,
+        };
         Gpu {
             ll,
             function,
@@ -155,6 +162,7 @@ impl<'a> Gpu<'a> {
             arithmetic,
             uses: function.use_counts(),
             guards: Guards::of(function),
+            wide_products: elementwise::wide_products(function),
             scratch: None,
             libdevice: None,
             version: BASE_VERSION,

@@ -16,6 +16,7 @@ mod emit;
 mod hints;
 mod pool;
 mod rearrange;
+mod sweep;
 mod view;
 
 use fastrand::Rng;
@@ -68,7 +69,7 @@ struct Counter {
 type Statement = fn(&mut Generator);
 
 /// With their weights.
-const STATEMENTS: [(Statement, usize); 16] = [
+const STATEMENTS: [(Statement, usize); 17] = [
     (Generator::load_statement, 2),
     (Generator::store_statement, 1),
     (Generator::elementwise, 7),
@@ -79,6 +80,7 @@ const STATEMENTS: [(Statement, usize); 16] = [
     (Generator::dot_statement, 2),
     (Generator::dot_loop, 1),
     (Generator::counted_loop, 2),
+    (Generator::sweep, 1),
     (Generator::while_loop, 1),
     (Generator::branch, 2),
     (Generator::atomic, 2),

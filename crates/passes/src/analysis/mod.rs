@@ -78,7 +78,7 @@ impl Analysis {
         [self.run_with_stride(pointers, axis, bytes.into()), aligned.max(1), masked_together]
     }
 
-    /// Whether the tile `value` is a pure function of each element's coordinates and of scalars. Scalars count too.
+    /// Whether the tile `value` is a cheap, pure function of each element's coordinates and of scalars. Scalars count too.
     pub fn recomputable(&self, value: Value) -> bool {
         self.recomputable.contains(value)
     }
@@ -158,7 +158,9 @@ impl Analysis {
                 }
             }
             use OpKind::*;
-            let by_coordinates = data.kind.is_elementwise()
+            // High products start the rounds of a random number generator, which cost too much to repeat for each user.
+            let is_costly = matches!(data.kind, Binary(BinaryOp::MulHiU | BinaryOp::MulHiS));
+            let by_coordinates = data.kind.is_elementwise() && !is_costly
                 || matches!(
                     data.kind,
                     Iota | Splat | Broadcast | Reshape | Transpose { .. } | Slice { .. } | Hint { .. }

@@ -29,6 +29,7 @@ pub(super) struct AccessPattern {
     pub axis: usize,
     /// The most elements that one instruction can move.
     pub vector: u32,
+    pub writes: bool,
 }
 
 impl AccessPattern {
@@ -53,7 +54,8 @@ impl AccessPattern {
         };
         let axis = (0..shape.rank()).max_by_key(nearness).unwrap_or(0);
         let widest = if vectorises { VECTOR_BYTES / element_bytes } else { 1 };
-        let pattern = AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest };
+        let writes = !matches!(op.kind, OpKind::Load(_));
+        let pattern = AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest, writes };
         let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
         Some(AccessPattern { vector, ..pattern })
     }
@@ -112,13 +114,16 @@ impl AccessPattern {
         bits_of(self.vector_in(layout) - 1).map(|step| self.shape.position(self.axis, step)).collect()
     }
 
-    /// The instructions that a warp issues, and the cache lines that they touch.
+    /// The instructions that a warp issues, the cache lines that they touch, and the sectors that they waste: the L1 cache
+    /// gathers no writes, so a sector that two instructions fill travels twice.
     pub fn cost(&self, layout: &Layout) -> f32 {
-        let stays_in_line = |lane: u32| {
-            let along = self.shape.coordinate(lane, self.axis);
-            along != 0 && along * self.element_bytes < LINE_BYTES
+        let touched = |bytes: u32| {
+            let stays = |lane: u32| (1..bytes).contains(&(self.shape.coordinate(lane, self.axis) * self.element_bytes));
+            (1 << layout.lanes().iter().filter(|&&lane| lane != 0 && !stays(lane)).count()) as f32
         };
-        let apart = layout.lanes().iter().filter(|&&lane| lane != 0 && !stays_in_line(lane)).count();
-        (layout.register_count() / self.vector_in(layout)) as f32 * (0.5 + (1 << apart) as f32)
+        let vector = self.vector_in(layout);
+        let filled = touched(0) * (vector * self.element_bytes) as f32 / SECTOR_BYTES as f32;
+        let wasted = if self.writes { touched(SECTOR_BYTES) - filled } else { 0.0 };
+        (layout.register_count() / vector) as f32 * (0.5 + touched(LINE_BYTES) + wasted)
     }
 }

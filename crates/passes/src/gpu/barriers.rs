@@ -6,8 +6,12 @@
 use std::ops::Range;
 
 use kernelc_ir::layout::Layout;
-use kernelc_ir::{Block, Function, Op, OpKind, Value};
+use kernelc_ir::{Block, Function, Op, OpKind, Shape, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::access::AccessPattern;
+use crate::analysis::polynomial::{AxisMap, Expander, Polynomial};
+use crate::analysis::{Analysis, Step};
 
 pub(super) type Candidates = FxHashMap<Op, Candidate>;
 
@@ -35,6 +39,8 @@ pub(super) enum Owners {
     Warps(Value),
     /// A tile of pointers, in a layout.
     Spread(Value, Layout),
+    /// One of several tiles that lie side by side without overlapping, such as the halves of rows. See [`side_by_side`].
+    SideBySide(Polynomial, Shape, Layout),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +65,26 @@ impl Touch {
     pub fn shared(buffer: Value, kind: TouchKind) -> Touch {
         Touch { memory: Memory::Shared(buffer), kind, owners: None }
     }
+}
+
+/// The addresses of `pattern`, moved back by whole runs of its contiguous axis to the first place in their rows. Tiles
+/// of one shape that agree on this are the same or do not meet, as long as their scalars have the same values.
+pub(super) fn side_by_side(f: &Function, analysis: &Analysis, pattern: &AccessPattern) -> Option<Polynomial> {
+    let AccessPattern { pointers, shape, axis, element_bytes, .. } = *pattern;
+    let run = i64::from(shape.get(axis)?.next_power_of_two()) * i64::from(element_bytes);
+    // Powers of two, so that offsets which wrap change nothing.
+    let mut period = 1i64 << 30;
+    for other in shape.long_axes() {
+        match analysis.step(pointers, other) {
+            Step::Const(step) if other == axis && step == i64::from(element_bytes) => {}
+            Step::Const(step) if other != axis && step != 0 => period = period.min(1 << step.trailing_zeros().min(30)),
+            _ => return None,
+        }
+    }
+    let axes: AxisMap = (0..shape.rank()).map(|axis| (shape[axis] > 1).then_some(axis)).collect();
+    let address = (period > run).then(|| Expander::new(f, false).expand(pointers, &axes))??;
+    let offset = address.partition(|_| false).0.as_constant()?;
+    Some(address.plus(&Polynomial::constant(offset.rem_euclid(period) / run * run), -1))
 }
 
 pub(super) fn place_barriers(f: &mut Function, candidates: &Candidates, extents: &FxHashMap<Value, Range<u32>>) {

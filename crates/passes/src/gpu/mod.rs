@@ -16,6 +16,7 @@ mod pressure;
 mod schedule;
 mod scratch;
 mod speculate;
+mod split_loops;
 mod switches;
 mod versions;
 pub(crate) mod views;
@@ -228,6 +229,9 @@ fn prepare(f: &Function, target: &GpuTarget, options: &Options, rewrites: &mut V
     }
     if options.allows(Transformation::LoadOnce) {
         f = load_once::load_once(&f).inspect(|_| rewrites.push(Transformation::LoadOnce)).unwrap_or(f);
+    }
+    if !has_dots && options.allows(Transformation::SplitLoops) {
+        f = split_loops::split_loops(&f).inspect(|_| rewrites.push(Transformation::SplitLoops)).unwrap_or(f);
     }
     f = numerics::for_gpu(&f, target);
     eliminate_dead_code(&mut f);

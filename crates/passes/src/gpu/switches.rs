@@ -41,10 +41,12 @@ pub enum Transformation {
     HoistDots,
     /// Integers that share a run-time divisor share its reciprocal, and indices are divided as unsigned 32-bit numbers.
     Divisions,
+    /// A loop's first iteration, and those whose masks are all true, run in copies that do not test for that.
+    SplitLoops,
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 18] = [
+    const NAMES: [(&'static str, Transformation); 19] = [
         ("tensor-maps", Transformation::TensorMaps),
         ("persistence", Transformation::Persistence),
         ("multicast", Transformation::Multicast),
@@ -63,6 +65,7 @@ impl Transformation {
         ("swap-operands", Transformation::SwapOperands),
         ("hoist-dots", Transformation::HoistDots),
         ("divisions", Transformation::Divisions),
+        ("split-loops", Transformation::SplitLoops),
     ];
 }
 

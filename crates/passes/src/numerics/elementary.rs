@@ -8,6 +8,9 @@ use kernelc_ir::{BinaryOp, CompareOp, Scalar, UnaryOp, float};
 
 use super::expression::Expr;
 
+/// What log₂ e loses in an `f32`.
+const LOG2_E_LOW: f64 = 1.925963033500011e-8;
+
 /// The op, or its expansion if the machine needs one.
 pub(super) fn unary(op: UnaryOp, x: Expr<'_>) -> Expr<'_> {
     match op {
@@ -23,7 +26,7 @@ pub(super) fn unary(op: UnaryOp, x: Expr<'_>) -> Expr<'_> {
     }
 }
 
-fn has_approximations(x: Expr<'_>) -> bool {
+pub(super) fn has_approximations(x: Expr<'_>) -> bool {
     x.machine().gpu && x.elem() == Scalar::F32
 }
 
@@ -107,6 +110,18 @@ pub(super) fn exp<'a>(x: Expr<'a>, tail: Option<Expr<'a>>) -> Expr<'a> {
     let (exponent, rest) = reduce_by_ln_2(clamped);
     let rest = tail.map_or(rest, |tail| rest + clamped.eq(x).select(tail, 0.0));
     exponent.scale(rest.polynomial(x.by_width(SINGLE, DOUBLE))).unless(vanishes, 0.0)
+}
+
+/// e to an `f32`, as 2ⁿ times the GPU's power of two of what is left. That is small unless n has reached the end of its
+/// range, so no further case is needed for overflow, subnormals or infinities.
+pub(super) fn exp_by_approximation(x: Expr<'_>) -> Expr<'_> {
+    const STEPS: f64 = 253.0;
+    const INTEGERS: f64 = 1.5 * (1 << 23) as f64;
+    // A multiply-add can clamp to [0, 1] for free. The low bits of the holder are then n's biased exponent, 1 to 254.
+    let place = Expr::call("saturatef", &[x.fma(LOG2_E / STEPS, 126.0 / STEPS)]);
+    let holder = place.fma(STEPS, INTEGERS + 1.0);
+    let rest = x.fma(LOG2_E_LOW, x.fma(LOG2_E, INTEGERS + 127.0 - holder));
+    rest.unary(UnaryOp::Exp2) * (holder.bits() << 23).bitcast(Scalar::F32)
 }
 
 fn exp2(x: Expr<'_>) -> Expr<'_> {
@@ -208,7 +223,7 @@ pub(super) fn log1p(x: Expr<'_>) -> Expr<'_> {
 
 fn log2(x: Expr<'_>) -> Expr<'_> {
     let (exponent, f) = split_mantissa(x);
-    let low = x.by_width(1.925963033500011e-8, 2.0355273740931033e-17);
+    let low = x.by_width(LOG2_E_LOW, 2.0355273740931033e-17);
     with_log_specials(x, f.mul_add(LOG2_E, f.mul_add(low, log_excess(f) * LOG2_E)) + exponent)
 }
 

@@ -100,6 +100,7 @@ fn on_floats<'a>(name: &str, arguments: &[Expr<'a>]) -> Option<Expr<'a>> {
         ("exp", &[x]) if x.machine().foreign => x.unary(Exp),
         ("expm1" | "log10" | "log1p" | "pow", [x, ..]) if x.machine().foreign => return None,
         // `Exp` may lose an ulp for each unit of its argument, which this function may not.
+        ("exp", &[x]) if elementary::has_approximations(x) => elementary::exp_by_approximation(x),
         ("exp", &[x]) => elementary::exp(x, None),
         ("exp2", &[x]) => elementary::unary(Exp2, x),
         ("expm1", &[x]) => elementary::expm1(x),
@@ -146,7 +147,6 @@ fn by_whole_name<'a>(name: &str, arguments: &[Expr<'a>]) -> Option<Expr<'a>> {
         ("float_as_int" | "float_as_uint", F32, &[x]) | ("double_as_longlong", F64, &[x]) => x.bits(),
         ("double2loint", F64, &[x]) => x.bits().resize(I32, false),
         ("double2hiint", F64, &[x]) => (x.bits() >> 32).resize(I32, false),
-        ("saturatef", F32, &[x]) => x.gt(0.0).select(x.at_most(1.0), 0.0),
         ("frsqrt_rn", F32, &[x]) => x.to(F64).unary(Rsqrt).to(F32),
         ("rcp64h", F64, &[x]) => 1.0 / x,
         ("fast_expf", F32, &[x]) => exp2(x * LOG2_E),
@@ -159,6 +159,7 @@ fn by_whole_name<'a>(name: &str, arguments: &[Expr<'a>]) -> Option<Expr<'a>> {
         }
         // The rest are single instructions on a GPU.
         _ if gpu => return None,
+        ("saturatef", F32, &[x]) => x.gt(0.0).select(x.at_most(1.0), 0.0),
         ("fast_tanf", F32, &[x]) => x.unary(Sin) / x.unary(Cos),
         ("fast_log2f", F32, &[x]) => log2(x),
         ("fast_sinf", F32, &[x]) => x.unary(Sin),

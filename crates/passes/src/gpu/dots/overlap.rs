@@ -6,7 +6,8 @@
 //!
 //! Legal where: the body has two dots, no regions but reductions, and writes nothing; the second dot's result is only
 //! carried, and reaches nothing that the first needs; and its second operand is a zero-filled load that nothing else
-//! uses, addressed by the index alone. It pays where both dots are `wgmma` and their tiles fit in registers together.
+//! uses, addressed by the index and by numbers that are carried or loaded, which the loop then remembers for one
+//! iteration. It pays where both dots are `wgmma` and their tiles fit in registers together.
 
 use kernelc_ir::{BinaryOp, Block, CompareOp, Def, Effect, Function, Op, OpKind, Rewrite, Rewriter, Value, Values};
 use rustc_hash::FxHashSet;
@@ -42,21 +43,27 @@ struct Rotation {
     /// What the load's addresses need, the load, and the views of it.
     loading: Vec<Op>,
     load: Op,
+    /// The scalars that those ops take from the rest of the body.
+    remembered: Vec<Value>,
     /// The rest of the body: up to the first dot, and after it.
     parts: [Vec<Op>; 2],
 }
 
-/// The ops of `block` that `values` depend on, in order, and whether they depend on a carried variable.
-fn slice(f: &Function, block: Block, values: &[Value]) -> (Vec<Op>, bool) {
-    let mut needed: FxHashSet<Value> = values.iter().copied().collect();
-    let mut ops = Vec::new();
+/// The ops of `block` that `value` depends on, in order, as far back as carried variables and loaded scalars; and those.
+fn slice(f: &Function, block: Block, value: Value) -> (Vec<Op>, Vec<Value>) {
+    let mut needed: FxHashSet<Value> = [value].into_iter().collect();
+    let (mut ops, mut inputs) = (Vec::new(), Vec::new());
     for &op in f[block].ops.iter().rev() {
-        if f[op].results.iter().any(|result| needed.contains(result)) {
+        let Some(&result) = f[op].results.iter().find(|result| needed.contains(result)) else { continue };
+        if matches!(f[op].kind, OpKind::Load(_)) && f.ty(result).is_scalar() {
+            inputs.push(result);
+        } else {
             needed.extend(operands_within(f, op));
             ops.insert(0, op);
         }
     }
-    (ops, f[block].params[1..].iter().any(|param| needed.contains(param)))
+    inputs.extend(f[block].params[1..].iter().filter(|param| needed.contains(param)));
+    (ops, inputs)
 }
 
 impl Rotation {
@@ -87,13 +94,14 @@ impl Rotation {
 
         let loaded = View::of(f, f[second].operands[1]).source;
         let Def::Result(load, _) = f.def(loaded) else { return None };
-        let (loading, needs_variables) = slice(f, block, &[f[second].operands[1]]);
+        let (loading, remembered) = slice(f, block, f[second].operands[1]);
         let is_addressing =
             |&op: &Op| op == load || f.effect(op) == Effect::Pure && f[op].regions.is_empty() && op != first;
         let zero_filled = matches!(f[load].kind, OpKind::Load(_)) && f.constant(f[load].operands[2]) == Some(0);
         let tail = &loading[loading.iter().position(|&op| op == load)?..];
         let private = tail.iter().all(|&op| uses[f[op].results[0]] == 1);
-        if needs_variables || !zero_filled || !private || !loading.iter().all(is_addressing) {
+        let is_index = |&value: &Value| f.ty(value).is_scalar() && !f.elem(value).is_ptr();
+        if !remembered.iter().all(is_index) || !zero_filled || !private || !loading.iter().all(is_addressing) {
             return None;
         }
 
@@ -118,6 +126,7 @@ impl Rotation {
             carried,
             loading,
             load,
+            remembered,
             parts: [before, after],
         })
     }
@@ -129,17 +138,24 @@ struct Rotator<'f> {
 }
 
 impl Rotator<'_> {
-    /// The second dot of the iteration before `done`, which adds nothing if there was none.
-    fn delayed_dot(&mut self, plan: &Rotation, done: Value, weights: Value, sum: Value) -> Value {
+    /// The second dot of the iteration before `done`, which adds nothing if there was none. That iteration `left` its
+    /// weights and the remembered scalars.
+    fn delayed_dot(&mut self, plan: &Rotation, done: Value, left: &[Value], sum: Value) -> Value {
         let (f, b) = (self.rewriter.source, &mut self.rewriter.builder);
         let exists = b.compare_imm(CompareOp::Ne, done, 0);
         let at_least_one = b.binary_imm(BinaryOp::MaxU, done, 1);
         let earlier = b.binary_imm(BinaryOp::Sub, at_least_one, 1);
         let index = f[f[plan.around].regions[0]].params[0];
-        let own: Vec<Value> =
-            plan.loading.iter().flat_map(|&op| f[op].results.iter().copied()).chain([index]).collect();
+        let own: Vec<Value> = plan
+            .loading
+            .iter()
+            .flat_map(|&op| f[op].results.iter().copied())
+            .chain([index])
+            .chain(plan.remembered.clone())
+            .collect();
         let saved = self.rewriter.save(&own);
         self.rewriter.bind(&[index], &[earlier]);
+        self.rewriter.bind(&plan.remembered, &left[1..]);
 
         let split = plan.loading.iter().position(|&op| op == plan.load).expect("it is among them");
         self.copy_ops(&plan.loading[..split]);
@@ -155,7 +171,7 @@ impl Rotator<'_> {
         let (dot, values) = (&f[plan.second], self.rewriter.get(f[plan.second].operands[1]));
         self.rewriter.restore(saved);
         self.rewriter.builder.set_loc(dot.loc);
-        self.rewriter.builder.op(dot.kind.clone(), &[weights, values, sum], f.ty(dot.results[0]))
+        self.rewriter.builder.op(dot.kind.clone(), &[left[0], values, sum], f.ty(dot.results[0]))
     }
 }
 
@@ -169,24 +185,25 @@ impl<'f> Rewrite<'f> for Rotator<'f> {
         let f = self.rewriter.source;
         let (body, dot) = (&f[f[op].regions[0]], &f[plan.second]);
         let mut operands = self.rewriter.get_all(&f[op].operands);
-        operands.push(self.rewriter.builder.bits(f.ty(dot.operands[0]), 0));
-        let (types, weights) = (self.rewriter.builder.types(&operands), operands.len() - 1);
+        let left = [&[dot.operands[0]], &plan.remembered[..]].concat();
+        operands.extend(left.iter().map(|&value| self.rewriter.builder.bits(f.ty(value), 0)));
+        let (types, own) = (self.rewriter.builder.types(&operands), body.params.len());
 
         let params = self.rewriter.builder.open_region(&types, true);
-        self.rewriter.bind(&body.params, &params[..weights]);
+        self.rewriter.bind(&body.params, &params[..own]);
         self.copy_ops(&plan.parts[0]);
-        let sum = self.delayed_dot(plan, params[0], params[weights], params[plan.carried + 1]);
+        let sum = self.delayed_dot(plan, params[0], &params[own..], params[plan.carried + 1]);
         self.rewriter.bind(&[body.params[plan.carried + 1]], &[sum]);
         self.copy_ops(&plan.parts[1]);
         let mut next = body.yields.clone();
         next[plan.carried] = dot.operands[2];
-        next.push(dot.operands[0]);
+        next.extend(left);
         let yields = self.rewriter.get_all(&next);
         let region = self.rewriter.builder.close_region(&yields);
 
         let mut results = self.rewriter.builder.emit(f[op].kind.clone(), &operands, &types[1..], &[region]);
-        let weights = results.pop().expect("it was added last");
-        results[plan.carried] = self.delayed_dot(plan, operands[0], weights, results[plan.carried]);
+        let left: Values = results.drain(own - 1..).collect();
+        results[plan.carried] = self.delayed_dot(plan, operands[0], &left, results[plan.carried]);
         results
     }
 }

@@ -1,7 +1,7 @@
 //! Rewrites dots into the forms that tensor cores take.
 
 use kernelc_ir::{BinaryOp, Builder, CastOp, CompareOp, Def, DotPrecision, Function, GpuTarget, Op, OpKind, Scalar};
-use kernelc_ir::{Rewrite, Rewriter, Value, Values, rewrite_ops};
+use kernelc_ir::{HintKind, Rewrite, Rewriter, Value, Values, rewrite_ops};
 
 use crate::flow::Nesting;
 
@@ -30,6 +30,11 @@ pub(in crate::gpu) fn prepare_dots(f: &Function, target: &GpuTarget) -> Function
 /// Splits each operand into a tf32 and what that leaves, and drops only the product of the two small parts.
 fn three_passes(b: &mut Builder, left: Value, right: Value, sum: Value) -> Value {
     const TF32_BITS: i64 = !0x1fff;
+    // An empty hint lets the parts have a layout of their own, so that an operand is converted once, before the split.
+    let [left, right] = [left, right].map(|whole| {
+        let values = b.shape(whole).iter().map(|_| 1).collect();
+        b.op(OpKind::Hint { kind: HintKind::Constant, values }, &[whole], b.ty(whole))
+    });
     let [(left_high, left_low), (right_high, right_low)] = [left, right].map(|whole| {
         let bits = b.cast(CastOp::Bitcast, whole, Scalar::I32);
         let high = b.binary_imm(BinaryOp::And, bits, TF32_BITS);

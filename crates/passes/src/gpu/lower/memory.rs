@@ -6,9 +6,9 @@ use kernelc_ir::{GpuOp, MemoryOrder, MemoryScope, Op, OpKind, Value, Values};
 use super::Lowering;
 use super::elementwise::groups;
 use crate::analysis::Step;
-use crate::flow::{Root, is_loop, roots};
+use crate::flow::{Root, is_loop, may_run_ahead, roots};
 use crate::gpu::access::AccessPattern;
-use crate::gpu::barriers::{Memory, Owners, Touch, TouchKind};
+use crate::gpu::barriers::{Memory, Owners, Touch, TouchKind, side_by_side};
 use crate::gpu::emit::{Registers, group};
 
 /// From this many instructions in a thread, a branch around their masks pays. It also keeps the loads together, which
@@ -64,7 +64,8 @@ impl Lowering<'_> {
 
         let (shape, bits) = (pattern.shape, pattern.vector_bits(layout));
         let many = layout.register_count() >> bits.len() >= MANY_INSTRUCTIONS;
-        let repeats = self.nesting.enclosing(self.nesting.block_of(op)).any(|around| is_loop(&f[around].kind));
+        let around = self.nesting.enclosing(self.nesting.block_of(op)).find(|&around| is_loop(&f[around].kind));
+        let repeats = around.is_some_and(|around| f[around].kind == OpKind::While || may_run_ahead(&f[around].kind));
         let interior =
             (self.schedule.unmask && !once && many && repeats).then(|| self.all_true(pattern.mask)).flatten();
         let fenced = self.fence_before(op, used.is_some());
@@ -164,10 +165,14 @@ impl Lowering<'_> {
         let single = pattern.shape.count() == 1;
         // Gathered, wrapped or repeated pointers can give one address to several threads.
         let may_repeat = |axis| matches!(self.analysis.step(pattern.pointers, axis), Step::Const(0) | Step::Unknown);
+        let repeats = self.nesting.enclosing(self.nesting.block_of(op)).any(|around| is_loop(&self.f[around].kind));
         let owners = match (once, single) {
             (true, true) => Some(Owners::FirstThread),
             (false, _) if layout.copies() != 0 => None,
             _ if pattern.shape.long_axes().any(may_repeat) => None,
+            _ if !repeats && let Some(first) = side_by_side(self.f, self.analysis, pattern) => {
+                Some(Owners::SideBySide(first, pattern.shape, layout.clone()))
+            }
             _ => Some(Owners::Spread(pattern.pointers, layout.clone())),
         };
         let (kind, order) = match self.f[op].kind {

@@ -97,7 +97,10 @@ impl Lowering<'_> {
     pub(super) fn take_turn(&mut self, ring: usize) -> Slot {
         let RingState { turn, slots, .. } = self.rings[ring];
         let next = self.out.binary_imm(BinaryOp::Add, turn, 1);
-        (self.rings[ring].turn, self.rings[ring].previous) = (self.wrapped(next, 2 * slots), Some(turn));
+        let (is_over, first) = (self.out.compare_imm(CompareOp::Eq, next, (2 * slots).into()), self.out.i32(0));
+        let next =
+            if slots.is_power_of_two() { self.wrapped(next, 2 * slots) } else { self.out.select(is_over, first, next) };
+        (self.rings[ring].turn, self.rings[ring].previous) = (next, Some(turn));
         self.slot(ring, turn)
     }
 
@@ -106,8 +109,11 @@ impl Lowering<'_> {
         if period.is_power_of_two() {
             return self.out.binary_imm(BinaryOp::RemU, value, period.into());
         }
-        let reduced = self.out.binary_imm(BinaryOp::Sub, value, period.into());
-        self.out.binary(BinaryOp::MinU, value, reduced)
+        // A minimum would be shorter, but the warp's uniform registers have none.
+        let is_within = self.out.compare_imm(CompareOp::LtU, value, period.into());
+        let [nothing, period] = [0, period].map(|excess| self.out.i32(excess as i32));
+        let excess = self.out.select(is_within, nothing, period);
+        self.out.sub(value, excess)
     }
 
     fn slot(&mut self, ring: usize, turn: Value) -> Slot {

@@ -6,9 +6,10 @@ use kernelc_ir::{BinaryOp, CastOp, GpuOp, Op, Scalar, Value};
 use super::Lowering;
 use super::elementwise::groups;
 use super::in_flight::InFlight;
+use crate::flow::is_loop;
 use crate::gpu::dots::Fragment;
 use crate::gpu::emit::{Registers, SharedTile, group};
-use crate::gpu::views::order_from;
+use crate::gpu::views::{View, order_from};
 
 const MAX_COLUMNS: u32 = 256;
 const WARPGROUP_BITS: usize = LANE_BITS + 2;
@@ -48,8 +49,15 @@ impl Lowering<'_> {
         let (shape, [a, b]) = (f.shape(data.results[0]), &plan.operands);
         self.limit_held_operands();
         let a_registers = a.in_registers.then(|| self.fetch(a.value, &a.layout));
-        let a_shared = (!a.in_registers).then(|| self.describe(op, 0));
-        let b_shared = self.describe(op, 1);
+        let mut a_shared = (!a.in_registers).then(|| self.describe(op, 0));
+        let mut b_shared = self.describe(op, 1);
+        if let Some(a_shared) = &mut a_shared {
+            match [a, b].map(|operand| self.arrives_beside(op, operand)) {
+                [false, true] => self.keep_in_loop(a_shared, &b_shared),
+                [true, false] => self.keep_in_loop(&mut b_shared, a_shared),
+                _ => {}
+            }
+        }
         let from_zero = f.constant(data.operands[2]) == Some(0);
         let mut sums = self
             .continue_in_flight(data.operands[2], &plan.layout)
@@ -96,6 +104,22 @@ impl Lowering<'_> {
         self.out.gpu(GpuOp::WgmmaCommit, &[]);
         self.pass_turn(op);
         self.launch(InFlight::new(op, buffers), sums);
+    }
+
+    /// Whether the operand is a tile that the loop around `dot` takes from a ring of buffers.
+    fn arrives_beside(&self, dot: Op, operand: &Fragment) -> bool {
+        let (f, source) = (self.f, View::of(self.f, operand.value).source);
+        let around = self.nesting.enclosing(self.nesting.block_of(dot)).find(|&op| is_loop(&f[op].kind));
+        self.schedule.staged.get(&source).is_some_and(|staged| staged.slots > 1)
+            && around.is_some_and(|around| self.nesting.is_inside(f, source, around))
+    }
+
+    /// Adds to a `fixed` operand's address the top bit of a `moving` one's, which is zero. The assembler would otherwise
+    /// compute all its descriptors before the loop, and spill them.
+    fn keep_in_loop(&mut self, fixed: &mut Described, moving: &Described) {
+        let address = self.out.cast(CastOp::PtrToInt, moving.shared.base, Scalar::I32);
+        let zero = self.out.binary_imm(BinaryOp::ShrU, address, 31);
+        fixed.low = self.out.add(fixed.low, zero);
     }
 
     /// Passes registers through the fence, so that whatever writes them stays above it.

@@ -8,7 +8,7 @@ use kernelc_ir::{Effect, Op, OpKind, Scalar};
 
 use super::copy_ahead::index_slice;
 use super::{Context, Schedule};
-use crate::flow::is_loop;
+use crate::flow::{is_loop, may_run_ahead};
 use crate::gpu::access::AccessPattern;
 use crate::specialize::VECTOR_BYTES;
 
@@ -31,7 +31,7 @@ pub(in crate::gpu) struct Prefetch {
 
 pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
     let Context { f, analysis, thread_bits, .. } = context;
-    for around in f.ops_within(f.body).into_iter().filter(|&op| matches!(f[op].kind, OpKind::For(_))) {
+    for around in f.ops_within(f.body).into_iter().filter(|&op| may_run_ahead(&f[op].kind)) {
         let body = f[around].regions[0];
         let is_simple = |op: Op| !is_loop(&f[op].kind) && !matches!(f[op].kind, OpKind::Dot { .. });
         if schedule.pipelines.contains_key(&around) || !f.ops_within(body).into_iter().all(is_simple) {

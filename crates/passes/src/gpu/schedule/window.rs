@@ -68,7 +68,7 @@ impl Window {
 
 impl Lifter<'_> {
     pub(super) fn lift_as_window(&self, placement: &Placement, width: u32) -> Result<TensorCopy, Refusal> {
-        let AccessPattern { pointers, mask, shape, element_bytes, axis: inner, vector } = self.pattern;
+        let AccessPattern { pointers, mask, shape, element_bytes, axis: inner, vector, .. } = self.pattern;
         let is_affine = shape.long_axes().all(|axis| self.analysis.step(pointers, axis) != Step::Unknown);
         require(is_affine && self.analysis.recomputable(pointers), Refusal::NotAffine)?;
         require(self.analysis.step(pointers, inner) == Step::Const(element_bytes.into()), Refusal::NotContiguous)?;

@@ -2,28 +2,23 @@
 //!
 //! Tiles that elementwise ops or control flow connect form one node and share a layout. Each access, reduction and
 //! scan is a node too. An edge costs what converting between its ends costs. Recomputable tiles, views and loads that
-//! arrive in shared memory have no node: they take whatever layout their user has. Nodes are settled from the largest to the smallest, each in the
-//! cheapest of the layouts that it or a settled neighbour suggests, and then reconsidered with all neighbours known.
+//! arrive in shared memory have no node: they take whatever layout their user has.
 
-use std::cmp::Reverse;
-use std::collections::VecDeque;
+mod solve;
 
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::layout::{Layout, LinearMap};
 use kernelc_ir::{Block, Function, Op, OpKind, Shape, Value};
 
 use super::access::AccessPattern;
-use super::conversion::Conversion;
 use super::dots::DotPlans;
 use super::schedule::{Context, SMALL_BYTES, Schedule};
-use super::views::{View, dropping, halves_bit, row_major};
+use super::views::{View, dropping, halves_bit};
 use crate::analysis::Analysis;
 use crate::flow;
 
 /// How much more an op counts for each loop around it.
 const LOOP_WEIGHT: f32 = 16.0;
-/// What holding and computing one more register costs a node, beside a pass through the memory pipeline.
-const REGISTER_COST: f32 = 0.25;
 
 #[derive(Default)]
 pub(super) struct Layouts {
@@ -96,6 +91,7 @@ enum Work {
 
 /// Data flows from `producer` to `consumer`.
 struct Edge {
+    value: Value,
     producer: usize,
     consumer: usize,
     /// From the consumer's positions to the producer's or, if `reduces`, the other way.
@@ -178,7 +174,15 @@ impl Graph<'_> {
                 _ => LinearMap::identity(shape.position_bits()),
             };
             let element_bytes = f.elem(data.results[0]).bytes();
-            self.edges.push(Edge { producer: node, consumer, map, reduces: true, element_bytes, weight });
+            self.edges.push(Edge {
+                value: data.results[0],
+                producer: node,
+                consumer,
+                map,
+                reduces: true,
+                element_bytes,
+                weight,
+            });
         }
     }
 
@@ -261,124 +265,15 @@ impl Graph<'_> {
                 self.early.push((view.source, self.edges.len()));
             }
             let (element_bytes, weight) = (self.f.elem(operand).bytes(), weight.min(self.weights[view.source]));
-            self.edges.push(Edge { producer, consumer, map, reduces: false, element_bytes, weight });
+            self.edges.push(Edge {
+                value: view.source,
+                producer,
+                consumer,
+                map,
+                reduces: false,
+                element_bytes,
+                weight,
+            });
         }
-    }
-
-    fn solve(&mut self) {
-        for (index, edge) in self.edges.iter_mut().enumerate() {
-            (edge.producer, edge.consumer) = (self.layouts.root(edge.producer), self.layouts.root(edge.consumer));
-            self.layouts.nodes[edge.producer].edges.push(index);
-            self.layouts.nodes[edge.consumer].edges.push(index);
-        }
-        // Among nodes of one size a dot leads, or else the most frequent and widest access.
-        let mut seeds: Vec<usize> =
-            (0..self.layouts.nodes.len()).filter(|&node| self.layouts.root(node) == node).collect();
-        seeds.sort_by_key(|&node| {
-            let Node { shape, weight, work, .. } = &self.layouts.nodes[node];
-            let vector = if let Work::Accesses(pattern) = work { pattern.vector } else { 0 };
-            Reverse((shape.position_bits(), matches!(work, Work::Fixed(_)), vector != 0, weight.to_bits(), vector))
-        });
-        let sizes: Vec<u32> = self.layouts.nodes.iter().map(|node| node.shape.position_bits()).collect();
-        let mut order = Vec::new();
-        let is_fixed = |node: &&usize| matches!(self.layouts.nodes[**node].work, Work::Fixed(_));
-        for fixed in seeds.iter().filter(is_fixed).copied().collect::<Vec<_>>() {
-            self.settle(fixed);
-        }
-        for peers in seeds.chunk_by(|&a, &b| sizes[a] == sizes[b]) {
-            // What a larger tile repeats starts in that tile's layout, or it would never find its way there.
-            let is_repeated = |&&node: &&usize| {
-                let mut edges = self.layouts.nodes[node].edges.iter().map(|&edge| &self.edges[edge]);
-                edges.any(|edge| !edge.reduces && sizes[edge.consumer] > sizes[node])
-            };
-            let (repeated, others): (Vec<usize>, Vec<usize>) = peers.iter().partition(is_repeated);
-            repeated.into_iter().chain(others).for_each(|seed| self.settle_from(seed, &mut order));
-        }
-        for &node in order.iter().rev().chain(&order) {
-            self.settle(node);
-        }
-    }
-
-    /// Settles `seed`, and then all that it reaches through nodes of its size.
-    fn settle_from(&mut self, seed: usize, order: &mut Vec<usize>) {
-        let size = self.layouts.nodes[seed].shape.position_bits();
-        let neighbours = |graph: &Self, node: usize| -> Vec<usize> {
-            let edges = graph.layouts.nodes[node].edges.iter().map(|&edge| &graph.edges[edge]);
-            edges.flat_map(|edge| [edge.producer, edge.consumer]).collect()
-        };
-        let mut queue = VecDeque::from([seed]);
-        queue.extend(neighbours(self, seed));
-        while let Some(node) = queue.pop_front() {
-            let Node { layout, shape, .. } = &self.layouts.nodes[node];
-            if layout.is_none() && shape.position_bits() == size {
-                queue.extend(neighbours(self, node));
-                self.settle(node);
-                order.push(node);
-            }
-        }
-    }
-
-    fn settle(&mut self, node: usize) {
-        let Node { shape, work, layout, edges, .. } = &self.layouts.nodes[node];
-        if let Work::Fixed(fixed) = work {
-            self.layouts.nodes[node].layout = Some(fixed.clone());
-            return;
-        }
-        let mut candidates: Vec<Layout> = layout.iter().cloned().collect();
-        let mut found: Vec<Layout> =
-            edges.iter().filter_map(|&edge| self.suggestion(node, &self.edges[edge])).collect();
-        if let Work::Accesses(pattern) = work {
-            let within_warps: Vec<Layout> = found.iter().map(|other| pattern.coalesced_within(other)).collect();
-            let scans = self.scans.iter().filter(|&&(scanned, axis)| scanned == *shape && axis != pattern.axis);
-            let coalesced = pattern.coalesced(self.thread_bits);
-            let coalesced = scans.fold(coalesced, |layout, &(_, axis)| layout.with_runs_along(*shape, axis));
-            found.extend([coalesced].into_iter().chain(within_warps));
-        }
-        for layout in found.into_iter().chain([Layout::blocked(*shape, &row_major(*shape), 1, self.thread_bits)]) {
-            if !candidates.contains(&layout) {
-                candidates.push(layout);
-            }
-        }
-        let costed = candidates.into_iter().map(|layout| (self.cost(node, &layout), layout));
-        self.layouts.nodes[node].layout = costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, layout)| layout);
-    }
-
-    /// The layout of `node` that makes `edge` free, if its other end is settled.
-    fn suggestion(&self, node: usize, edge: &Edge) -> Option<Layout> {
-        let other = &self.layouts.nodes[if edge.producer == node { edge.consumer } else { edge.producer }];
-        let (theirs, bits) = (other.layout.as_ref()?, self.layouts.nodes[node].shape.position_bits());
-        if (edge.producer == node) != edge.reduces {
-            return Some(theirs.through(&edge.map, bits));
-        }
-        let back = edge.map.transposed(other.shape.position_bits());
-        Some(theirs.through(&back, bits).spread_over(!back.support()))
-    }
-
-    fn cost(&self, node: usize, layout: &Layout) -> f32 {
-        let Node { work, weight, edges, .. } = &self.layouts.nodes[node];
-        let registers = layout.register_count() as f32;
-        let own = match work {
-            Work::Holds | Work::Fixed(_) => registers * REGISTER_COST,
-            Work::Accesses(pattern) => pattern.cost(layout),
-            Work::Combines(bits) => {
-                let partials = (1 << (layout.registers & !bits).count_ones()) as f32;
-                registers * REGISTER_COST + partials * (layout.threads.support() & bits).count_ones() as f32
-            }
-        };
-        let edge_cost = |&edge: &usize| {
-            let edge = &self.edges[edge];
-            let end = |end: usize| {
-                let Node { layout: settled, shape, .. } = &self.layouts.nodes[end];
-                Some((if end == node { layout } else { settled.as_ref()? }, shape.position_bits()))
-            };
-            let ((from, from_bits), (to, to_bits)) = (end(edge.producer)?, end(edge.consumer)?);
-            let (_, cost) = if edge.reduces {
-                Conversion::between(&from.through(&edge.map, to_bits), to, edge.element_bytes)
-            } else {
-                Conversion::between(from, &to.through(&edge.map, from_bits), edge.element_bytes)
-            };
-            Some(cost * edge.weight)
-        };
-        own * weight + edges.iter().filter_map(edge_cost).sum::<f32>()
     }
 }
