@@ -52,6 +52,11 @@ def count(code, word):
     return len(re.findall(rf"^ +(?:%[%\d, ]+ = )?{word}\b", code, re.MULTILINE))
 
 
+def widths(code, word="vec_load"):
+    """The sizes in bytes of the accesses with this name."""
+    return {int(align) for align in re.findall(rf"{word}\(align:(\d+)", code)}
+
+
 def assert_mlir_opt_accepts(text):
     tool = shutil.which("mlir-opt-22") or "/usr/lib/llvm-22/bin/mlir-opt"
     verdict = subprocess.run([tool], input=text, text=True, capture_output=True)

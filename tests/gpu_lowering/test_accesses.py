@@ -7,13 +7,9 @@ import torch
 
 import kernelc
 import kernelc.language as tl
-from lowering import GPUS, checked, count, poison, small
+from lowering import GPUS, checked, count, poison, small, widths
 
 pytestmark = pytest.mark.backends(*GPUS)
-
-
-def widths(code, word="vec_load"):
-    return {int(align) for align in re.findall(rf"{word}\(align:(\d+)", code)}
 
 
 @kernelc.jit

@@ -52,7 +52,13 @@ def halves_swapped(x, stride, STRIDE: tl.constexpr, APART: tl.constexpr):
     "stride, is_constant, apart, waits",
     [
         *[(64, True, 32, False), (128, True, 96, False), (192, True, 32, False)],
-        *[(64, True, 16, True), (64, True, 64, True), (96, True, 96, True), (32, True, 32, True), (32, False, 32, True)],
+        *[
+            (64, True, 16, True),
+            (64, True, 64, True),
+            (96, True, 96, True),
+            (32, True, 32, True),
+            (32, False, 32, True),
+        ],
     ],
 )
 def test_tiles_that_lie_side_by_side_do_not_wait(device, stride, is_constant, apart, waits):

@@ -43,6 +43,14 @@ def test_loaded_numbers_share_one_reciprocal(device, kind):
         assert divisions(code) == [("div_u", "i32")]
 
 
+@pytest.mark.parametrize("kind", [tl.int64, tl.uint64], ids=str)
+def test_wide_numbers_on_both_sides_of_32_bits(device, kind):
+    edges = torch.tensor([0, 2**31, 2**32 - 1, 2**32, -1, -(2**32), 2**63 - 1, -(2**63)])
+    x = torch.cat([edges, torch.randint(-(2**63), 2**63 - 1, (504,)) >> torch.arange(504) % 64])
+    for divisor in [*DIVISORS, 2**32 - 1, 2**32, 2**40 + 3]:
+        checked(device, divide, (1,), x, poison(1024, dtype=torch.int64), divisor, kind)
+
+
 def test_division_switch(device):
     tensors = dividends(7), poison(1024, dtype=torch.int32)
     assert len(divisions(checked(device, divide, (1,), *tensors, 7, tl.int32, disable="divisions"))) == 8

@@ -49,7 +49,12 @@ def loops(device, how, first=0, limit=200, steps=5, wanted=64, **options):
 @pytest.mark.parametrize("how", ["", "falling limit", "wide sum", "two limits"])
 def test_leading_iterations_have_no_masks(device, how):
     edges = [(0, limit) for limit in (-5, 0, 63, 64, 65, 127, 128, 320, 1000)]
-    wrapping = [(LARGEST - 30, LARGEST), (LARGEST - 130, LARGEST), (-LARGEST - 1, LARGEST), (-LARGEST - 1, 99 - LARGEST)]
+    wrapping = [
+        (LARGEST - 30, LARGEST),
+        (LARGEST - 130, LARGEST),
+        (-LARGEST - 1, LARGEST),
+        (-LARGEST - 1, 99 - LARGEST),
+    ]
     for first, limit in edges + wrapping:
         assert loops(device, how, first, limit) == 2
     for changes in ({"steps": 0}, {"steps": 2}, {"wanted": 0}):

@@ -221,6 +221,22 @@ def test_casts_from_floats(device, source):
     check(device, casts, [x.abs()], [x.abs().to(target) for target in UNSIGNED], tuple(map(language_type, UNSIGNED)))
 
 
+@pytest.mark.parametrize("source", [torch.float32, torch.float64], ids=name_of)
+@pytest.mark.parametrize("target", SIGNED + UNSIGNED, ids=name_of)
+def test_floats_saturate_into_integers_and_nan_gives_zero(device, source, target):
+    edges = [
+        sign * (2.0**bits + step)
+        for sign in (1, -1)
+        for bits in (0, 7, 8, 15, 16, 31, 32, 63, 64)
+        for step in (-0.5, 0)
+    ]
+    x = torch.tensor([*edges, 1e30, torch.inf, -torch.inf, torch.nan], dtype=source)
+    limits = torch.iinfo({torch.int8: torch.int16, torch.uint8: torch.uint16}.get(target, target))
+    clamped = [int(min(max(value, limits.min), limits.max)) for value in x.nan_to_num(0).tolist()]
+    expected = torch.from_numpy(np.array(clamped, limits.dtype).astype(name_of(target)))
+    check(device, casts, [x], [expected], (language_type(target),))
+
+
 @pytest.mark.parametrize("dtype", FP8, ids=name_of)
 def test_every_fp8_value_widens_exactly(device, dtype):
     x = torch.arange(256, dtype=torch.uint8).view(dtype)

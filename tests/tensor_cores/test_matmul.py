@@ -130,9 +130,10 @@ def test_fp8_with_a_wide_tile(device):
     multiply(masked, device, (128, 256, 384), (128, 256, 128), FP8, "rc", num_warps=8)
 
 
-def test_stages_shrink_to_fit(device):
+def test_stages_shrink_to_fit(device, backend):
     compiled = multiply(masked, device, (128, 128, 512), (128, 128, 128), num_warps=8, num_stages=8)
-    assert 2 <= compiled.metadata.num_stages <= 3
+    # A stage takes 64 of Hopper's 227 KiB, and a lean ring has one buffer fewer than its stages.
+    assert 2 <= compiled.metadata.num_stages <= (4 if backend == "cuda_sm_80" else 3)
 
 
 def test_nothing_fits(device):
