@@ -74,3 +74,18 @@ def long_scan(x):
 def test_code_that_would_take_hours_to_assemble_is_refused(device):
     with pytest.raises(kernelc.CompilationError, match=r"(?s)the limit is 100000.*tl.arange\(0, 1 << 20\)"):
         long_scan[(1,)](torch.zeros((1 << 20) + 1, device=device))
+
+
+@kernelc.jit
+def long_sum(x, out, length):
+    at, total = tl.arange(0, 128), tl.zeros((128,), tl.float32)
+    for row in tl.static_range(600):
+        total += tl.load(x + row * 128 + at, mask=at < length, other=0)
+    tl.store(out + at, total)
+
+
+def test_an_address_and_a_mask_with_many_users_are_copied(device):
+    x, out = small(600, 128, dtype=torch.float32), poison(128).to(device)
+    code = long_sum[(1,)](x.to(device), out, 101).asm["llir"]
+    assert torch.equal(out.cpu(), x.sum(0) * (torch.arange(128) < 101))
+    assert code.count('asm "mov.b64') == code.count('asm "mov.pred') == 2

@@ -4,7 +4,7 @@ mod calls;
 mod elementwise;
 mod guards;
 mod inline_asm;
-mod long_blocks;
+mod long_kernels;
 mod memory;
 mod primitives;
 mod registers;
@@ -79,15 +79,16 @@ fn with_module<T>(
     let mut translator = Translator { ll, function, machine: gpu, values: Table::default(), lines };
     translator.body(arguments)?;
     ll.ret(None);
-    let Translator { machine: Gpu { libdevice, version, .. }, lines, .. } = translator;
+    let Translator { machine: mut gpu, lines, .. } = translator;
     drop(lines);
     // The IR arrives optimised and the assembler optimises again, so LLVM only selects instructions.
-    match libdevice {
+    match gpu.libdevice.take() {
         Some(library) => calls::link_libdevice(ll, library),
         None => ll.optimize("function(early-cse,dce)"),
     }
-    .and_then(|()| finish(ll, version))
-    .map_err(failure)
+    .map_err(failure)?;
+    gpu.copy_popular_values();
+    finish(ll, gpu.version).map_err(failure)
 }
 
 /// A PTX identifier like `name`, distinct from the symbols that a kernel may refer to.
@@ -225,7 +226,7 @@ impl<'a> Gpu<'a> {
 
 impl Machine for Gpu<'_> {
     fn block(translator: &mut Translator<Self>, block: Block) -> Result<(), Diagnostic> {
-        long_blocks::translate_in_pieces(translator, block)
+        long_kernels::translate_in_pieces(translator, block)
     }
 
     fn guard(&self, op: &OpData, guard: Val) -> Val {

@@ -51,6 +51,12 @@ impl Ty {
         self.lanes().map_or(elem, |lanes| elem.vector(lanes))
     }
 
+    /// Neither a vector nor an aggregate.
+    pub fn is_scalar(self) -> bool {
+        use LLVMTypeKind::*;
+        !matches!(self.kind(), LLVMVectorTypeKind | LLVMStructTypeKind | LLVMArrayTypeKind)
+    }
+
     pub fn is_pointer(self) -> bool {
         self.elem().kind() == LLVMTypeKind::LLVMPointerTypeKind
     }

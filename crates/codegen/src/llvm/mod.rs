@@ -3,6 +3,7 @@
 mod build;
 mod handles;
 mod lines;
+mod uses;
 
 use std::cell::RefCell;
 use std::ffi::c_void;

@@ -156,7 +156,6 @@ impl Lowering<'_> {
 
     /// The words of `values`, each in the layout of its sink.
     fn flatten(&mut self, values: &[Value], sinks: &[Value]) -> Values {
-        self.elements.clear();
         let mut words = Values::new();
         for (&value, &sink) in values.iter().zip(sinks) {
             let (layout, bits) = (self.home(sink), self.word_bits(sink));

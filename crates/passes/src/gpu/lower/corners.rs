@@ -41,7 +41,6 @@ impl Lowering<'_> {
     }
 
     fn window_corner(&mut self, window: &Window) -> Vec<Value> {
-        self.elements.clear();
         let first = self.first_element(window.pointers);
         let [first, root] =
             [first, self.scalar(window.root)].map(|pointer| self.out.cast(CastOp::PtrToInt, pointer, Scalar::I64));

@@ -74,7 +74,6 @@ impl Lowering<'_> {
             Some(interior) => {
                 let arms = [None, Some(&mask)].map(|mask| {
                     self.out.open_region(&[], false);
-                    self.elements.clear();
                     let vectors = self.instructions(&site, mask);
                     self.out.close_region(&vectors)
                 });

@@ -71,7 +71,7 @@ pub(super) fn emit(
         program_ids: Values::new(),
     };
     for (index, &param) in f.param_values().iter().enumerate() {
-        lowering.scalars[param] = Some(lowering.out.param_values()[index]);
+        lowering.bind(param, lowering.out.param_values()[index]);
     }
     if let Some(roles) = &schedule.roles {
         lowering.both_roles(roles, budget);
@@ -124,7 +124,7 @@ struct Lowering<'f> {
     scalars: SecondaryMap<Value, Option<Value>>,
     /// Each kept tile in its own layout, and then in those that it has been converted to.
     tiles: SecondaryMap<Value, Vec<Registers>>,
-    /// Elements of recomputable tiles by their coordinates, for the op being lowered.
+    /// Elements of recomputable tiles by their coordinates. They hold while in scope, until a scalar changes.
     elements: FxHashMap<(Value, Values), Value>,
     /// Where the loads that ran ahead are.
     arrived: FxHashMap<Value, SharedTile>,
@@ -183,7 +183,6 @@ impl Lowering<'_> {
             return;
         }
         self.out.set_loc(data.loc);
-        self.elements.clear();
         if let OpKind::If | OpKind::For(_) | OpKind::While = data.kind
             && !self.out.divergent
         {
@@ -208,15 +207,26 @@ impl Lowering<'_> {
             OpKind::InlineAsm { .. } => self.inline_asm(op),
             OpKind::Assert { .. } if !self.combining.is_empty() => self.assert_while_combining(op),
             OpKind::Print { .. } | OpKind::Assert { .. } => self.report(op),
-            OpKind::Hint { .. } => self.scalars[data.results[0]] = self.scalars[data.operands[0]],
-            OpKind::ProgramId(axis) => self.scalars[data.results[0]] = Some(self.program_ids[usize::from(axis)]),
+            OpKind::Hint { .. } => self.rebind(data.results[0], self.scalars[data.operands[0]]),
+            OpKind::ProgramId(axis) => self.bind(data.results[0], self.program_ids[usize::from(axis)]),
             OpKind::Assume => {}
             _ if data.results.iter().all(|&result| f.ty(result).is_scalar()) => {
                 let operands: Values = data.operands.iter().map(|&operand| self.scalar(operand)).collect();
                 let results = self.out.emit(data.kind.clone(), &operands, &f.types(&data.results), &[]);
-                data.results.iter().zip(results).for_each(|(&result, value)| self.scalars[result] = Some(value));
+                data.results.iter().zip(results).for_each(|(&result, value)| self.bind(result, value));
             }
             _ => self.elementwise(op),
+        }
+    }
+
+    fn bind(&mut self, value: Value, scalar: Value) {
+        self.rebind(value, Some(scalar));
+    }
+
+    /// An op is lowered more than once where a loop's addresses are computed ahead, or by the producer.
+    fn rebind(&mut self, value: Value, scalar: Option<Value>) {
+        if std::mem::replace(&mut self.scalars[value], scalar).is_some() && !self.elements.is_empty() {
+            self.elements = FxHashMap::default();
         }
     }
 
@@ -235,7 +245,7 @@ impl Lowering<'_> {
         self.out.record_move(value, &tile.layout, Some(&home));
         let tile = self.out.convert(&tile, &home, &|position| shape.holds(position));
         if shape.is_empty() {
-            self.scalars[value] = Some(tile.at(0));
+            self.bind(value, tile.at(0));
             return;
         }
         self.tiles[value] = vec![tile];

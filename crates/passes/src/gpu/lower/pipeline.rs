@@ -167,7 +167,7 @@ impl Lowering<'_> {
         let runs = self.out.and(exists, wanted);
 
         self.out.open_region(&[], false);
-        given.for_each(|(param, value)| self.scalars[param] = Some(value));
+        given.for_each(|(param, value)| self.bind(param, value));
         addressing.iter().for_each(|&op| self.op(op));
         work(self);
         let next: Values = variables.iter().map(|&(place, _)| self.scalar(body.yields[place])).collect();
@@ -177,9 +177,9 @@ impl Lowering<'_> {
         let (skipped, types) = (self.out.close_region(&unchanged), self.out.types(&unchanged));
         let next = self.out.emit(OpKind::If, &[runs], &types, &[taken, skipped]);
         for (value, scalar, tiles) in saved {
-            (self.scalars[value], self.tiles[value]) = (scalar, tiles);
+            self.rebind(value, scalar);
+            self.tiles[value] = tiles;
         }
-        self.elements.clear();
         next
     }
 
@@ -192,7 +192,6 @@ impl Lowering<'_> {
     ) {
         let (shape, bits) = (pattern.shape, pattern.vector_bits(layout));
         self.out.set_loc(self.f[load].loc);
-        self.elements.clear();
         let (pointers, mask) = (self.operand(pattern.pointers, layout), self.operand(pattern.mask, layout));
         for first in groups(layout, shape, &bits) {
             let (source, enabled) = (self.operand_at(&pointers, layout, first), self.operand_at(&mask, layout, first));

@@ -79,7 +79,7 @@ impl Lowering<'_> {
         };
         let bind = |this: &mut Self, sink: usize, values: &[Value]| {
             let values = this.set_turns(&rings, values);
-            needed.iter().zip(values).for_each(|(channel, &value)| this.scalars[channel.sinks[sink]] = Some(value));
+            needed.iter().zip(values).for_each(|(channel, &value)| this.bind(channel.sinks[sink], value));
         };
         let mut operands = Values::from_slice(&[self.scalar(data.operands[0])]);
         let (before, is_loop) = (self.rings.clone(), data.kind != OpKind::If);
@@ -92,7 +92,7 @@ impl Lowering<'_> {
             let param_types = self.out.types(if is_loop { &operands } else { &[] });
             let params = self.out.open_region(&param_types, is_loop);
             if is_loop {
-                self.scalars[f[region].params[0]] = Some(params[0]);
+                self.bind(f[region].params[0], params[0]);
                 bind(self, 0, &params[1..]);
             }
             self.produce(region, roles, elected);

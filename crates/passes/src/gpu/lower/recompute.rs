@@ -43,7 +43,7 @@ impl Lowering<'_> {
         let mut pending = vec![wanted.clone()];
         while let Some(key) = pending.last().cloned() {
             let (value, coordinates) = &key;
-            let element = if self.elements.contains_key(&key) {
+            let element = if self.has_element(&key) {
                 pending.pop();
                 continue;
             } else if let Some(scalar) = f.uniform(*value) {
@@ -54,7 +54,7 @@ impl Lowering<'_> {
                 let inner = self.operand_coordinates(op, coordinates);
                 let keys = f[op].operands.iter().map(|&operand| (operand, inner.clone()));
                 let before = pending.len();
-                pending.extend(keys.clone().filter(|key| !self.elements.contains_key(key)));
+                pending.extend(keys.clone().filter(|key| !self.has_element(key)));
                 if pending.len() > before {
                     continue;
                 }
@@ -70,6 +70,10 @@ impl Lowering<'_> {
         }
         self.out.set_loc(loc);
         self.elements[&wanted]
+    }
+
+    fn has_element(&self, key: &(Value, Values)) -> bool {
+        self.elements.get(key).is_some_and(|&element| self.out.in_scope(element))
     }
 
     /// One element of an elementwise op. A constant term moves outward, so that a thread's registers share the rest.

@@ -56,7 +56,7 @@ impl Combiner for Region<'_, '_> {
     fn combine(&mut self, used: &[Value], earlier: &[Value], later: &[Value]) -> Vec<Value> {
         let (lowering, block) = (&mut *self.lowering, self.block);
         for (&param, &value) in lowering.f[block].params.iter().zip(earlier.iter().chain(later)) {
-            lowering.scalars[param] = Some(value);
+            lowering.bind(param, value);
         }
         let (loc, divergent) = (lowering.out.loc(), std::mem::replace(&mut lowering.out.divergent, true));
         // A branch or loop in the region must not wait for the dots that are running around it.

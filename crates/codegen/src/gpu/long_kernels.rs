@@ -1,4 +1,5 @@
-//! Cuts very long straight-line code into basic blocks, on each of which LLVM and ptxas spend more than linear time.
+//! Keeps very long kernels from the two things on which LLVM and ptxas spend more than linear time: long basic blocks,
+//! and values with many users.
 
 use kernelc_ir::{Block, Diagnostic, GpuOp, OpKind};
 
@@ -8,6 +9,22 @@ use crate::translate::Translator;
 /// Several times what the largest tiles give without unrolling, so that ordinary kernels are scheduled whole.
 const LONG_BLOCK_OPS: usize = 10_000;
 const PIECE_OPS: usize = 400;
+const MOST_USERS: usize = 256;
+
+impl Gpu<'_> {
+    /// LLVM's coalescer visits all of a value's users once for each that is inline assembly. ptxas removes the copies.
+    pub(super) fn copy_popular_values(&self) {
+        self.ll.share_out_users(self.kernel, MOST_USERS, |value| {
+            let name = match value.ty().bits() {
+                1 => "mov.pred",
+                32 => "mov.b32",
+                64 => "mov.b64",
+                _ => return None,
+            };
+            Some(self.instruction(name, value.ty(), &[value]))
+        });
+    }
+}
 
 pub(super) fn translate_in_pieces(translator: &mut Translator<Gpu>, block: Block) -> Result<(), Diagnostic> {
     let (ll, function) = (translator.ll, translator.function);
