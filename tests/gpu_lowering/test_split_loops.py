@@ -4,10 +4,10 @@ import re
 
 import pytest
 import torch
-from lowering import GPUS, checked, count, poison, small
 
 import kernelc
 import kernelc.language as tl
+from lowering import GPUS, checked, count, poison, small
 
 pytestmark = pytest.mark.backends(*GPUS)
 LARGEST = 2**31 - 1

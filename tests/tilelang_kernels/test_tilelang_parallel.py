@@ -492,3 +492,18 @@ def test_an_inner_loop_adds_to_its_iterations_variable(device):
     x = torch.randint(4, (4, 8))
     expected = [(x.sum(1) + 1).tolist(), (3 * x[0].bincount(minlength=4)).tolist()]
     assert tilelang.compile(kernel, out_idx=1)(x.int().to(device)).tolist() == expected
+
+
+@pytest.mark.parametrize("scope", ["global", "shared", "local.fragment"])
+def test_updates_of_several_terms_are_all_counted(device, scope):
+    @T.prim_func
+    def main(x: T.Tensor((2, 4, 48), T.int32), out: T.Tensor((4,), T.int32)):
+        with T.Kernel(1, threads=64):
+            totals = T.alloc_buffer((4,), T.int32, scope)
+            T.fill(totals, 7)
+            for i, j in T.Parallel(4, 48):
+                totals[i] = j + totals[i] + x[0, i, j] - x[1, i, j]
+            T.copy(totals, out)
+
+    x = torch.randint(0, 100, (2, 4, 48), dtype=torch.int32, device=device)
+    assert tilelang.compile(main, out_idx=1)(x).tolist() == (7 + sum(range(48)) + (x[0] - x[1]).sum(1)).tolist()

@@ -456,6 +456,48 @@ def test_threads_update_a_reducer_outside_a_parallel_loop(device):
     assert tilelang.compile(main, out_idx=1)(x).tolist() == [x.sum().item() + 1000, 5, 96, 96]
 
 
+def test_threads_that_assign_a_reducer_are_refused(device):
+    def compiled(threads):
+        @T.prim_func
+        def main(x: T.Tensor((64,), T.int32), out: T.Tensor((1,), T.int32)):
+            with T.Kernel(1, threads=64):
+                total, thread = T.alloc_reducer((1,), T.int32), T.get_thread_binding()
+                T.clear(total)
+                if thread < threads:
+                    more = total[0] + x[thread]
+                    total[0] = more
+                T.finalize_reducer(total)
+                T.copy(total, out)
+
+        return tilelang.compile(main, out_idx=1)
+
+    x = torch.randint(1, 100, (64,), dtype=torch.int32, device=device)
+    assert compiled(1)(x) == x[0]
+    with pytest.raises(kernelc.CompilationError, match=r"(?s)only by one statement.*total\[0\] = more"):
+        compiled(2)(x)
+
+
+@pytest.mark.parametrize("how", ["fill", "transpose", "copy"])
+def test_a_local_buffer_is_read_before_it_is_overwritten(device, how):
+    @T.prim_func
+    def main(x: T.Tensor((32, 3, 3), T.int32)):
+        with T.Kernel(1, threads=32):
+            own, thread = T.alloc_local((3, 3), T.int32), T.get_thread_binding()
+            T.copy(x[thread, :, :], own)
+            if how == "fill":
+                T.fill(own, own[0, 1] + 1)
+            elif how == "transpose":
+                T.transpose(own, own)
+            else:
+                T.copy(own[0:2, :], own[1:3, :])
+            T.copy(own, x[thread, :, :])
+
+    x = torch.randint(0, 100, (32, 3, 3), dtype=torch.int32, device=device)
+    expected = {"fill": (x[:, :1, 1:2] + 1).expand_as(x), "transpose": x.mT, "copy": x[:, [0, 0, 1]]}[how].clone()
+    tilelang.compile(main)(x)
+    assert torch.equal(x, expected)
+
+
 def test_an_atomic_that_every_thread_would_repeat_is_refused(device):
     @T.prim_func
     def main(x: T.Tensor((64,), T.float32), out: T.Tensor((1,), T.float32)):

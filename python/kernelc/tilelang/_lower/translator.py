@@ -81,23 +81,41 @@ class Translator(Evaluator):
         is_alone = root.reducer and self.shared_axes is None
         by_thread = self.dealing or (is_alone and (self.divergence or self.analysis.varies(statement.operands())))
         repeated = repeats_along(indices, union([self.thread] if by_thread else self.shared_axes or ()))
-        update, is_fragment = accumulation(statement), buffer.space == "fragment"
-        if is_fragment and self.dealing:
+        if buffer.space == "fragment" and self.dealing:
             self._deal_in_order(self.dealing, statement.target)
-        takes_turns = is_fragment and not (self.dealing or root.reducer)
-        if update is not None and not (takes_turns and reads(update.operand, buffer)):
-            is_counted = is_fragment and not takes_turns
-            # A tensor's run-time strides are meant to keep its elements apart, and atomics would make it slow.
-            meeting = () if is_counted else self._meeting(statement, indices, any_sizes=buffer.space != "global")
-            if repeated or meeting or is_counted:
-                operand = self.evaluate(update.operand)
-                if takes_turns:
-                    self._take_turns(root, operand, union(repeated, meeting))
-                return self._accumulate(buffer, indices, update.operator, operand, repeated, meeting)
+        if self._combine(statement, indices, repeated):
+            return
         value = self.evaluate(statement.value)
-        if is_fragment and any(root in self.analysis.usage[loop].reads for loop, _, _ in self.shared_vars):
+        if (
+            is_alone
+            and not self.dealing
+            and self.thread in repeated
+            and self.thread in value.axes
+            and self._present() > 1
+        ):
+            raise NotImplementedError("threads can change a reducer only by one statement such as `total[i] += value`")
+        if buffer.space == "fragment" and any(
+            root in self.analysis.usage[loop].reads for loop, _, _ in self.shared_vars
+        ):
             self._take_turns(root, value, union(repeated, self._meeting(statement, indices)))
         self.write(buffer, indices, value)
+
+    def _combine(self, statement: Store, indices: Sequence[Value], repeated: Sequence[Axis]) -> bool:
+        """Makes the store, if it is an update that several iterations or threads may make to one element."""
+        buffer, update = statement.target.buffer, accumulation(statement)
+        is_counted = buffer.space == "fragment" and bool(self.dealing or buffer.root.reducer)
+        takes_turns = buffer.space == "fragment" and not is_counted
+        if update is None or (takes_turns and reads(update.operand, buffer)):
+            return False
+        # A tensor's run-time strides are meant to keep its elements apart, and atomics would make it slow.
+        meeting = () if is_counted else self._meeting(statement, indices, any_sizes=buffer.space != "global")
+        if not (repeated or meeting or is_counted):
+            return False
+        operand = self.evaluate(update.operand)
+        if takes_turns:
+            self._take_turns(buffer.root, operand, union(repeated, meeting))
+        self._accumulate(buffer, indices, update.operator, operand, repeated, meeting)
+        return True
 
     def _meeting(self, store: Store, indices: Sequence[Value], any_sizes: bool = False) -> Axes:
         """The axes of the indices that have no regular pattern, if iterations reach one element through them."""
@@ -222,8 +240,8 @@ class Translator(Evaluator):
         self.builder.emit("if", [test], [], arms)
         self.builder.emit({"for": {}}, [count], [], [self.builder.close_region([])])
 
-    def _check_participants(self, barrier: Effect) -> None:
-        """Threads that wait for others which are in a different branch would need to run out of step."""
+    def _present(self) -> int:
+        """The most threads that can be here."""
 
         def arrives(thread: int) -> bool:
             def known(var: Var) -> int:
@@ -237,9 +255,13 @@ class Translator(Evaluator):
                     continue
             return True
 
+        return sum(map(arrives, range(self.thread.extent)))
+
+    def _check_participants(self, barrier: Effect) -> None:
+        """Threads that wait for others which are in a different branch would need to run out of step."""
         if self.divergence and barrier.args:
             expected = self.emit.constant(self.evaluate(barrier.args[0])) or 0
-            if 0 < sum(map(arrives, range(self.thread.extent))) < expected:
+            if 0 < self._present() < expected:
                 raise NotImplementedError(
                     "this T.sync_threads waits for threads in another branch, and kernelc has no manual warp roles"
                 )

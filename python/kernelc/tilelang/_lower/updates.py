@@ -35,8 +35,9 @@ def _update_of(target: Load, value: PrimExpr) -> Update | None:
         is_own = isinstance(old, Load) and old.buffer is target.buffer
         if is_own and all(map(is_same_index, old.args, target.indices)):
             return Update(value.name, other)
-    # A reducer is updated in any order, so `r + a + b` adds `a + b`.
-    for own, other in (value.args, value.args[::-1]) if target.buffer.root.reducer else ():
+    # Only a plain fragment can be updated in order. Elsewhere `x + a + b` adds `a + b`.
+    is_ordered = target.buffer.space == "fragment" and not target.buffer.root.reducer
+    for own, other in () if is_ordered else (value.args, value.args[::-1]):
         if reads(own, target.buffer) and (inner := _update_of(target, own)) and inner.operator == value.name:
             return Update(value.name, Op(value.name, (inner.operand, other), value.dtype))
     return None

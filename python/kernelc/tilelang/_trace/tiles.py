@@ -9,7 +9,7 @@ from typing import Any
 from .buffers import Buffer, Extent, Region, element, region
 from .expressions import Load, PrimExpr, Var, Vector, binary, select
 from .polynomials import difference
-from .recorder import recorder
+from .recorder import recorder, settled
 from .statements import If, Parallel
 
 
@@ -118,6 +118,8 @@ def assign(target: Load | Vector | Region, value: Any) -> None:
         transfer(*paired(value, target), recorder().store)
     elif isinstance(target, Region):
         target, value = placed(target), recorder().once(value)
+        if target.buffer.space == "local":
+            value = settled(value)
         with each(target.squeezed, target) as offsets:
             recorder().store(target.at(offsets), value)
     else:

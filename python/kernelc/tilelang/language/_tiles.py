@@ -16,6 +16,7 @@ from .._trace.polynomials import difference
 from .._trace.recorder import recorder
 from .._trace.statements import TileOp
 from .._trace.tiles import assign, each, paired, placed, transfer
+from ._allocation import alloc_local
 
 
 class GemmWarpPolicy(enum.IntEnum):
@@ -31,12 +32,23 @@ def copy(src: Any, dst: Any, coalesced_width: Any = None, disable_tma: bool = Fa
     if element(src) is not None and (target := element(dst)) is not None:
         recorder().store(target, src)
     else:
-        transfer(*paired(src, dst), recorder().store)
+        source, destination = paired(src, dst)
+        transfer(_apart(source, destination), destination, recorder().store)
+
+
+def _apart(source: Region, target: Region) -> Region:
+    """`source`, or a copy of it if a thread's stores to `target` could change it before it is read."""
+    if source.buffer.root is not target.buffer.root or source.buffer.space != "local":
+        return source
+    spare = region(alloc_local(source.shape, source.dtype))
+    transfer(source, spare, recorder().store)
+    return spare
 
 
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     """Copies a tile with its last two axes swapped."""
-    source, target = placed(region(src)), placed(region(dst))
+    target = placed(region(dst))
+    source = _apart(placed(region(src)), target)
     axes, last = source.long_axes, len(source.shape) - 1
     order = [axes.index(axis) for axis in (*range(last - 1), last, last - 1) if axis in axes]
     *outer, rows, columns = (1, 1, *source.squeezed)
