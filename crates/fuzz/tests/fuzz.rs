@@ -36,7 +36,9 @@ fn long_rows_agree_with_the_interpreter() {
 fn saved_cases_stay_fixed() {
     let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cases")).unwrap();
     let paths: Vec<String> = cases.map(|entry| entry.unwrap().path().display().to_string()).collect();
-    fuzz(&paths.iter().map(String::as_str).collect::<Vec<_>>());
+    let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
+    fuzz(&paths);
+    fuzz(&[&["--backends", "avx2"], &paths[..]].concat());
 }
 
 /// These seeds have drafts with tensors of 10 and 170 GB.

@@ -3,7 +3,7 @@
 use kernelc_ir::{CachePolicy, CpuTarget, Function, OpData, OpKind};
 
 use super::Cpu;
-use crate::llvm::{Llvm, Place, Ty, Val};
+use crate::llvm::{Llvm, Opcode, Place, Ty, Val};
 
 /// One access, apart from its data.
 #[derive(Clone, Copy)]
@@ -66,11 +66,14 @@ impl Cpu<'_> {
         Site { pointer, mask: ll.extract(site.mask, lane), align: site.align.min(bytes), ..site }
     }
 
+    fn has_masks(&self, data: Ty) -> bool {
+        self.target.vector_bytes == 64 || self.target.vector_bytes == 32 && data.bits() >= 32
+    }
+
     /// Where the processor has no masked access, LLVM branches on every lane. One test spares most vectors that.
     fn unless_all_live(&self, site: Site, data: Ty, masked: impl FnOnce() -> Val, plain: impl FnOnce() -> Val) -> Val {
         let ll = self.ll;
-        let has_masks = self.target.vector_bytes == 64 || self.target.vector_bytes == 32 && data.bits() >= 32;
-        if has_masks || site.scattered() || site.mask.is_constant() {
+        if self.has_masks(data) || site.scattered() || site.mask.is_constant() {
             return masked();
         }
         ll.either(ll.apply("llvm.vector.reduce.and", &[site.mask]), plain, masked)
@@ -95,11 +98,21 @@ impl Cpu<'_> {
         }
         let name = if site.scattered() { "llvm.masked.gather" } else { "llvm.masked.load" };
         let masked = || {
-            let call = ll.intrinsic(name, &[ty, site.pointer.ty()], &[site.pointer, site.mask, other]);
+            let call =
+                ll.intrinsic(name, &[ty, site.pointer.ty()], &[site.pointer, self.mask_for_load(site, ty), other]);
             ll.attribute(call, Place::Parameter(0), "align", site.align.into());
             call
         };
         Some(self.unless_all_live(site, ty, masked, || ll.load(ty, site.pointer, site.align)))
+    }
+
+    /// With AVX2's masks, LLVM 22 can take lanes that it knows to be dead for live, and then loads the whole vector.
+    fn mask_for_load(&self, site: Site, data: Ty) -> Val {
+        let ll = self.ll;
+        let is_at_risk = self.has_masks(data) && !self.target.has_feature("avx512f") && !site.scattered();
+        let Some(lanes) = data.lanes().filter(|_| is_at_risk) else { return site.mask };
+        let hidden_false = ll.resize(ll.asm("", "=r,0", &[ll.int(32)], &[ll.i32(0)], true)[0], 1, false);
+        ll.op(Opcode::LLVMOr, site.mask, ll.splat(hidden_false, lanes))
     }
 
     pub(super) fn store(&self, op: &OpData, operands: &[Val]) -> Option<()> {

@@ -43,6 +43,8 @@ pub(crate) fn initialize() {
             c"-scev-addops-inline-threshold=8",
             c"-scalar-evolution-huge-expr-threshold=48",
             c"-cgpp-huge-func=200",
+            // This pass aborts on a plain access that was once a masked one, and so has no known size.
+            c"-x86-disable-avoid-SFB",
         ]
         .map(std::ffi::CStr::as_ptr);
         // SAFETY: the strings are static, and this copy of LLVM is private and not yet in use.
