@@ -151,3 +151,22 @@ def test_each_accumulator_has_a_hidden_zero_of_its_own(backend):
     compiled = two_products.warmup(torch.float16, torch.float16, torch.float32, grid=(1,), num_warps=8)
     assert count(compiled.asm["lowered"], "opaque_zero") == 2
     assert "STL" not in disassembled(compiled.asm["cubin"])
+
+
+@kernelc.jit
+def bits_of_distances(out, centre, HOW: tl.constexpr):
+    at = tl.arange(0, 256)
+    distance = (at - centre).to(out.dtype.element_ty)
+    if HOW == "abs":
+        distance = tl.abs(distance)
+    else:
+        distance = (distance.to(tl.int16, bitcast=True) & 0x7F30).to(distance.dtype, bitcast=True)
+    tl.store(out + at, distance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("how, mask", [("abs", "0x7fff"), ("and", "0x7f30")])
+def test_bits_are_cleared_in_both_halves_of_a_rounded_pair(device, dtype, how, mask):
+    checked(device, bits_of_distances, (1,), poison(256, dtype=dtype), 100, how)
+    code = bits_of_distances[(1,)](poison(256, dtype=dtype).to(device), 100, how).asm
+    assert disassembled(code["cubin"]).count(f", {mask},") == code["ptx"].count("f16.f32") > 1

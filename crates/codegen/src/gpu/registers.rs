@@ -81,7 +81,9 @@ impl<'a> Registers<'a> {
             return whole;
         }
         let (ll, bits) = (self.ll, low.ty().bits());
-        let whole = if self.byte_pairs.contains(&low) || self.byte_pairs.contains(&high) {
+        // Fusing a rounding with the `mov`, ptxas also loses any `and` that stands between them.
+        let is_fragile = |half: Val| self.byte_pairs.contains(&half) || bits == 16 && half.may_alter_a_rounding();
+        let whole = if is_fragile(low) || is_fragile(high) {
             let text = "{ .reg .b32 l, h; cvt.u32.u16 l, $1; cvt.u32.u16 h, $2; prmt.b32 $0, l, h, 0x5410; }";
             ll.asm(text, "=r,h,h", &[ll.int(32)], &[low, high], true)[0]
         } else if bits == 16 && !(low.is_constant() && high.is_constant()) {
