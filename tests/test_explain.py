@@ -63,7 +63,8 @@ def copy(x, out, table, row, step, limit, HOW: tl.constexpr = "", N: tl.constexp
 
 
 def copying(offset=0, row=1024, step=1, limit=1000, **options):
-    return copy.warmup(tensor(offset=offset), tensor(), tensor(torch.int32), row, step, limit, grid=(1,), **options)
+    # A table of wider elements would be a second reason, since the tiles would then share its layout.
+    return copy.warmup(tensor(offset=offset), tensor(), tensor(torch.int16), row, step, limit, grid=(1,), **options)
 
 
 @pytest.mark.parametrize(
