@@ -157,15 +157,17 @@ def test_each_accumulator_has_a_hidden_zero_of_its_own(backend):
 def bits_of_distances(out, centre, HOW: tl.constexpr):
     at = tl.arange(0, 256)
     distance = (at - centre).to(out.dtype.element_ty)
-    if HOW == "abs":
-        distance = tl.abs(distance)
-    else:
+    if HOW == "toward zero":
+        distance = (at - centre).to(tl.float32).to(distance.dtype, fp_downcast_rounding="rtz")
+    if HOW == "and":
         distance = (distance.to(tl.int16, bitcast=True) & 0x7F30).to(distance.dtype, bitcast=True)
+    else:
+        distance = tl.abs(distance)
     tl.store(out + at, distance)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("how, mask", [("abs", "0x7fff"), ("and", "0x7f30")])
+@pytest.mark.parametrize("how, mask", [("abs", "0x7fff"), ("toward zero", "0x7fff"), ("and", "0x7f30")])
 def test_bits_are_cleared_in_both_halves_of_a_rounded_pair(device, dtype, how, mask):
     checked(device, bits_of_distances, (1,), poison(256, dtype=dtype), 100, how)
     code = bits_of_distances[(1,)](poison(256, dtype=dtype).to(device), 100, how).asm

@@ -81,8 +81,8 @@ impl<'a> Registers<'a> {
             return whole;
         }
         let (ll, bits) = (self.ll, low.ty().bits());
-        // Fusing a rounding with the `mov`, ptxas also loses any `and` that stands between them.
-        let is_fragile = |half: Val| self.byte_pairs.contains(&half) || bits == 16 && half.may_alter_a_rounding();
+        // Fusing a conversion with the `mov`, ptxas loses any `and` that stands between them, or never ends.
+        let is_fragile = |half: Val| self.byte_pairs.contains(&half) || bits == 16 && half.may_alter_a_conversion();
         let whole = if is_fragile(low) || is_fragile(high) {
             let text = "{ .reg .b32 l, h; cvt.u32.u16 l, $1; cvt.u32.u16 h, $2; prmt.b32 $0, l, h, 0x5410; }";
             ll.asm(text, "=r,h,h", &[ll.int(32)], &[low, high], true)[0]

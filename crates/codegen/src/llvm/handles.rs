@@ -174,32 +174,6 @@ impl Val {
         unsafe { LLVMSetFunctionCallConv(self.0, convention) }
     }
 
-    /// Whether it may be computed from a float that was rounded to 16 bits, with no inline assembly between them, and is
-    /// not that float itself.
-    pub fn may_alter_a_rounding(self) -> bool {
-        const MOST_STEPS: usize = 64;
-        let rounds = |value: Val| unsafe { !LLVMIsAFPTruncInst(value.0).is_null() };
-        let mut pending = Vec::from_iter(Some(self.before_bitcast()).filter(|&own| !rounds(own)));
-        for _ in 0..MOST_STEPS {
-            let Some(value) = pending.pop() else { return false };
-            unsafe {
-                let is_assembly =
-                    !LLVMIsACallInst(value.0).is_null() && !LLVMIsAInlineAsm(LLVMGetCalledValue(value.0)).is_null();
-                let is_wide =
-                    matches!(value.ty().kind(), LLVMTypeKind::LLVMFloatTypeKind | LLVMTypeKind::LLVMDoubleTypeKind);
-                if LLVMIsAInstruction(value.0).is_null() || is_assembly || is_wide {
-                    continue;
-                }
-                if rounds(value) || !LLVMIsAPHINode(value.0).is_null() {
-                    return true;
-                }
-                pending
-                    .extend((0..LLVMGetNumOperands(value.0) as u32).map(|index| Val(LLVMGetOperand(value.0, index))));
-            }
-        }
-        true
-    }
-
     /// What was bitcast to make this, or else this.
     pub fn before_bitcast(self) -> Val {
         unsafe { if LLVMIsABitCastInst(self.0).is_null() { self } else { Val(LLVMGetOperand(self.0, 0)) } }

@@ -3,6 +3,7 @@
 mod build;
 mod handles;
 mod lines;
+mod sources;
 mod uses;
 
 use std::cell::RefCell;
