@@ -5,6 +5,8 @@ import torch
 
 import kernelc
 import kernelc.language as tl
+import kernelc.tilelang as tilelang
+import kernelc.tilelang.language as T
 from lowering import GPUS, checked, count, poison, small, widths
 
 pytestmark = pytest.mark.backends(*GPUS)
@@ -47,3 +49,25 @@ def test_a_sort_keeps_neighbours_in_one_thread(device):
     code = checked(device, sort, (1,), torch.randn(1024), poison(1024))
     # With eight neighbours in a thread and 256 in a warp, only three of the network's 55 steps cross warps.
     assert count(code, "barrier") <= 6
+
+
+def test_each_thread_computes_only_its_own_local_buffer(device):
+    @T.prim_func
+    def running_sums(x: T.Tensor((256, 128), T.int32)):
+        with T.Kernel(1, threads=256):
+            own, thread = T.alloc_local((128,), T.int32), T.get_thread_binding()
+            for i in T.vectorized(128):
+                own[i] = x[thread, i]
+            for i in T.unroll(127):
+                own[i + 1] = own[i + 1] * 3 + own[i]
+            for i in T.vectorized(128):
+                x[thread, i] = own[i]
+
+    x = small(256, 128, dtype=torch.int32).to(device)
+    expected, kernel = (
+        (x * torch.tensor([1] + [3] * 127, device=device)).cumsum(1).int(),
+        tilelang.compile(running_sums),
+    )
+    kernel(x)
+    assert torch.equal(x, expected)
+    assert count(kernel.asm[0]["lowered"], "mul") < 2 * 128

@@ -92,6 +92,8 @@ enum Work {
 /// Data flows from `producer` to `consumer`.
 struct Edge {
     value: Value,
+    /// Where in `value` the part that is read starts.
+    offset: u32,
     producer: usize,
     consumer: usize,
     /// From the consumer's positions to the producer's or, if `reduces`, the other way.
@@ -176,6 +178,7 @@ impl Graph<'_> {
             let element_bytes = f.elem(data.results[0]).bytes();
             self.edges.push(Edge {
                 value: data.results[0],
+                offset: 0,
                 producer: node,
                 consumer,
                 map,
@@ -267,6 +270,7 @@ impl Graph<'_> {
             let (element_bytes, weight) = (self.f.elem(operand).bytes(), weight.min(self.weights[view.source]));
             self.edges.push(Edge {
                 value: view.source,
+                offset: view.offset,
                 producer,
                 consumer,
                 map,

@@ -38,8 +38,8 @@ impl Graph<'_> {
         let mut seen = FxHashSet::default();
         for (index, edge) in self.edges.iter_mut().enumerate() {
             (edge.producer, edge.consumer) = (self.layouts.root(edge.producer), self.layouts.root(edge.consumer));
-            // A tile is converted once for all the ops of a node.
-            if !seen.insert((edge.value, edge.consumer, edge.map.clone(), edge.weight.to_bits())) {
+            // Each part of a tile is converted once for all the ops of a node.
+            if !seen.insert((edge.value, edge.offset, edge.consumer, edge.map.clone(), edge.weight.to_bits())) {
                 edge.weight = 0.0;
             }
             self.layouts.nodes[edge.producer].edges.push(index);
