@@ -111,7 +111,7 @@ impl Cpu<'_> {
         let ll = self.ll;
         let is_at_risk = self.has_masks(data) && !self.target.has_feature("avx512f") && !site.scattered();
         let Some(lanes) = data.lanes().filter(|_| is_at_risk) else { return site.mask };
-        let hidden_false = ll.resize(ll.asm("", "=r,0", &[ll.int(32)], &[ll.i32(0)], true)[0], 1, false);
+        let hidden_false = ll.resize(self.hidden(ll.i32(0)), 1, false);
         ll.op(Opcode::LLVMOr, site.mask, ll.splat(hidden_false, lanes))
     }
 
@@ -134,8 +134,7 @@ impl Cpu<'_> {
         let is_masked = self.target.has_feature("avx512f") && !site.is_whole() && !site.scattered();
         let Some(lanes) = site.mask.ty().lanes().filter(|_| is_masked) else { return site };
         let bits = ll.resize(ll.bitcast(site.mask, ll.int(lanes)), lanes.max(32), false);
-        let hidden = ll.asm("", "=r,0", &[bits.ty()], &[bits], true)[0];
-        Site { mask: ll.bitcast(ll.resize(hidden, lanes, false), site.mask.ty()), ..site }
+        Site { mask: ll.bitcast(ll.resize(self.hidden(bits), lanes, false), site.mask.ty()), ..site }
     }
 
     fn store_at(&self, site: Site, value: Val) -> Option<()> {

@@ -225,6 +225,11 @@ impl Cpu<'_> {
             self.chains.insert(op.results[0], length);
             return value;
         }
+        self.hidden(value)
+    }
+
+    /// The same integer or pointer, of which LLVM knows nothing.
+    fn hidden(&self, value: Val) -> Val {
         self.ll.asm("", "=r,0", &[value.ty()], &[value], true)[0]
     }
 
