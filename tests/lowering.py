@@ -64,7 +64,8 @@ def assert_mlir_opt_accepts(text):
 
 
 def tensor_maps(code):
-    return count(code, "tensor_map_prefetch")
+    """How many loads use TMA."""
+    return count(code, "tensor_map_prefetch") - bool(count(code, "tensor_store"))
 
 
 def threads(code):

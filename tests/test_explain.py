@@ -15,7 +15,7 @@ import kernelc
 import kernelc.language as tl
 import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
-from lowering import aligned, count
+from lowering import aligned, count, tensor_maps
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +76,7 @@ def copying(offset=0, row=1024, step=1, limit=1000, **options):
         ({"step": 3}, 2, "the stride along axis 0, `step`, is not known to be 1", {}),
         ({"HOW": "every other"}, 2, "neighbours along axis 0 are 4 bytes apart", {}),
         ({"HOW": "constant row"}, 4, "the constant 1002 is not a multiple of 8", {}),
-        ({"HOW": "inclusive"}, 2, "only `index < limit`", {}),
+        ({"HOW": "inclusive", "N": 256, "num_warps": 1}, 2, "only `index < limit`", {"N": 256, "num_warps": 1}),
         ({"HOW": "loaded start"}, 2, "`tl.multiple_of(value, 8)`", {"HOW": "promised start"}),
         ({"HOW": "gathered"}, 2, "they come from a load from `table`", {"HOW": "promised runs"}),
         ({"N": 512}, 8, "a larger tile, or `num_warps=2`", {"N": 512, "num_warps": 2}),
@@ -157,8 +157,21 @@ def test_why_a_load_is_not_tma(options, means, reason):
     assert reason in remark
     both = remark + said(kernel, "load `b`")
     assert (": TMA" in remark.split("not ")[0], "by `cp.async`" in remark) == (means == "TMA", means == "cp.async")
-    assert both.count("f16: TMA") == count(code, "tensor_map_prefetch")
+    assert both.count("f16: TMA") == tensor_maps(code)
     assert ("by `cp.async`" in both) == (count(code, "copy_async") > 0)
+
+
+def test_an_epilogue_that_tma_stores():
+    kernel = multiplying()
+    assert ": TMA" in said(kernel, "store `out`")
+    assert "a tile that TMA stores" in str(kernel.explain())
+    assert count(kernel.asm["lowered"], "tensor_store") > 0
+
+
+def test_the_edges_of_a_wide_load_are_named():
+    ragged, shifted = (said(copying(N=4096, **narrow), "load `x`") for narrow in ({"limit": 4001}, {"offset": 1}))
+    assert "4 × 16 bytes" in ragged and "edges move element by element" in ragged and "cut from" not in ragged
+    assert "4 × 16 bytes" in shifted and "cut from two aligned ones" in shifted
 
 
 def test_unaligned_rows_are_named_in_the_variant_that_runs():

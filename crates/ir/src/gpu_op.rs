@@ -18,6 +18,8 @@ attributes! {
         BlockCount,
         /// An i32 zero, of whose bits the assembler knows none.
         OpaqueZero,
+        /// (i32 low, i32 high, i32 bits): the low word of the two, moved down by `bits` modulo 32. `shf.r.wrap`
+        FunnelShift,
         /// (i32 value, i32 lane operand): reads another lane's value.
         Shuffle(ShuffleMode),
         /// Orders the warp's earlier memory accesses before its later ones. `bar.warp.sync`
@@ -167,6 +169,8 @@ impl GpuOp {
     pub fn effect(&self) -> Effect {
         match self {
             GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::TensorMap(_) => Effect::Pure,
+            // It stays in its branch.
+            GpuOp::FunnelShift => Effect::Read,
             // Shared with a later accumulator, it would keep all of that one's registers from the start.
             GpuOp::OpaqueZero => Effect::Read,
             GpuOp::Shuffle(_) | GpuOp::Elect | GpuOp::Mma(_) | GpuOp::LoadMatrix { .. } => Effect::Read,
@@ -187,6 +191,7 @@ impl GpuOp {
             Fence(_) => (vec![], vec![]),
             AddVector { words: count, .. } => ([vec![global], words(count), vec![Bool]].concat(), vec![]),
             ThreadId | BlockCount | OpaqueZero => (vec![], words(1)),
+            FunnelShift => (words(3), words(1)),
             Shuffle(_) => (words(2), words(1)),
             Elect => (vec![], vec![Bool]),
             BarrierSync { .. } | BarrierArrive { .. } => (words(1), vec![]),

@@ -43,6 +43,8 @@ impl Gpu<'_> {
                 let text = "{ .reg .b32 size; mov.u32 size, %dynamic_smem_size; set.eq.u32.u32 $0, size, 0xffffffff; }";
                 ll.asm(text, "=r", &[ll.int(32)], &[], false)
             }
+            // LLVM would merge its own from several branches, and choose every operand.
+            FunnelShift => ll.asm("shf.r.wrap.b32 $0, $1, $2, $3;", "=r,r,r,r", &[ll.int(32)], &operands, false),
             SyncWarp => plain("bar.warp.sync -1;"),
             Elect if self.target.hopper => ll.asm("elect.sync _|$0, -1;", "=b", &[ll.int(1)], &[], false),
             Elect => vec![ll.icmp_imm(Int::LLVMIntEQ, ll.intrinsic("llvm.nvvm.read.ptx.sreg.laneid", &[], &[]), 0)],

@@ -60,6 +60,7 @@ fn every_primitive_assembles_or_is_refused() {
         ThreadId,
         Shuffle(ShuffleMode::Xor),
         Shuffle(ShuffleMode::Index),
+        FunnelShift,
         SyncWarp,
         Elect,
         BarrierSync { threads: 128 },

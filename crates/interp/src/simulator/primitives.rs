@@ -20,6 +20,10 @@ impl<'a> Simulator<'a> {
             BlockCount => give(&|_| self.launch.blocks()[0].into()),
             ThreadId => give(&|lane| (issue.warp % self.block_warps * WARP + lane) as u64),
             OpaqueZero => give(&|_| 0),
+            FunnelShift => give(&|lane| {
+                let [low, high, bits] = [0, 1, 2].map(|index| issue.operand(index)[lane].get());
+                (high << 32 | low) >> (bits % 32) & u64::from(u32::MAX)
+            }),
             Elect => give(&|lane| (lane == 0).into()),
             TensorMap(index) => give(&|_| MAPS + MAP_BYTES * u64::from(index)),
             Shuffle(mode) => {

@@ -9,6 +9,8 @@ use crate::analysis::{Analysis, Step};
 use crate::specialize::{LINE_BYTES, VECTOR_BYTES};
 
 const SECTOR_BYTES: u32 = 32;
+/// Two loads for each vector save nothing with shorter ones.
+const LEAST_SHIFTED_BYTES: u32 = 8;
 
 /// What a vector needs: to divide the tile's extent, consecutive addresses, an aligned start, and one mask bit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub(super) struct AccessPattern {
     /// The most elements that one instruction can move.
     pub vector: u32,
     pub writes: bool,
+    /// Its vectors are not aligned, so each is cut from two that are.
+    pub shifted: bool,
 }
 
 impl AccessPattern {
@@ -55,7 +59,8 @@ impl AccessPattern {
         let axis = (0..shape.rank()).max_by_key(nearness).unwrap_or(0);
         let widest = if vectorises { VECTOR_BYTES / element_bytes } else { 1 };
         let writes = !matches!(op.kind, OpKind::Load(_));
-        let pattern = AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest, writes };
+        let pattern =
+            AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest, writes, shifted: false };
         let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
         Some(AccessPattern { vector, ..pattern })
     }
@@ -106,7 +111,8 @@ impl AccessPattern {
     }
 
     pub fn vector_in(&self, layout: &Layout) -> u32 {
-        if self.vector == 1 { 1 } else { self.vector.min(layout.run_length(self.shape, self.axis)) }
+        let vector = if self.vector == 1 { 1 } else { self.vector.min(layout.run_length(self.shape, self.axis)) };
+        if self.shifted && vector * self.element_bytes < LEAST_SHIFTED_BYTES { 1 } else { vector }
     }
 
     /// The register bits that one instruction covers.

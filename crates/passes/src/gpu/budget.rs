@@ -62,8 +62,12 @@ pub(super) fn resident_blocks(bytes: u64, target: &GpuTarget) -> u64 {
     blocks_by_memory(bytes, target).clamp(1, MOST_BLOCKS)
 }
 
-/// What a block with `bytes` of buffers can add to them without pushing another block out.
+/// What a block with `bytes` of buffers can have in all without pushing another block out.
+pub(super) fn share_of_memory(bytes: u64, target: &GpuTarget) -> u64 {
+    (u64::from(target.shared_bytes) + RESERVED_BYTES) / resident_blocks(bytes, target) - RESERVED_BYTES
+}
+
+/// What it can add to its buffers.
 pub(super) fn spare_bytes(bytes: u64, target: &GpuTarget) -> u64 {
-    let share = (u64::from(target.shared_bytes) + RESERVED_BYTES) / resident_blocks(bytes, target);
-    share.saturating_sub(bytes + SMALL_BYTES + RESERVED_BYTES)
+    share_of_memory(bytes, target).saturating_sub(bytes + SMALL_BYTES)
 }

@@ -32,7 +32,7 @@ use self::assign::Layouts;
 use self::budget::RegisterBudget;
 use self::emit::{Emitter, History};
 pub use self::explain::{Explanation, Language, explain};
-use self::schedule::{Context, GridOrder, Schedule};
+use self::schedule::{Context, GridOrder, Schedule, TensorStore};
 use self::scratch::Sharers;
 pub use self::switches::{Transformation, transformations};
 use crate::analysis::Analysis;
@@ -147,6 +147,7 @@ fn lower_observed(
         }
     };
     apply(Transformation::LongRows, &long_rows::park_long_rows);
+    apply(Transformation::CopyAhead, &|context| schedule::stage_reading_loop(context, options));
     apply(Transformation::LoadEarly, &|context| schedule::load_early(context, options.stages));
     apply(Transformation::SwapOperands, &dots::swap_operands);
     apply(Transformation::HoistDots, &|context| {
@@ -171,7 +172,7 @@ fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: imp
     work(Context { f, analysis, nesting, dots, thread_bits, target })
 }
 
-/// The first lowering that fits in shared memory. It gives up persistence, then large conversions, then stages.
+/// The first lowering that fits in shared memory. It gives up the TMA store, then persistence, then large conversions, then stages.
 fn fit(
     context: Context,
     options: &Options,
@@ -188,7 +189,19 @@ fn fit(
             let (order, stages) = (schedule.order, schedule.stages().unwrap_or(options.stages.min(stage_limit)));
             let plain = if let GridOrder::Persistent { .. } = order { GridOrder::AsLaunched } else { order };
             // While the producer runs on, conversions cannot reuse the rings. They get what costs no occupancy.
-            let room = budget::spare_bytes(required, target).min(CONVERSION_BYTES[0].into()) as u32;
+            let spare = budget::spare_bytes(required, target);
+            let may_store = schedule.roles.is_some() && options.allows(Transformation::TensorStores);
+            if let Some(store) = may_store.then(|| TensorStore::plan(context, &schedule, &layouts, spare)).flatten() {
+                let room = (spare as u32 - store.bytes()).clamp(CONVERSION_BYTES[1], CONVERSION_BYTES[0]);
+                schedule.tensor_store = Some(store);
+                let function = write_code(context, &schedule, &layouts, 1 << room.ilog2(), observe);
+                check_size(context, &function)?;
+                if u64::from(function.scratch_bytes) <= budget::share_of_memory(required, target) {
+                    return Ok(Lowered { function, stages, rewrites });
+                }
+                schedule.tensor_store = None;
+            }
+            let room = spare.min(CONVERSION_BYTES[0].into()) as u32;
             let beside_rings =
                 (schedule.roles.is_some() && room >= CONVERSION_BYTES[1]).then(|| (order, 1 << room.ilog2()));
             for (order, conversion_bytes) in
@@ -269,8 +282,7 @@ fn write_code(
         function.needs.guards.push(programs.always_within(Scalar::I64, 0, i64::from(i32::MAX) - 1));
         (function.needs.persistent, function.needs.paired) = (true, paired);
     }
-    for load in schedule.roles.iter().flat_map(|roles| &roles.loads) {
-        let (_, copy) = schedule.staged[load].produced.as_ref().expect("the producer loads it");
+    for copy in schedule.tensor_copies() {
         function.needs.tensor_maps.push(copy.map.clone());
         for guard in &copy.guards {
             if !function.needs.guards.contains(guard) {

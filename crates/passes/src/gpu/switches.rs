@@ -43,17 +43,29 @@ pub enum Transformation {
     Divisions,
     /// A loop's first iteration, and those whose masks are all true, run in copies that do not test for that.
     SplitLoops,
+    /// A repeated epilogue stores by TMA.
+    TensorStores,
+    /// A loop that only reads gets stages, though it asks for none.
+    CopyAhead,
+    /// Rows that start unaligned or end inside a vector move as vectors, but for their edges.
+    RowEdges,
+    /// A dot skips the end of K where both operands are masked off.
+    ShortDepth,
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 19] = [
+    const NAMES: [(&'static str, Transformation); 23] = [
         ("tensor-maps", Transformation::TensorMaps),
+        ("tensor-stores", Transformation::TensorStores),
         ("persistence", Transformation::Persistence),
         ("multicast", Transformation::Multicast),
         ("longest-first", Transformation::LongestFirst),
         ("overlap", Transformation::Overlap),
         ("ping-pong", Transformation::PingPong),
+        ("copy-ahead", Transformation::CopyAhead),
         ("prefetch", Transformation::Prefetch),
+        ("row-edges", Transformation::RowEdges),
+        ("short-depth", Transformation::ShortDepth),
         ("unmask", Transformation::Unmask),
         ("more-warps", Transformation::MoreWarps),
         ("warp-programs", Transformation::WarpPrograms),

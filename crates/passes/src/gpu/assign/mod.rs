@@ -8,7 +8,7 @@ mod solve;
 
 use cranelift_entity::SecondaryMap;
 use kernelc_ir::layout::{Layout, LinearMap};
-use kernelc_ir::{Block, Function, Op, OpKind, Shape, Value};
+use kernelc_ir::{Block, Def, Function, Op, OpKind, Shape, Value};
 
 use super::access::AccessPattern;
 use super::dots::DotPlans;
@@ -47,6 +47,11 @@ impl Layouts {
     /// The layout in which a tile is kept.
     pub fn of_value(&self, value: Value) -> &Layout {
         self.settled(self.of_value[value])
+    }
+
+    /// The same, unless the tile has no registers of its own.
+    pub fn kept_in(&self, value: Value) -> Option<&Layout> {
+        self.of_value[value].map(|node| self.settled(Some(node)))
     }
 
     /// The layout in which an access, reduction or scan works.
@@ -150,10 +155,11 @@ impl Graph<'_> {
             !self.analysis.recomputable(result) && View::step(f, result).is_none() && staged.is_none()
         };
         let kept = data.results.first().is_some_and(is_kept).then(|| self.holder(&data.results, weight));
-        let pattern = AccessPattern::on_target(self.context, data, data.results.iter().any(|&old| self.uses[old] > 0));
+        let pattern = self.schedule.pattern_of(self.context, op, data.results.iter().any(|&old| self.uses[old] > 0));
         let shape = data.operands.first().map_or(Shape::SCALAR, |&operand| f.shape(operand));
         let work = match data.kind {
             _ if let Some(pattern) = pattern.filter(|_| staged.is_some()) => {
+                self.weights[data.results[0]] = weight;
                 Work::Fixed(pattern.coalesced(self.thread_bits))
             }
             _ if let Some(pattern) = pattern => Work::Accesses(pattern),
@@ -259,12 +265,18 @@ impl Graph<'_> {
         }
     }
 
+    /// The node of the load that brings `tile` to shared memory. Without dots, its layout is the best one to read in.
+    fn copier_of(&self, tile: Value) -> Option<usize> {
+        let Def::Result(load, _) = self.f.def(tile) else { return None };
+        self.layouts.of_op[load].filter(|_| self.dots.is_empty() && self.schedule.staged.contains_key(&tile))
+    }
+
     /// Records that `consumer` needs `operand`, whose positions `map` gives if they are not its own.
     fn read(&mut self, consumer: usize, operand: Value, map: Option<&LinearMap>, weight: f32) {
         let view = View::of(self.f, operand);
-        if let Some(producer) = self.layouts.of_value[view.source] {
+        if let Some(producer) = self.layouts.of_value[view.source].or_else(|| self.copier_of(view.source)) {
             let map = map.map_or_else(|| view.map.clone(), |map| map.then(&view.map));
-            if self.weights[view.source] < weight {
+            if self.weights[view.source] < weight && self.layouts.of_value[view.source].is_some() {
                 self.early.push((view.source, self.edges.len()));
             }
             let (element_bytes, weight) = (self.f.elem(operand).bytes(), weight.min(self.weights[view.source]));

@@ -28,6 +28,8 @@ pub(super) struct History {
     pub moves: Vec<Move>,
     /// The result of each load that ran ahead, and the buffer that it arrived in.
     pub arrivals: Vec<(Value, Value)>,
+    /// The buffer from which TMA stores.
+    pub outbox: Option<Value>,
 }
 
 /// A tile that changed its layout, or went to shared memory if it has no new one.

@@ -15,7 +15,7 @@ const NOT_WIDER: &str = "not wider";
 impl Reporter<'_> {
     pub(super) fn access(&self, op: Op) -> Option<Remark> {
         let (data, draft) = (&self.f[op], self.draft);
-        let pattern = AccessPattern::on_target(draft.context, data, self.is_used(op))?;
+        let pattern = draft.schedule.pattern_of(draft.context, op, self.is_used(op))?;
         let (kind, moved) = match data.kind {
             OpKind::Load(_) => ("load", data.results[0]),
             OpKind::Store(_) => ("store", data.operands[1]),
@@ -32,6 +32,13 @@ impl Reporter<'_> {
             return Some(remark);
         }
 
+        if let Some(plan) = draft.schedule.tensor_store_of(op) {
+            let boxes = extents(plan.copy.map.tile[..2].iter().rev().copied());
+            remark.outcome = "TMA, while the next tile is computed".into();
+            remark.notes.push(Note::new("boxes", format!("each warp starts its own, of {boxes} elements")));
+            return Some(remark);
+        }
+
         let layout = draft.layouts.of_op(op);
         let (length, bits) = (pattern.vector_in(layout), pattern.vector_bits(layout));
         let (bytes, count) = (length * pattern.element_bytes, instructions(&pattern, layout));
@@ -42,7 +49,14 @@ impl Reporter<'_> {
         {
             remark.outcome += &format!(", {} ahead", counted(pipeline.stages - 1, "iteration"));
         }
-        let limits = self.why_narrow(op, &pattern, layout);
+        let edged = draft.schedule.edged.get(&op).filter(|edged| length > edged.without_edges);
+        if edged.is_some() {
+            let cut = if pattern.shifted { "each vector is cut from two aligned ones, and " } else { "" };
+            remark.notes.push(Note::new("edges", format!("{cut}those at a row's edges move element by element")));
+        }
+        let narrow = AccessPattern::on_target(draft.context, data, self.is_used(op))?;
+        let limits =
+            if edged.is_some() && bytes >= VECTOR_BYTES { vec![] } else { self.why_narrow(op, &narrow, layout) };
         remark.grade = match length {
             _ if bytes >= VECTOR_BYTES => Grade::Best,
             _ if limits.iter().any(|(grade, _)| *grade == Grade::Costly) => Grade::Costly,

@@ -135,6 +135,11 @@ impl Reporter<'_> {
                     let tiles = counted(self.slots(load), "tile");
                     (format!("{tiles} of {}", self.sources(loads.iter().map(|(_, load)| *load))), f[first].loc)
                 }
+                None if let Some(plan) =
+                    draft.schedule.tensor_store.as_ref().filter(|_| Some(*buffer) == draft.history.outbox) =>
+                {
+                    ("a tile that TMA stores".into(), f[plan.store].loc)
+                }
                 None if loc == Loc::UNKNOWN && draft.schedule.roles.is_some() => ("the rings' barriers".into(), loc),
                 None => (f.ops_within(f.body).into_iter().find_map(purpose_of).unwrap_or("a conversion").into(), loc),
             };
@@ -161,6 +166,7 @@ fn effect_of(rewrite: Transformation) -> &'static str {
             "a dot is computed transposed, so that its second operand can stay in registers"
         }
         Transformation::Divisions => "indices are divided as unsigned 32-bit numbers, if a launch shows that they fit",
+        Transformation::CopyAhead => "a loop that only loads and accumulates has stages, though it asks for none",
         Transformation::HoistDots => "a dot starts beside an earlier one that it does not need",
         _ => "the code was changed",
     }

@@ -40,7 +40,10 @@ impl Reporter<'_> {
                 tensor.filter(|_| !is_moot && tensor != own).into_iter().for_each(|why| add(NOT_TMA, why));
                 own.into_iter().for_each(|why| add(NOT_AHEAD, why));
             }
-            None if self.target.hopper => remark.notes.push(Note::new(NOT_TMA, "only loads use TMA")),
+            None if self.target.hopper => {
+                let text = "of stores, only a repeated epilogue's whole rows use TMA, where nothing else accesses them";
+                remark.notes.push(Note::new(NOT_TMA, text))
+            }
             None => {}
         }
     }

@@ -1,10 +1,10 @@
 //! The coordinates at which the producer starts a TMA copy.
 
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, Scalar, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, Scalar, Value};
 
 use super::Lowering;
 use crate::analysis::polynomial::{Atom, Polynomial};
-use crate::gpu::schedule::{Corner, HIGH_BIT, Limit, Window};
+use crate::gpu::schedule::{Corner, HIGH_BIT, Window};
 
 impl Lowering<'_> {
     pub(super) fn corner(&mut self, corner: &Corner) -> Vec<Value> {
@@ -41,7 +41,7 @@ impl Lowering<'_> {
     }
 
     fn window_corner(&mut self, window: &Window) -> Vec<Value> {
-        let first = self.first_element(window.pointers);
+        let [first, _] = self.ends_of(window.pointers);
         let [first, root] =
             [first, self.scalar(window.root)].map(|pointer| self.out.cast(CastOp::PtrToInt, pointer, Scalar::I64));
         let base = self.out.binary_imm(BinaryOp::And, root, !15);
@@ -65,22 +65,5 @@ impl Lowering<'_> {
             self.out.binary_imm(BinaryOp::And, word, i32::MAX.into())
         }));
         coordinates
-    }
-
-    /// How many of `extent` elements are within `limit`, or one more than that if all are.
-    fn count_below(&mut self, limit: &Limit, extent: u32) -> Value {
-        let (first, bound) = (self.first_element(limit.counting), self.scalar(limit.bound));
-        let b = &mut self.out;
-        let any = b.compare(CompareOp::LeS, first, bound);
-        let gap = b.sub(bound, first);
-        let gap = b.binary_imm(BinaryOp::MinU, gap, extent.into());
-        let gap = b.resize(gap, Scalar::I32, false);
-        let (count, none) = (b.binary_imm(BinaryOp::Add, gap, limit.inclusive.into()), b.i32(0));
-        b.select(any, count, none)
-    }
-
-    fn first_element(&mut self, tile: Value) -> Value {
-        let coordinates = Values::from_elem(self.out.i32(0), self.f.shape(tile).rank());
-        self.element_at(tile, coordinates)
     }
 }

@@ -3,7 +3,7 @@
 //! Legal where the mask is a conjunction of scalars and of `x < limit`, with `x` counting up by one along one axis.
 //! That is true everywhere if it is at the last element and `x` does not wrap on the way there.
 
-use kernelc_ir::{BinaryOp, CompareOp, OpKind, Value, Values};
+use kernelc_ir::{BinaryOp, CompareOp, OpKind, Value};
 use rustc_hash::FxHashSet;
 
 use super::Lowering;
@@ -36,13 +36,8 @@ impl Lowering<'_> {
     }
 
     fn all_below(&mut self, counting: Value, limit: Value) -> Option<Value> {
-        let (f, shape) = (self.f, self.f.shape(counting));
-        let (limit, axis) = (self.scalar(f.uniform(limit)?), self.counting_axis(counting)?);
-        let [first, last] = [0, shape[axis] - 1].map(|along| {
-            let mut coordinates = Values::from_elem(self.out.i32(0), shape.rank());
-            coordinates[axis] = self.out.i32(along as i32);
-            self.element_at(counting, coordinates)
-        });
+        self.counting_axis(counting)?;
+        let (limit, [first, last]) = (self.scalar(self.f.uniform(limit)?), self.ends_of(counting));
         let ordered = self.out.compare(CompareOp::LeS, first, last);
         let inside = self.out.compare(CompareOp::LtS, last, limit);
         Some(self.out.and(ordered, inside))

@@ -16,11 +16,12 @@ use crate::gpu::emit::{Registers, group};
 const MANY_INSTRUCTIONS: u32 = 4;
 
 /// An access whose operands have been fetched.
-struct Site<'a> {
+pub(super) struct Site<'a> {
     op: Op,
-    pattern: AccessPattern,
-    layout: &'a Layout,
-    pointers: Operand,
+    pub pattern: AccessPattern,
+    pub layout: &'a Layout,
+    pub pointers: Operand,
+    pub mask: Operand,
     values: Vec<Registers>,
     /// Of threads that hold copies, only one takes part.
     once: bool,
@@ -51,7 +52,7 @@ impl Lowering<'_> {
     pub(super) fn access(&mut self, op: Op) {
         let (f, data, layout) = (self.f, &self.f[op], self.layouts.of_op(op));
         let used = data.results.first().filter(|&&value| self.uses[value] > 0);
-        let pattern = AccessPattern::on_target(self.context, data, used.is_some()).expect("the op is an access");
+        let pattern = self.schedule.pattern_of(self.context, op, used.is_some()).expect("the op is an access");
         let (pointers, mask) = (self.operand(pattern.pointers, layout), self.operand(pattern.mask, layout));
         let values = match data.kind {
             OpKind::Load(_) => &data.operands[2..],
@@ -59,20 +60,23 @@ impl Lowering<'_> {
         };
         // Copies of a plain load all read. Anything else happens once, and the copies get its result afterwards.
         let once = !matches!(data.kind, OpKind::Load(access) if !access.volatile);
-        let site = Site { op, pattern, layout, pointers, values: self.fetch_all(values, layout), once };
+        let site = Site { op, pattern, layout, pointers, mask, values: self.fetch_all(values, layout), once };
         self.announce(op, &pattern, layout, once);
 
         let (shape, bits) = (pattern.shape, pattern.vector_bits(layout));
         let many = layout.register_count() >> bits.len() >= MANY_INSTRUCTIONS;
         let around = self.nesting.enclosing(self.nesting.block_of(op)).find(|&around| is_loop(&f[around].kind));
         let repeats = around.is_some_and(|around| f[around].kind == OpKind::While || may_run_ahead(&f[around].kind));
-        let interior =
-            (self.schedule.unmask && !once && many && repeats).then(|| self.all_true(pattern.mask)).flatten();
+        let edged = self.schedule.edged.get(&op).filter(|edged| 1 << bits.len() > edged.without_edges);
+        let interior = (self.schedule.unmask && edged.is_none() && !once && many && repeats)
+            .then(|| self.all_true(pattern.mask))
+            .flatten();
         let fenced = self.fence_before(op, used.is_some());
         let vectors = match interior.filter(|&interior| self.out.constant(interior).is_none()) {
-            None => self.instructions(&site, Some(&mask)),
+            None if let Some(edged) = edged => self.instructions_with_edges(&site, &edged.limits),
+            None => self.instructions(&site, Some(&site.mask)),
             Some(interior) => {
-                let arms = [None, Some(&mask)].map(|mask| {
+                let arms = [None, Some(&site.mask)].map(|mask| {
                     self.out.open_region(&[], false);
                     let vectors = self.instructions(&site, mask);
                     self.out.close_region(&vectors)
@@ -116,48 +120,61 @@ impl Lowering<'_> {
 
     /// Emits one instruction for each vector, and returns what they fetch.
     fn instructions(&mut self, site: &Site, mask: Option<&Operand>) -> Values {
-        let Site { op, pattern, layout, pointers, values, once } = site;
-        let (shape, bits, mut fetched) = (pattern.shape, pattern.vector_bits(layout), Values::new());
-        for first in groups(layout, shape, &bits) {
-            let address = self.operand_at(pointers, layout, first);
-            let mut enabled =
-                if *once { self.out.writes(layout, shape, first) } else { self.out.is_element(layout, shape, first) };
-            if let Some(is_real) = self.is_real {
-                enabled = self.out.and(enabled, is_real);
-            }
+        let Site { pattern, layout, pointers, .. } = site;
+        let (bits, mut fetched) = (pattern.vector_bits(layout), Values::new());
+        for first in groups(layout, pattern.shape, &bits) {
+            let (address, mut enabled) = (self.operand_at(pointers, layout, first), self.acts_for(site, first));
             if let Some(mask) = mask {
                 let selected = self.operand_at(mask, layout, first);
                 enabled = self.out.and(selected, enabled);
             }
-            let vector_of = |tile| {
-                let elements = self.out.gather(tile, first, &bits);
-                self.out.vector_of(&elements)
-            };
-            let vectors: Values = values.iter().map(vector_of).collect();
-            let (ty, align) = (self.out.ty(vectors[0]), pattern.element_bytes << bits.len());
-            fetched.extend(match self.f[*op].kind {
-                OpKind::Load(access) => {
-                    self.out.emit(OpKind::VecLoad { align, access }, &[address, enabled, vectors[0]], &[ty], &[])
-                }
-                OpKind::Store(access) => {
-                    self.out.emit(OpKind::VecStore { align, access }, &[address, vectors[0], enabled], &[], &[])
-                }
-                OpKind::Atomic { scope, .. } if !bits.is_empty() => {
-                    let elements = self.out.gather(&values[0], first, &bits);
-                    let words = self.out.int_words(&elements);
-                    let add = GpuOp::AddVector { elem: values[0].elem, words: words.len() as u8, scope };
-                    self.out.gpu(add, &[&[address], &words[..], &[enabled]].concat())
-                }
-                OpKind::Atomic { op, scope, .. } if shape.count() > 1 => {
-                    let relaxed = OpKind::Atomic { op, order: MemoryOrder::Relaxed, scope };
-                    self.out.emit(relaxed, &[address, vectors[0], enabled], &[ty], &[])
-                }
-                ref atomic => {
-                    self.out.emit(atomic.clone(), &[&[address], &vectors[..], &[enabled]].concat(), &[ty], &[])
-                }
-            });
+            fetched.extend(self.instruction(site, address, enabled, first, &bits));
         }
         fetched
+    }
+
+    /// Whether this thread accesses the element at `position`, if the mask allows.
+    pub(super) fn acts_for(&mut self, Site { pattern, layout, once, .. }: &Site, position: u32) -> Value {
+        let (out, shape) = (&mut self.out, pattern.shape);
+        let own = if *once { out.writes(layout, shape, position) } else { out.is_element(layout, shape, position) };
+        self.is_real.map_or(own, |is_real| out.and(own, is_real))
+    }
+
+    /// Accesses the registers that `bits` reach from `first`, and returns what that fetches.
+    pub(super) fn instruction(
+        &mut self,
+        site: &Site,
+        address: Value,
+        enabled: Value,
+        first: u32,
+        bits: &[u32],
+    ) -> Values {
+        let Site { op, pattern, values, .. } = site;
+        let vector_of = |tile| {
+            let elements = self.out.gather(tile, first, bits);
+            self.out.vector_of(&elements)
+        };
+        let vectors: Values = values.iter().map(vector_of).collect();
+        let (ty, align) = (self.out.ty(vectors[0]), pattern.element_bytes << bits.len());
+        match self.f[*op].kind {
+            OpKind::Load(access) => {
+                self.out.emit(OpKind::VecLoad { align, access }, &[address, enabled, vectors[0]], &[ty], &[])
+            }
+            OpKind::Store(access) => {
+                self.out.emit(OpKind::VecStore { align, access }, &[address, vectors[0], enabled], &[], &[])
+            }
+            OpKind::Atomic { scope, .. } if !bits.is_empty() => {
+                let elements = self.out.gather(&values[0], first, bits);
+                let words = self.out.int_words(&elements);
+                let add = GpuOp::AddVector { elem: values[0].elem, words: words.len() as u8, scope };
+                self.out.gpu(add, &[&[address], &words[..], &[enabled]].concat())
+            }
+            OpKind::Atomic { op, scope, .. } if pattern.shape.count() > 1 => {
+                let relaxed = OpKind::Atomic { op, order: MemoryOrder::Relaxed, scope };
+                self.out.emit(relaxed, &[address, vectors[0], enabled], &[ty], &[])
+            }
+            ref atomic => self.out.emit(atomic.clone(), &[&[address], &vectors[..], &[enabled]].concat(), &[ty], &[]),
+        }
     }
 
     fn announce(&mut self, op: Op, pattern: &AccessPattern, layout: &Layout, once: bool) {

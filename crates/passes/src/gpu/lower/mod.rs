@@ -3,10 +3,12 @@
 mod accumulators;
 mod control;
 mod corners;
+mod edges;
 mod elementwise;
 mod fma;
 mod in_flight;
 mod interior;
+mod limits;
 mod memory;
 mod mma;
 mod pairs;
@@ -19,6 +21,7 @@ mod recompute;
 mod reduce;
 mod rings;
 mod staging;
+mod tensor_store;
 mod wgmma;
 
 use cranelift_entity::SecondaryMap;
@@ -64,6 +67,7 @@ pub(super) fn emit(
         read_by_threads: FxHashSet::default(),
         staged_operands: FxHashMap::default(),
         rings: Vec::new(),
+        outbox: None,
         in_flight: Vec::new(),
         combining: Vec::new(),
         turn: None,
@@ -82,6 +86,7 @@ pub(super) fn emit(
         lowering.each_program(false, Lowering::program);
     }
     lowering.out.history.arrivals = lowering.arrived.iter().map(|(&load, tile)| (load, tile.buffer)).collect();
+    lowering.out.history.outbox = lowering.outbox;
     lowering.out
 }
 
@@ -133,6 +138,8 @@ struct Lowering<'f> {
     /// The `early_operands`, once they are in shared memory.
     staged_operands: FxHashMap<(Op, usize), SharedTile>,
     rings: Vec<RingState>,
+    /// The buffer from which TMA stores.
+    outbox: Option<Value>,
     /// Oldest first.
     in_flight: Vec<InFlight>,
     /// Within a combine function, what must all be true for this thread to use its result.
@@ -192,6 +199,7 @@ impl Lowering<'_> {
             OpKind::If => self.branch(op),
             OpKind::For(_) => self.counted_loop(op),
             OpKind::While => self.conditional_loop(op),
+            OpKind::Store(_) if let Some(plan) = self.schedule.tensor_store_of(op) => self.store_by_tensor_copy(plan),
             OpKind::Load(_) | OpKind::Store(_) | OpKind::Atomic { .. } | OpKind::CompareExchange { .. } => {
                 self.access(op)
             }

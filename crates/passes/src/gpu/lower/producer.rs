@@ -44,7 +44,7 @@ impl Lowering<'_> {
         self.rings = start;
         self.out.open_region(&[], false);
         self.set_registers(budget.exchange.map(|(_, consumer)| consumer), true);
-        self.each_program(false, Lowering::program);
+        self.with_outbox(|this| this.each_program(false, Lowering::program));
         self.out.note(vec![Touch::shared(barriers, TouchKind::Read)]);
         let consumers = self.out.close_region(&[]);
         self.out.emit(OpKind::If, &[is_spare], &[], &[spare, consumers]);

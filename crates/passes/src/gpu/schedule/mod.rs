@@ -6,12 +6,17 @@
 
 mod candidates;
 mod copy_ahead;
+mod edges;
 mod grid;
+mod limits;
 mod load_early;
 mod prefetch;
 mod refusal;
 mod roles;
+mod short_depth;
 mod tensor_copy;
+mod tensor_store;
+mod unasked;
 mod window;
 
 use kernelc_ir::layout::{LANE_BITS, Placement};
@@ -20,13 +25,18 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::candidates::{SMALL_BYTES, slab_placement};
 pub(super) use self::copy_ahead::Pipeline;
+pub(super) use self::edges::Edged;
 pub(super) use self::grid::{GridOrder, programs_are_independent};
+pub(super) use self::limits::Limit;
 pub(super) use self::load_early::load_early;
 pub(super) use self::prefetch::Prefetch;
 pub(super) use self::refusal::{Refusal, Refusals};
 pub(super) use self::roles::{Ring, Roles};
 pub(super) use self::tensor_copy::{Corner, TensorCopy, TileBox};
-pub(super) use self::window::{HIGH_BIT, Limit, Window};
+pub(super) use self::tensor_store::TensorStore;
+pub(super) use self::unasked::stage_reading_loop;
+pub(super) use self::window::{HIGH_BIT, Window};
+use super::access::AccessPattern;
 use super::dots::DotPlans;
 use super::{Options, Transformation};
 use crate::analysis::Analysis;
@@ -40,8 +50,14 @@ pub(super) struct Schedule {
     pub pipelines: FxHashMap<Op, Pipeline>,
     /// By the loop.
     pub prefetches: FxHashMap<Op, Prefetch>,
+    /// By the load or store.
+    pub edged: FxHashMap<Op, Edged>,
+    /// A dot that may skip the end of K, and where each operand's zeros begin.
+    pub short_depth: Option<(Op, [Vec<Limit>; 2])>,
     pub roles: Option<Roles>,
     pub order: GridOrder,
+    /// Planned last, once the layouts are known.
+    pub tensor_store: Option<TensorStore>,
     /// Warpgroups may take turns at the tensor cores.
     pub ping_pong: bool,
     /// Loads may take a path without masks.
@@ -87,6 +103,12 @@ impl Schedule {
         if options.allows(Transformation::LeanRings) {
             copy_ahead::make_rings_lean(context, &mut schedule);
         }
+        if options.allows(Transformation::ShortDepth) {
+            schedule.short_depth = short_depth::dot_with_masked_depth(context);
+        }
+        if options.allows(Transformation::RowEdges) {
+            edges::widen_accesses(context, &mut schedule);
+        }
         if options.allows(Transformation::Prefetch) {
             prefetch::prefetch_loops(context, &mut schedule);
         }
@@ -102,6 +124,23 @@ impl Schedule {
             schedule.order = GridOrder::InWarps;
         }
         schedule
+    }
+
+    /// The pattern in which `op` is lowered, if it is an access.
+    pub fn pattern_of(&self, context: Context, op: Op, result_is_used: bool) -> Option<AccessPattern> {
+        let widened = self.edged.get(&op).map(|edged| edged.pattern);
+        widened.or_else(|| AccessPattern::on_target(context, &context.f[op], result_is_used))
+    }
+
+    pub fn tensor_store_of(&self, op: Op) -> Option<&TensorStore> {
+        self.tensor_store.as_ref().filter(|plan| plan.store == op)
+    }
+
+    /// All TMA copies, in the order of their maps.
+    pub fn tensor_copies(&self) -> impl Iterator<Item = &TensorCopy> {
+        let loads = self.roles.iter().flat_map(|roles| &roles.loads);
+        let produced = loads.map(|load| &self.staged[load].produced.as_ref().expect("the producer loads it").1);
+        produced.chain(self.tensor_store.iter().map(|plan| &plan.copy))
     }
 
     /// The most stages that any loop has.

@@ -53,7 +53,8 @@ pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
                     load,
                     if pattern.vector * pattern.element_bytes == VECTOR_BYTES { pattern } else { sectors },
                 ));
-                always |= pattern.vector * pattern.element_bytes < REGISTER_BYTES;
+                let vector = schedule.edged.get(&load).map_or(pattern.vector, |edged| edged.pattern.vector);
+                always |= vector * pattern.element_bytes < REGISTER_BYTES;
                 needed.extend(ops);
                 bytes += f.ty(f[load].results[0]).bytes();
             }

@@ -1,4 +1,4 @@
-//! Lifts a load through a tile of pointers to a TMA copy.
+//! Lifts an access through a tile of pointers to a TMA copy.
 //!
 //! Legal where: the address is an argument plus a sum of coordinates times strides that are fixed for the launch; one
 //! axis is contiguous and every row starts on 16 bytes; the mask bounds coordinates by limits that are fixed for the
@@ -20,7 +20,7 @@ use crate::gpu::views::order_from;
 
 pub(super) const ALIGNMENT: u32 = 16;
 pub(super) const MAX_RANK: usize = 5;
-const MAX_BOX: u32 = 256;
+pub(super) const MAX_BOX: u32 = 256;
 const MAX_COORDINATE: i64 = i32::MAX as i64;
 
 pub(in crate::gpu) struct TensorCopy {
@@ -179,8 +179,13 @@ impl Lifter<'_> {
                 (origin.clone(), origin.plus(upper, -1))
             }
         };
-        let least = if bounds.lower.is_some() { i32::MIN.into() } else { 0 };
-        guards.extend(self.within(&origin, least, MAX_COORDINATE)?);
+        // None of a store's boxes may start at a negative coordinate.
+        let (least, most) = match bounds.lower {
+            _ if self.pattern.writes => (0, MAX_COORDINATE - i64::from(self.pattern.shape[axis]) + 1),
+            Some(_) => (i32::MIN.into(), MAX_COORDINATE),
+            None => (0, MAX_COORDINATE),
+        };
+        guards.extend(self.within(&origin, least, most)?);
         guards.extend(self.within(&extent, 1, MAX_COORDINATE)?);
         let stride = address.stride(axis);
         require(!stride.is_zero(), Refusal::Repeats(axis))?;

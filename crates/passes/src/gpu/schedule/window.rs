@@ -14,6 +14,7 @@ use kernelc_ir::layout::Placement;
 use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Scalar, Value};
 use rustc_hash::FxHashSet;
 
+use super::limits::Limit;
 use super::refusal::{Refusal, require};
 use super::tensor_copy::{ALIGNMENT, Corner, Lifter, MAX_RANK, TensorCopy, split_into_boxes};
 use crate::analysis::Step;
@@ -38,13 +39,6 @@ pub(in crate::gpu) struct WindowAxis {
     /// In bytes.
     pub stride: Polynomial,
     pub limits: Vec<Limit>,
-}
-
-/// `counting < bound`, or with `inclusive` ≤. The bound is a scalar.
-pub(in crate::gpu) struct Limit {
-    pub counting: Value,
-    pub bound: Value,
-    pub inclusive: bool,
 }
 
 impl Window {
@@ -157,7 +151,7 @@ impl Lifter<'_> {
             }
             _ => return None,
         }
-        reading.axes[axes[axis]?].limits.push(Limit { counting, bound, inclusive: test == CompareOp::LeS });
+        reading.axes[axes[axis]?].limits.push(Limit { counting, bound, test });
         Some(())
     }
 }

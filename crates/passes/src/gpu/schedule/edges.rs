@@ -1,0 +1,63 @@
+//! Widens the narrow accesses of long rows that end inside a vector, or start unaligned. Whole aligned vectors move as
+//! such, and the few at a row's edges element by element, so that nothing outside the mask is touched.
+//!
+//! Legal where: the access is a plain load or store of global memory; one axis is contiguous throughout; and along it
+//! the mask changes only by `x < limit`, with `x` counting up by one. A row in which `x` wraps is all edge.
+//! A load cuts an unaligned vector from the two aligned ones around it, so no element's thread depends on its address.
+
+use kernelc_ir::{Op, OpKind, Scalar};
+
+use super::limits::{Limit, limits_along, marking};
+use super::{Context, Schedule};
+use crate::analysis::Step;
+use crate::gpu::access::AccessPattern;
+use crate::specialize::VECTOR_BYTES;
+
+/// Accesses of this much already come near the memory's rate.
+const WORD_BYTES: u32 = 4;
+/// In a shorter row, most warps would hold an edge.
+const LONG_ROW_BYTES: u32 = 1024;
+/// With less of an unaligned row in each thread, its edges cost more than its vectors save.
+const SHIFTED_BYTES: u32 = 64;
+
+pub(in crate::gpu) struct Edged {
+    /// With the longer vectors.
+    pub pattern: AccessPattern,
+    /// The longest that need no care.
+    pub without_edges: u32,
+    /// All that the mask says along them.
+    pub limits: Vec<Limit>,
+}
+
+pub(super) fn widen_accesses(context: Context, schedule: &mut Schedule) {
+    let f = context.f;
+    for op in f.ops_within(f.body) {
+        let is_staged = f[op].results.iter().any(|result| schedule.staged.contains_key(result));
+        if let Some(edged) = widened(context, op).filter(|_| !is_staged) {
+            schedule.edged.insert(op, edged);
+        }
+    }
+}
+
+fn widened(context: Context, op: Op) -> Option<Edged> {
+    let Context { f, analysis, thread_bits, .. } = context;
+    let (OpKind::Load(access) | OpKind::Store(access)) = f[op].kind else { return None };
+    let narrow = AccessPattern::of(f, analysis, &f[op])?;
+    let AccessPattern { pointers, mask, shape, element_bytes, axis, writes, .. } = narrow;
+    let row_bytes = shape.get(axis)? * element_bytes;
+    let pays = row_bytes >= LONG_ROW_BYTES && narrow.vector * element_bytes < WORD_BYTES;
+    let is_plain = !access.volatile && f.elem(pointers) == Scalar::PTR && analysis.recomputable(pointers);
+    (pays && is_plain && analysis.step(pointers, axis) == Step::Const(element_bytes.into())).then_some(())?;
+    (writes || f.uniform(f[op].operands[2]).is_some()).then_some(())?;
+
+    let [(_, whole), _, (_, aligned), _] = narrow.limits(analysis);
+    let widest = (VECTOR_BYTES / element_bytes).min(whole);
+    let shifted = !writes
+        && aligned * element_bytes < WORD_BYTES
+        && widest * element_bytes == VECTOR_BYTES
+        && row_bytes >> thread_bits >= SHIFTED_BYTES;
+    let vector = if shifted { widest } else { widest.min(aligned) };
+    (vector * element_bytes >= WORD_BYTES).then_some(())?;
+    let limits = limits_along(context, mask, marking(shape.rank(), axis))?;
+    Some(Edged { pattern: AccessPattern { vector, shifted, ..narrow }, without_edges: narrow.vector, limits })
+}

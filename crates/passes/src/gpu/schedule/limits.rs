@@ -1,0 +1,56 @@
+//! What a mask says along one axis, where that is only how far the tile reaches.
+
+use kernelc_ir::{BinaryOp, CompareOp, OpKind, Scalar, Value};
+use rustc_hash::FxHashSet;
+
+use super::Context;
+use crate::analysis::Step;
+use crate::analysis::polynomial::{AxisMap, renamed_axes};
+
+/// A comparison of a tile that counts up with a scalar.
+pub(in crate::gpu) struct Limit {
+    pub counting: Value,
+    pub bound: Value,
+    /// `LtS`, `LeS` or `LtU`.
+    pub test: CompareOp,
+}
+
+impl Limit {
+    /// The ≤ of the test's signedness.
+    pub fn order(&self) -> CompareOp {
+        if self.test == CompareOp::LtU { CompareOp::LeU } else { CompareOp::LeS }
+    }
+}
+
+/// Marks one of a tile's axes, so that it can be followed through views.
+pub(super) fn marking(rank: usize, axis: usize) -> AxisMap {
+    (0..rank).map(|own| (own == axis).then_some(axis)).collect()
+}
+
+/// The limits along the `marked` axis, if `mask` is a conjunction of those and of what does not change along it.
+pub(super) fn limits_along(Context { f, analysis, .. }: Context, mask: Value, marked: AxisMap) -> Option<Vec<Limit>> {
+    analysis.recomputable(mask).then_some(())?;
+    let (mut pending, mut seen, mut limits) = (vec![(mask, marked)], FxHashSet::default(), Vec::new());
+    while let Some((mask, marked)) = pending.pop() {
+        let along = marked.iter().position(Option::is_some);
+        let Some(along) = along.filter(|&along| analysis.step(mask, along) != Step::Const(0)) else { continue };
+        if !seen.insert((mask, along)) {
+            continue;
+        }
+        if let Some(source) = renamed_axes(f, mask, &marked) {
+            pending.push(source);
+            continue;
+        }
+        match f.producer(mask).map(|op| (&op.kind, &op.operands[..]))? {
+            (OpKind::Binary(BinaryOp::And), parts) => pending.extend(parts.iter().map(|&part| (part, marked.clone()))),
+            (&OpKind::Compare(test @ (CompareOp::LtS | CompareOp::LeS | CompareOp::LtU)), &[counting, bound]) => {
+                let step = |other: usize| Step::Const((other == along).into());
+                let counts = f.shape(counting).long_axes().all(|other| analysis.step(counting, other) == step(other));
+                (counts && matches!(f.elem(counting), Scalar::I32 | Scalar::I64)).then_some(())?;
+                limits.push(Limit { counting, bound: f.uniform(bound)?, test });
+            }
+            _ => return None,
+        }
+    }
+    Some(limits)
+}
