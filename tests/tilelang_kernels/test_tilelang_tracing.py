@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from kernelc.tilelang.cuda.intrinsics.macro.mma_macro_generator import TensorCoreIntrinEmitter
 
 import kernelc.tilelang as tilelang
 import kernelc.tilelang.language as T
@@ -225,6 +226,11 @@ def uses_mbarriers(out):
 
 
 @T.macro
+def uses_an_emitter(out):
+    TensorCoreIntrinEmitter(a_dtype="float16")  # here
+
+
+@T.macro
 def calls_c(out):
     out[0] = T.call_extern("int32", "f")  # here
 
@@ -264,6 +270,7 @@ def uses_vectors(out):
         (allocates_a_run_time_size, CompilationError, "must be positive constants"),
         (returns_from_a_branch, UnsupportedLanguageConstruct, "`return` cannot"),
         (uses_mbarriers, UnsupportedLanguageConstruct, "T.alloc_barrier is not supported"),
+        (uses_an_emitter, UnsupportedLanguageConstruct, "no manual tensor-core instructions"),
         (calls_c, UnsupportedLanguageConstruct, "T.call_extern is not supported: kernelc has no external C"),
         (waits_for_another_role, UnsupportedLanguageConstruct, "manual warp roles"),
         (waits_for_the_grid_an_unknown_number_of_times, UnsupportedLanguageConstruct, "T.sync_grid"),
@@ -394,6 +401,22 @@ def test_plain_python_may_use_a_value_many_times(device):
     assert out.nonzero().tolist() == [[row, mixed(row) + at] for row in range(4) for at in range(2)]
 
 
+def test_a_factory_can_ask_to_be_simplified(device):
+    @tilelang.jit(out_idx=1)
+    @tilelang.transform.simplify_prim_func
+    def scaled(n, factor=3):
+        @T.prim_func
+        def kernel(x: T.Tensor((n,)), out: T.Tensor((n,))):
+            with T.Kernel(1):
+                for i in T.Parallel(n):
+                    out[i] = x[i] * factor
+
+        return kernel
+
+    x = torch.randn(50, device=device)
+    assert torch.equal(scaled(50)(x), x * 3)
+
+
 def test_a_library_can_import_what_it_needs_of_tvm():
     program = """
 import kernelc.compat; kernelc.compat.install()
@@ -402,6 +425,7 @@ from tilelang.utils.target import determine_target
 from tvm.ir import PrimExpr
 from tvm.tirx.stmt_functor import post_order_visit
 assert PrimExpr is T.PrimExpr is tvm.tirx.PrimExpr and determine_target("cuda") == "cuda"
+assert tvm.testing.requires_package("no_such_package").args == (True,)
 post_order_visit(None, print)
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

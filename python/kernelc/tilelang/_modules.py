@@ -12,7 +12,7 @@ from ..compiler._options import HOST, device_properties, machine_of
 from ..runtime._arguments import default_device
 from . import utils  # noqa: F401 (two of its modules are made below)
 from ._kernel import KernelParam
-from .language import GemmWarpPolicy
+from .language import GemmWarpPolicy, _sparse
 from .layout import make_swizzled_layout
 
 
@@ -56,6 +56,11 @@ def lacking(family: str, *names: str) -> dict[str, Callable[..., Any]]:
 
 
 _ROLLER = "generator of tuning hints"
+_MMA = "manual tensor-core instructions"
+_MMA_LAYOUTS = {"make_mma_swizzle_layout": make_swizzled_layout, **lacking(_MMA, "get_swizzle_layout")}
+_EMITTERS = lacking(
+    _MMA, "TensorCoreIntrinEmitter", "TensorCoreIntrinEmitterWithLadderTransform", "INT4TensorCoreIntrinEmitter"
+)
 _MEMBERS: dict[str, dict[str, Any]] = {
     "backend.target": {"determine_target": determine_target},
     "carver.arch": lacking(_ROLLER, "CUDA", "CDNA"),
@@ -66,11 +71,18 @@ _MEMBERS: dict[str, dict[str, Any]] = {
         "get_target_compute_version": get_target_compute_version,
         "parse_compute_version": parse_compute_version,
     },
-    "cuda.intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
-    "cuda.intrinsics.layout.mma_layout": {"make_mma_swizzle_layout": make_swizzled_layout},
+    "cuda.intrinsics": _MMA_LAYOUTS | _EMITTERS,
+    "cuda.intrinsics.layout.mma_layout": _MMA_LAYOUTS,
+    "cuda.intrinsics.macro.mma_macro_generator": _EMITTERS,
+    "cuda.intrinsics.sparse_layout": {
+        "GROUP_CONFIG": _sparse.GROUPS,
+        "get_e_factor": _sparse.get_e_factor,
+        "get_e_replicate_factor": _sparse.get_e_replicate_factor,
+    },
     "engine.callback": lacking("CUDA source to edit", "register_cuda_postproc_callback"),
     "engine.param": {"KernelParam": KernelParam},
-    "intrinsics": {"make_mma_swizzle_layout": make_swizzled_layout},
+    "intrinsics": _MMA_LAYOUTS | _EMITTERS,
+    "intrinsics.mma_macro_generator": _EMITTERS,
     "primitives.gemm.base": {"GemmWarpPolicy": GemmWarpPolicy},
     "tileop.base": {"GemmWarpPolicy": GemmWarpPolicy},
     "utils.device": {"get_current_device": get_current_device},

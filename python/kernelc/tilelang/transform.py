@@ -1,6 +1,15 @@
 """The settings of TileLang's passes."""
 
-__all__ = ["PassConfigKey"]
+from typing import TypeVar
+
+__all__ = ["PassConfigKey", "simplify_prim_func"]
+
+_F = TypeVar("_F")
+
+
+def simplify_prim_func(func: _F) -> _F:
+    """Gives the factory back: kernelc simplifies every kernel when it compiles it."""
+    return func
 
 
 class _Keys(type):

@@ -190,7 +190,10 @@ class Translator(Evaluator):
                 f"a loop around T.sync_grid needs a constant count, no `break`, and at most {MOST_PHASES} barriers in "
                 "all; a parallel one cannot keep a variable across it"
             )
-        if name == "barrier":
+        if name == "uniform":
+            if self.shared_axes is not None or self.analysis.varies(statement.args):
+                raise NotImplementedError(statement.text)
+        elif name == "barrier":
             self._check_participants(statement)
             self.memory.ordering.barrier()
         elif name == "evaluate":

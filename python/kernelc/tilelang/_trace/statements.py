@@ -61,7 +61,8 @@ class Declare(Statement):
 @dataclass(eq=False)
 class Effect(Statement):
     """`evaluate`, `assert`, `assume`, `print`, `barrier`, `sync_grid`, `unsupported`, or one of the jumps: `break`,
-    `continue`, and `return`, which ends the thread. `read_later` is a binding outside the kernels."""
+    `continue`, and `return`, which ends the thread. `read_later` is a binding outside the kernels. `uniform`
+    refuses values that may differ between threads."""
 
     name: str
     args: tuple[PrimExpr, ...] = ()

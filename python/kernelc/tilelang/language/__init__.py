@@ -80,6 +80,7 @@ from ._control import (
 from ._cuda import call_extern
 from ._hints import annotate_layout, annotate_pass_configs, annotate_safe_value, use_swizzle
 from ._random import rng_init, rng_rand, rng_rand_float
+from ._sparse import gemm_sp
 from ._threads import (
     activemask,
     all_sync,
@@ -143,6 +144,7 @@ from ._vectors import Broadcast, Ramp, Shuffle, extract_lane
 Serial, Unroll, Vectorized = serial, unroll, vectorized
 ballot, c2d_im2col, cdiv, symbolic = ballot_sync, im2col, ceildiv, dynamic
 gemm_v1 = gemm_v2 = wgmma_gemm = gemm
+wgmma_gemm_sp = gemm_sp
 async_copy, call_pure_extern, inline = copy, call_extern, macro
 get_warp_idx_sync, make_tensor_from_addr, sync_global = get_warp_idx, make_tensor, sync_grid
 

@@ -13,7 +13,6 @@ _FAMILIES = {
     "manual tensor-core instructions": r"\w*wgmma\w*|ptx_\w+|mma_\w+|tvm_mfma\w*|tvm_mma\w*",
     "Blackwell instructions": r"\w*tcgen05\w*|\w*tmem\w*|clc_\w+|\w*blockscaled\w*",
     "clusters": r"\w*[cC]luster\w*",
-    "sparse products": r"gemm_sp\w*",
     "external C": r"call_intrin|call_packed|import_source|CUDASourceCodeKernel",
     "raw pointers": r"address_of|access_ptr|tvm_access_ptr|type_annotation",
     "search for a set bit": r"__fns",

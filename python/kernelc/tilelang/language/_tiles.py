@@ -84,13 +84,13 @@ def im2col(
         recorder().store(target.at((i, j), (0, 1)), select(tap < kernel * kernel * channels, pixel, img.dtype(0)))
 
 
-def _matrix(value: Any, name: str, transposed: bool = False) -> tuple[Region, Any, Any]:
+def matrix(value: Any, name: str, transposed: bool = False) -> tuple[Region, Any, Any]:
     """A region, with its rows and columns."""
     first = element(value)
     part = region(value, first.buffer.shape[-2:] if first is not None else ())
     shape = part.squeezed if len(part.squeezed) == 2 else part.shape[-2:]
     if len(shape) != 2 or len(part.squeezed) > 2 or math.prod(shape) != math.prod(part.shape):
-        raise ValueError(f"{name} of T.gemm must be a matrix, not {part}")
+        raise ValueError(f"{name} of a product must be a matrix, not {part}")
     return part, *(shape[::-1] if transposed else shape)
 
 
@@ -108,8 +108,8 @@ def gemm(
     annotations: Any = None,
 ) -> None:
     """Adds the product of two tiles into `C`."""
-    (a, m, k), (b, depth, n) = _matrix(A, "A", transpose_A), _matrix(B, "B", transpose_B)
-    c, rows, columns = _matrix(C, "C")
+    (a, m, k), (b, depth, n) = matrix(A, "A", transpose_A), matrix(B, "B", transpose_B)
+    c, rows, columns = matrix(C, "C")
     if any(difference(*pair) != 0 for pair in ((m, rows), (k, depth), (n, columns))):
         raise ValueError(f"T.gemm cannot multiply {m}x{k} by {depth}x{n} into {rows}x{columns}")
     if isinstance(clear_accum, PrimExpr):

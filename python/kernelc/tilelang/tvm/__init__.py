@@ -4,10 +4,10 @@ import sys as _sys
 
 from .. import _modules
 from .._trace.dtypes import dtype as DataType
-from . import te, tir
+from . import te, testing, tir
 from . import tir as tirx
 
-__all__ = ["DataType", "te", "tir", "tirx"]
+__all__ = ["DataType", "te", "testing", "tir", "tirx"]
 
 _sys.modules[f"{__name__}.tirx"] = tirx
 _VISITORS = _modules.lacking("TVM statements to visit", "ir_transform", "post_order_visit")
