@@ -9,12 +9,17 @@ use super::{Counter, Generator, MAX_DEPTH, Role};
 impl Generator {
     /// A bound on a loop's trips.
     pub(super) fn trips(&mut self) -> u32 {
-        if self.loops.is_empty() { self.pick(&[0, 1, 2, 2, 3, 3, 4, 5, 7]) } else { self.pick(&[0, 1, 2, 3]) }
+        match self.loops.is_empty() {
+            true if self.bare => self.pick(&[2, 3, 4, 5, 7, 8, 11]),
+            true => self.pick(&[0, 1, 2, 2, 3, 3, 4, 5, 7]),
+            false => self.pick(&[0, 1, 2, 3]),
+        }
     }
 
     /// An i32 count of at most `trips`.
     fn trip_count(&mut self, trips: u32) -> Value {
         let varying = match self.rng.u8(..14) {
+            _ if self.bare => None,
             0..3 => Some(self.counter().value),
             3 => self.find(|ty| ty.is_scalar()).map(|datum| self.convert(datum, Scalar::I32).value),
             _ => None,
@@ -92,6 +97,9 @@ impl Generator {
         if self.depth >= MAX_DEPTH {
             return;
         }
+        if self.bare && !self.matmuls {
+            return self.summing_loop();
+        }
         let (trips, initial, mut streams) = (self.trips(), self.carried(), Vec::new());
         for _ in 0..self.rng.u8(..3) {
             let shape = self.rng.choice(&initial).map(|&value| self.b.shape(value)).unwrap_or_else(|| self.shape());
@@ -103,6 +111,25 @@ impl Generator {
         }
         let results = self.stream_loop(trips, &initial, &streams, Generator::iteration);
         self.pool.extend(results.into_iter().map(Datum::opaque));
+    }
+
+    fn summing_loop(&mut self) {
+        let (trips, shape) = (self.trips(), self.shape());
+        let stream = |_| {
+            let (ty, contents, axis) =
+                (Type { elem: self.elem(), shape }, self.contents(), self.rng.usize(..shape.rank()));
+            self.open_stream(ty, contents, axis, trips)
+        };
+        let streams: Vec<Stream> = (0..1 + trips % 2).map(stream).collect();
+        let zeros = self.number(Type { elem: Scalar::I32, shape }, 0);
+        let sums = self.stream_loop(trips, &[zeros], &streams, |g, carried, tiles| {
+            let add = |sum, &tile: &Datum| {
+                let (scaled, term) = (g.binary_imm(BinaryOp::Mul, sum, 3), g.convert(tile, Scalar::I32).value);
+                g.binary(BinaryOp::Add, scaled, term)
+            };
+            vec![tiles.iter().fold(carried[0], add)]
+        });
+        self.pool.push(Datum::opaque(sums[0]));
     }
 
     pub(super) fn while_loop(&mut self) {

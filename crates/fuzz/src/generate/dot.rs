@@ -142,7 +142,7 @@ impl Generator {
             return;
         }
         let (product, trips, attends) =
-            (self.product(None), self.trips(), self.chance(if self.textbook { 50 } else { 30 }));
+            (self.product(None), self.trips(), !self.bare && self.chance(if self.textbook { 50 } else { 30 }));
         let overlaps = attends && self.matmuls && self.textbook && self.rng.bool();
         let trips = if overlaps && self.rng.bool() { trips.max(4) } else { trips };
         self.overlaps |= overlaps;
@@ -161,7 +161,7 @@ impl Generator {
         // Its backward pass has two such products.
         let gradients =
             (attends && self.chance(if overlaps { 10 } else { 35 })).then(|| self.factor(scores.operand(0), 1));
-        let quantised = product.accumulator.is_float() && !overlaps && self.chance(20);
+        let quantised = product.accumulator.is_float() && !overlaps && !self.bare && self.chance(20);
         let second = product.operand(1).with_elem(if quantised { Scalar::I8 } else { product.elems[1] });
         let first = if attends { scores.operand(1) } else { product.operand(0) };
         let (streams, flips): (Vec<Stream>, Vec<bool>) =
@@ -179,6 +179,9 @@ impl Generator {
                 b.value = g.cast(CastOp::SignedToFloat, b.value, product.elems[1]);
             }
             let (mut accumulator, mut row_totals) = (carried[0], carried[1]);
+            if g.bare {
+                return vec![g.dot(a, b, accumulator), row_totals];
+            }
             if let Some(queries) = queries {
                 let zeros = Datum { value: g.number(scores.result(), 0), bound: Some(1), any_zero: false };
                 let (value, keys) = (g.dot(queries, a, zeros.value), a);

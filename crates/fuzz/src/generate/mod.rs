@@ -105,6 +105,8 @@ struct Generator {
     matmuls: bool,
     /// Whether a loop has the tiles for which two warpgroups overlap their dots.
     overlaps: bool,
+    /// Whether loops hold nothing but their loads and a product or a sum, and run equally often in all programs.
+    bare: bool,
     rows: bool,
     /// The rank of most new tiles.
     rank: usize,
@@ -275,6 +277,7 @@ impl Generator {
             tidy,
             matmuls: false,
             overlaps: false,
+            bare: false,
             flawless: false,
             rows: false,
             loaded_percents: [[0, 0], [50, 0], [50, 40]][rng.usize(..16).saturating_sub(13)],
@@ -297,6 +300,7 @@ impl Generator {
         self.textbook = self.tidy && self.chance(80);
         self.loaded_percents = self.pick(&[[0, 0], [0, 0], [0, 0], [0, 0], [50, 0], [50, 0], [50, 40]]);
         self.flawless = self.textbook && self.chance(40);
+        self.bare = self.textbook && self.chance(35);
         self.statements = vec![Generator::dot_loop; 8];
         self.statements.extend([Generator::counted_loop as Statement; 2]);
         self.statements.extend([
@@ -308,12 +312,25 @@ impl Generator {
     }
 
     fn focus_on_rows(&mut self) {
+        if self.chance(25) {
+            return self.focus_on_sums();
+        }
+        if self.rng.bool() {
+            self.elems = vec![self.pick(&[Scalar::F16, Scalar::BF16, Scalar::I16, Scalar::I8])];
+        }
         self.extents = vec![self.pick(&[512, 1024, 1024, 2048, 4096, 4096, 5000, 8192, 16384, 32768, 32768, 60000])];
         self.rank = 1;
         (self.rows, self.max_elements, self.textbook) = (true, self.extents[0].into(), self.chance(70));
         self.statements = vec![Generator::normalize; 3];
         self.statements.extend([Generator::elementwise as Statement; 2]);
         self.statements.extend([Generator::reduce, Generator::counted_loop, Generator::update_in_place]);
+    }
+
+    /// Sums over many rows.
+    fn focus_on_sums(&mut self) {
+        (self.extents, self.rank, self.max_elements) = (vec![8, 16, 24, 32, 64, 128], 2, 4096);
+        (self.rows, self.bare, self.tidy, self.textbook) = (true, true, self.chance(85), self.chance(70));
+        self.statements = vec![Generator::counted_loop, Generator::counted_loop, Generator::elementwise];
     }
 
     fn statements(&mut self, count: usize) {
