@@ -65,3 +65,22 @@ def test_a_running_sum_of_negative_zeros_keeps_their_sign(device, reverse):
     out = poison(256).to(device)
     running[(1,)](torch.full((256,), -0.0, device=device), out, 256, False, reverse)
     assert out.signbit().all() and not out.any()
+
+
+@kernelc.jit
+def add_pairs(a, b, c, d):
+    return a + c, b + d
+
+
+@kernelc.jit
+def paired(x, y, out, N: tl.constexpr, SCAN: tl.constexpr):
+    i = tl.arange(0, N)
+    tiles = tl.load(x + i), tl.load(y + i)
+    first, second = tl.associative_scan(tiles, 0, add_pairs) if SCAN else tl.reduce(tiles, 0, add_pairs)
+    tl.store(out + i, first * 4096 + second + i)
+
+
+@pytest.mark.parametrize("scan, warps, n", [(False, 2, 256), (False, 16, 2048), (False, 8, 1000), (True, 2, 256)])
+def test_operands_cross_warps_under_one_barrier(device, scan, warps, n):
+    arguments = small(n, dtype=torch.int32), small(n, dtype=torch.int32), poison(n, dtype=torch.int32), n, scan
+    assert count(checked(device, paired, (1,), *arguments, num_warps=warps), "barrier") == 1

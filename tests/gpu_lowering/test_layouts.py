@@ -71,3 +71,28 @@ def test_each_thread_computes_only_its_own_local_buffer(device):
     kernel(x)
     assert torch.equal(x, expected)
     assert count(kernel.asm[0]["lowered"], "mul") < 2 * 128
+
+
+@kernelc.jit
+def scaled_by_column(x, table, out):
+    i = tl.arange(0, 1024)
+    tl.store(out + i, tl.load(x + i) * tl.load(table + i % 64 * 128).to(tl.float16))
+
+
+def test_a_strided_load_gains_nothing_from_neighbouring_lanes(device):
+    arguments = small(1024), small(64, 128, dtype=torch.float32), poison(1024, dtype=torch.float16)
+    code = checked(device, scaled_by_column, (1,), *arguments)
+    assert widths(code, "vec_store") == {16} and widths(code) == {4, 16}
+
+
+@kernelc.jit
+def interleaved(even, odd, out, PERIOD: tl.constexpr):
+    i = tl.arange(0, 1024)
+    first = tl.load(even + i // PERIOD, mask=i % PERIOD == 0, other=0.0)
+    tl.store(out + i, first - tl.load(odd + i // PERIOD, mask=i % PERIOD != 0, other=0.0))
+
+
+@pytest.mark.parametrize("period", [2, 4])
+def test_a_thread_holds_a_whole_period_of_a_mask(device, period):
+    code = checked(device, interleaved, (1,), small(512), small(512), poison(1024, dtype=torch.float16), period)
+    assert min(widths(code, "vec_store")) >= 2 * period

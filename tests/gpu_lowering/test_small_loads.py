@@ -94,3 +94,34 @@ def test_a_ring_gives_up_a_buffer_where_more_blocks_then_fit(device, steps, n, s
     tensors = small(steps, 16, 64), small(steps, 64, n), poison(16, n)
     code = checked(device, thin_product, (1,), *tensors, steps, n, num_stages=stages, disable=disable)
     assert shared_bytes(code) == slots * (16 + n) * 128
+
+
+@kernelc.jit
+def loaded_twice(x, out, limit, HOW: tl.constexpr):
+    i = tl.arange(0, 128)
+    if HOW == "same mask" or HOW == "other mask":
+        first = tl.load(x + i, mask=i < limit if HOW == "same mask" else i >= limit, other=3.0)
+    else:
+        first = tl.load(x + i)
+    if HOW == "store between":
+        tl.store(x + i, first + 1)
+    elif HOW == "reduction between":
+        first -= tl.sum(first)
+    second = tl.load(x + i, mask=i < limit, other=7.0, volatile=HOW == "volatile")
+    tl.store(out + i, first * 16 + second)
+
+
+@pytest.mark.parametrize(
+    "how, loads",
+    [
+        ("unmasked", 1),
+        ("same mask", 1),
+        ("other mask", 2),
+        ("store between", 2),
+        ("reduction between", 2),
+        ("volatile", 2),
+    ],
+)
+def test_a_second_load_takes_the_first_one_s_values(device, how, loads):
+    code = checked(device, loaded_twice, (1,), small(128), poison(128), 77, how)
+    assert code.count("vec_load(align:2") == loads

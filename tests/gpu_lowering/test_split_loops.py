@@ -66,6 +66,22 @@ def test_other_masks_stay(device, how):
     assert loops(device, how) == 1
 
 
+@kernelc.jit
+def known_steps(x, out, limit, STEPS: tl.constexpr, UNROLL: tl.constexpr):
+    lane, total = tl.arange(0, 64), tl.zeros((64,), tl.float32)
+    for step in tl.range(STEPS, loop_unroll_factor=UNROLL):
+        index = step * 64 + lane
+        total = total * 2 + tl.load(x + index, index < limit, other=1.0)
+    tl.store(out + lane, total)
+
+
+@pytest.mark.parametrize("steps, unroll, left", [(2, None, 0), (4, None, 0), (5, None, 2), (4, 1, 2)])
+def test_a_few_known_iterations_each_get_a_copy(device, steps, unroll, left):
+    for limit in (70, 255, 400):
+        code = checked(device, known_steps, (1,), small(320, dtype=torch.float32), poison(64), limit, steps, unroll)
+        assert count(code, "for") == left
+
+
 def test_a_widened_index_that_wraps(device):
     assert loops(device, "wide", LARGEST - 130, LARGEST) == 1
 

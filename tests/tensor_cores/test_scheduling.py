@@ -369,3 +369,21 @@ def test_independent_dots_start_together(device, how, disable, together):
     tensors = small(64, 16), small(3, 16, 16), small(3, 16, 16), poison(64, 16)
     code = checked(device, gradients, (1,), *tensors, 3, how, disable=disable)
     assert (code.rindex("wgmma_commit") < code.index("fabs")) == together
+
+
+@kernelc.jit
+def beside_tiles(a, b, x, out, steps, HELD: tl.constexpr):
+    acc, held = tl.zeros((64, 64), tl.float32), ()
+    for index in tl.static_range(HELD):
+        held += (tl.load(tile(x, index, 64, 64)),)
+    for step in range(steps):
+        acc = tl.dot(tl.load(tile(a, step, 64, 16)), tl.load(tile(b, step, 16, 64)), acc)
+    for index in tl.static_range(HELD):
+        acc = acc * 2 + held[index]
+    tl.store(tile(out, 0, 64, 64), acc)
+
+
+@pytest.mark.parametrize("held, exchanges", [(1, False), (4, True)])
+def test_the_producer_gives_up_registers_for_other_tiles_too(device, held, exchanges):
+    arguments = small(3, 64, 16), small(3, 16, 64), small(4, 64, 64, dtype=torch.float32), poison(64, 64), 3, held
+    assert bool(count(checked(device, beside_tiles, (1,), *arguments), "set_registers")) == exchanges

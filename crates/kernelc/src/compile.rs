@@ -203,8 +203,8 @@ impl Recipe {
     pub fn compile(&self) -> Result<Artifact, Error> {
         let (function, stages) = self.lowered()?;
         let (options, codegen_options) = (&self.source.options, self.source.codegen_options());
-        let mut artifact = Artifact::without_code(&function, stages);
         let Some(features) = self.source.target.gpu() else {
+            let mut artifact = Artifact::without_code(&function, stages);
             artifact.binary = match self.source.target {
                 Target::Mlir => {
                     codegen::compile_llvm_ir(&through_mlir(&function)?, host_cpu()).map_err(Error::internal)?
@@ -213,7 +213,27 @@ impl Recipe {
             };
             return Ok(artifact);
         };
-        let ptx = codegen::compile_gpu(&function, &features, &codegen_options)?;
+        let free = self.assemble(&function, stages, features, &codegen_options)?;
+        let unspilled = |artifact: &Artifact| artifact.registers.filter(|&(_, spilled)| spilled == 0);
+        let limit = unspilled(&free).filter(|_| options.max_registers.is_none());
+        let Some(limit) = limit.and_then(|(used, _)| gpu::registers_for_another_block(&function, used, &features))
+        else {
+            return Ok(free);
+        };
+        let limited = codegen::Options { max_registers: Some(limit), ..codegen_options };
+        let limited = self.assemble(&function, stages, features, &limited).ok();
+        Ok(limited.filter(|limited| unspilled(limited).is_some()).unwrap_or(free))
+    }
+
+    fn assemble(
+        &self,
+        function: &Function,
+        stages: u32,
+        features: GpuTarget,
+        how: &codegen::Options,
+    ) -> Result<Artifact, Error> {
+        let (options, mut artifact) = (&self.source.options, Artifact::without_code(function, stages));
+        let ptx = codegen::compile_gpu(function, &features, how)?;
         artifact.plan.entry = ptx.entry;
         artifact.plan.cooperative = options.cooperative;
         artifact.plan.dependent_launch = options.dependent_launch && ptx.text.contains("griddepcontrol.wait");

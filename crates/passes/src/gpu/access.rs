@@ -1,7 +1,9 @@
 //! How a tile of pointers is best accessed, and what it costs in other layouts.
 
+use std::collections::VecDeque;
+
 use kernelc_ir::layout::{LANE_BITS, Layout, bits_of};
-use kernelc_ir::{AtomicOp, Function, OpData, OpKind, Scalar, Shape, Type, Value};
+use kernelc_ir::{AtomicOp, BinaryOp, Function, OpData, OpKind, Scalar, Shape, Type, Value};
 
 use super::schedule::Context;
 use super::views::order_from;
@@ -9,6 +11,7 @@ use crate::analysis::{Analysis, Step};
 use crate::specialize::{LINE_BYTES, VECTOR_BYTES};
 
 const SECTOR_BYTES: u32 = 32;
+const PERIOD_SEARCH_OPS: usize = 32;
 /// Two loads for each vector save nothing with shorter ones.
 const LEAST_SHIFTED_BYTES: u32 = 8;
 
@@ -29,8 +32,12 @@ pub(super) struct AccessPattern {
     pub element_bytes: u32,
     /// The axis along which neighbours are nearest in memory.
     pub axis: usize,
+    /// The bytes between them. Where that is not known, they are taken to be consecutive.
+    pub spacing: u32,
     /// The most elements that one instruction can move.
     pub vector: u32,
+    /// The mask repeats after this many, as `i % 2` does. A thread that holds them all knows which it skips.
+    pub period: u32,
     pub writes: bool,
     /// Its vectors are not aligned, so each is cut from two that are.
     pub shifted: bool,
@@ -59,10 +66,23 @@ impl AccessPattern {
         let axis = (0..shape.rank()).max_by_key(nearness).unwrap_or(0);
         let widest = if vectorises { VECTOR_BYTES / element_bytes } else { 1 };
         let writes = !matches!(op.kind, OpKind::Load(_));
-        let pattern =
-            AccessPattern { pointers, mask, shape, element_bytes, axis, vector: widest, writes, shifted: false };
+        let stride = analysis.facts(pointers).axes[axis].stride.unsigned_abs();
+        let spacing = stride.clamp(element_bytes.into(), LINE_BYTES.into()) as u32;
+        let pattern = AccessPattern {
+            pointers,
+            mask,
+            shape,
+            element_bytes,
+            axis,
+            spacing,
+            period: 1,
+            vector: widest,
+            writes,
+            shifted: false,
+        };
         let vector = pattern.limits(analysis).into_iter().fold(widest, |vector, (_, most)| vector.min(most));
-        Some(AccessPattern { vector, ..pattern })
+        let period = if vector == 1 { period_of(f, analysis, mask, axis) } else { 1 };
+        Some(AccessPattern { vector, period, ..pattern })
     }
 
     /// The pattern in which `op` is lowered. Additions of floats whose old values nobody wants can be vectors too.
@@ -98,7 +118,12 @@ impl AccessPattern {
     /// The widest vectors that leave no thread idle, with neighbouring lanes on neighbouring vectors.
     pub fn coalesced(&self, thread_bits: u32) -> Layout {
         let per_thread = 1 << self.shape.position_bits().saturating_sub(thread_bits);
-        Layout::blocked(self.shape, &order_from(self.shape, self.axis), self.vector.min(per_thread), thread_bits)
+        Layout::blocked(
+            self.shape,
+            &order_from(self.shape, self.axis),
+            self.vector.max(self.period).min(per_thread),
+            thread_bits,
+        )
     }
 
     /// As coalesced as it can be while each warp keeps the elements that it has in `other`.
@@ -123,13 +148,37 @@ impl AccessPattern {
     /// The instructions that a warp issues, the cache lines that they touch, and the sectors that they waste: the L1 cache
     /// gathers no writes, so a sector that two instructions fill travels twice.
     pub fn cost(&self, layout: &Layout) -> f32 {
+        // What a small tile costs is in its instructions and conversions, and not in its lines.
+        let is_small = self.shape.position_bits() as usize <= layout.threads.len();
+        let spacing = if is_small { self.element_bytes } else { self.spacing };
         let touched = |bytes: u32| {
-            let stays = |lane: u32| (1..bytes).contains(&(self.shape.coordinate(lane, self.axis) * self.element_bytes));
+            let stays = |lane: u32| (1..bytes).contains(&(self.shape.coordinate(lane, self.axis) * spacing));
             (1 << layout.lanes().iter().filter(|&&lane| lane != 0 && !stays(lane)).count()) as f32
         };
         let vector = self.vector_in(layout);
         let filled = touched(0) * (vector * self.element_bytes) as f32 / SECTOR_BYTES as f32;
         let wasted = if self.writes { touched(SECTOR_BYTES) - filled } else { 0.0 };
-        (layout.register_count() / vector) as f32 * (0.5 + touched(LINE_BYTES) + wasted)
+        let kept = if self.period > 1 && layout.run_length(self.shape, self.axis) >= self.period { 0.5 } else { 1.0 };
+        kept * (layout.register_count() / vector) as f32 * (0.5 + touched(LINE_BYTES) + wasted)
     }
+}
+
+/// The least power of two, up to a few, modulo which `mask` looks at an index that counts along `axis`; or else one.
+fn period_of(f: &Function, analysis: &Analysis, mask: Value, axis: usize) -> u32 {
+    let modulus = |op: &OpData| match op.kind {
+        OpKind::Binary(BinaryOp::And) => f.constant(op.operands[1])?.checked_add(1),
+        OpKind::Binary(BinaryOp::RemS | BinaryOp::RemU | BinaryOp::FloorMod) => f.constant(op.operands[1]),
+        _ => None,
+    };
+    let (mut pending, mut periods) = (VecDeque::from([mask]), Vec::new());
+    for _ in 0..PERIOD_SEARCH_OPS {
+        let Some(value) = pending.pop_front() else { break };
+        let Some(op) = f.producer(value).filter(|op| op.kind.is_elementwise() && !f.ty(value).is_scalar()) else {
+            continue;
+        };
+        let counts = |&period: &u64| u64::from(analysis.run_with_stride(op.operands[0], axis, 1)) >= period;
+        periods.extend(modulus(op).filter(|period| matches!(period, 2 | 4 | 8)).filter(counts));
+        pending.extend(&op.operands);
+    }
+    periods.into_iter().min().map_or(1, |period| period as u32)
 }

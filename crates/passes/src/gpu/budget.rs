@@ -1,9 +1,9 @@
 //! How many threads a block has, and how its roles share the registers.
 
-use kernelc_ir::GpuTarget;
+use kernelc_ir::{Function, GpuTarget, Stage};
 
-use super::dots::DotPlans;
-use super::schedule::{GridOrder, Schedule};
+use super::pressure::{REGISTER_FILE, peak_registers};
+use super::schedule::{Context, GridOrder, Schedule};
 
 const WARP: u32 = 32;
 const WARPGROUP: u32 = 128;
@@ -11,6 +11,8 @@ const WARPGROUP: u32 = 128;
 pub(super) const PROGRAM_WARPS: u32 = 4;
 /// With no more accumulators than this in a thread, a block leaves room for a producer as it is.
 const FEW_ACCUMULATORS: u32 = 64;
+/// Likewise for all of its tiles, if two blocks are to fit.
+const FEW_REGISTERS: u32 = 112;
 /// A `wgmma` with no more columns than this fits in the 128 registers that two blocks of 256 threads start with.
 const NARROW_COLUMNS: u32 = 128;
 /// What each block takes of its multiprocessor's shared memory, beyond its own.
@@ -19,6 +21,11 @@ const RESERVED_BYTES: u64 = 1024;
 const SMALL_BYTES: u64 = 1024;
 /// Registers limit a kernel with dots to about this many blocks on a multiprocessor.
 const MOST_BLOCKS: u64 = 3;
+/// Registers are allotted in such steps. Giving up more than a few of them would spill.
+const REGISTER_STEP: u32 = 8;
+const MOST_STEPS_DOWN: u32 = 3;
+/// With fewer, a multiprocessor has warps enough.
+const LEAST_REGISTERS: u32 = 80;
 
 pub(super) struct RegisterBudget {
     pub threads: u32,
@@ -27,7 +34,8 @@ pub(super) struct RegisterBudget {
 }
 
 impl RegisterBudget {
-    pub fn new(schedule: &Schedule, dots: &DotPlans, thread_bits: u32, target: &GpuTarget) -> RegisterBudget {
+    pub fn new(context: Context, schedule: &Schedule) -> RegisterBudget {
+        let Context { dots, thread_bits, target, .. } = context;
         let consumers = 1 << thread_bits;
         let Some(roles) = &schedule.roles else {
             let threads = if schedule.order == GridOrder::InWarps { PROGRAM_WARPS * WARP } else { consumers };
@@ -42,7 +50,8 @@ impl RegisterBudget {
         let fits_at_entry = dots.values().map(|plan| plan.operands[1].shape).all(|b| b[b.rank() - 1] <= NARROW_COLUMNS);
         // Registers move only between whole warpgroups. Each pair uses the register file as fully as it can.
         let exchange = match consumers / WARPGROUP {
-            _ if accumulators <= FEW_ACCUMULATORS && consumers < 4 * WARPGROUP => None,
+            1 if accumulators <= FEW_ACCUMULATORS && peak_registers(context) <= FEW_REGISTERS => None,
+            2 if accumulators <= FEW_ACCUMULATORS => None,
             1 => (two_blocks_fit && fits_at_entry).then_some((24, 232)),
             2 if schedule.order == (GridOrder::Persistent { paired: true }) => Some((40, 232)),
             2 => Some((24, 240)),
@@ -57,7 +66,20 @@ pub(super) fn blocks_by_memory(bytes: u64, target: &GpuTarget) -> u64 {
     (u64::from(target.shared_bytes) + RESERVED_BYTES) / (bytes + SMALL_BYTES + RESERVED_BYTES)
 }
 
-/// How many such blocks it holds, if they have large dots.
+/// A limit, a little under the `registers` that `code` has been given, with which one more block fits. The assembler does
+/// not look for that in a block with a lone producer warp, which takes room in one quarter of the register file.
+pub fn registers_for_another_block(code: &Function, registers: u32, target: &GpuTarget) -> Option<u32> {
+    let Stage::Thread { threads } = code.stage else { return None };
+    let warps = (threads % WARPGROUP == WARP && !code.needs.tensor_maps.is_empty()).then_some(threads / WARP)?;
+    let blocks = |registers: u32| REGISTER_FILE / WARPGROUP / registers * (WARPGROUP / WARP) / warps;
+    let allotted = registers.next_multiple_of(REGISTER_STEP);
+    let mut limits = (1..=MOST_STEPS_DOWN).filter_map(|steps| allotted.checked_sub(steps * REGISTER_STEP));
+    let limit = limits.find(|&limit| limit >= LEAST_REGISTERS && blocks(limit) > blocks(allotted))?;
+    let bytes = u64::from(code.scratch_bytes).saturating_sub(SMALL_BYTES);
+    (u64::from(blocks(limit)) <= blocks_by_memory(bytes, target)).then_some(limit)
+}
+
+/// How many blocks with `bytes` of buffers it holds, if they have large dots.
 pub(super) fn resident_blocks(bytes: u64, target: &GpuTarget) -> u64 {
     blocks_by_memory(bytes, target).clamp(1, MOST_BLOCKS)
 }
@@ -70,4 +92,30 @@ pub(super) fn share_of_memory(bytes: u64, target: &GpuTarget) -> u64 {
 /// What it can add to its buffers.
 pub(super) fn spare_bytes(bytes: u64, target: &GpuTarget) -> u64 {
     share_of_memory(bytes, target).saturating_sub(bytes + SMALL_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelc_ir::Builder;
+    use kernelc_ir::launch::{Formula, TensorMap};
+
+    use super::*;
+
+    fn limit(threads: u32, scratch_bytes: u32, registers: u32) -> Option<u32> {
+        let mut code = Builder::new("kernel", Stage::Thread { threads }).finish();
+        let (base, extents, tile) = (Formula::Argument(0), vec![Formula::Const(8)], vec![8]);
+        code.needs.tensor_maps =
+            vec![TensorMap { element_bytes: 2, base, extents, strides: vec![], tile, swizzle_bytes: 0 }];
+        code.scratch_bytes = scratch_bytes;
+        registers_for_another_block(&code, registers, &GpuTarget::SM_90)
+    }
+
+    #[test]
+    fn a_limit_is_near_and_lets_another_block_in() {
+        assert_eq!(limit(160, 40 << 10, 135), Some(128));
+        assert_eq!(limit(160, 40 << 10, 102), Some(96));
+        assert_eq!(limit(160, 40 << 10, 128), None, "too far");
+        assert_eq!(limit(160, 100 << 10, 135), None, "shared memory holds only two");
+        assert_eq!(limit(256, 40 << 10, 135), None, "no lone warp");
+    }
 }

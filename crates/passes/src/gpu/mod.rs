@@ -30,6 +30,7 @@ use rustc_hash::FxHashMap;
 
 use self::assign::Layouts;
 use self::budget::RegisterBudget;
+pub use self::budget::registers_for_another_block;
 use self::emit::{Emitter, History};
 pub use self::explain::{Explanation, Language, explain};
 use self::schedule::{Context, GridOrder, Schedule, TensorStore};
@@ -258,8 +259,8 @@ fn write_code(
     conversion_bytes: u32,
     observe: Observer,
 ) -> Function {
-    let Context { f, dots, thread_bits, target, .. } = context;
-    let budget = RegisterBudget::new(schedule, dots, thread_bits, target);
+    let Context { f, thread_bits, target, .. } = context;
+    let budget = RegisterBudget::new(context, schedule);
     let emitter = Emitter::new(f, *target, thread_bits, budget.threads, conversion_bytes);
     let (mut function, candidates, history) = lower::emit(context, schedule, layouts, &budget, emitter).finish();
     let extents = scratch::allocate(&function, &candidates);

@@ -49,12 +49,10 @@ pub enum Transformation {
     CopyAhead,
     /// Rows that start unaligned or end inside a vector move as vectors, but for their edges.
     RowEdges,
-    /// A dot skips the end of K where both operands are masked off.
-    ShortDepth,
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 23] = [
+    const NAMES: [(&'static str, Transformation); 22] = [
         ("tensor-maps", Transformation::TensorMaps),
         ("tensor-stores", Transformation::TensorStores),
         ("persistence", Transformation::Persistence),
@@ -65,7 +63,6 @@ impl Transformation {
         ("copy-ahead", Transformation::CopyAhead),
         ("prefetch", Transformation::Prefetch),
         ("row-edges", Transformation::RowEdges),
-        ("short-depth", Transformation::ShortDepth),
         ("unmask", Transformation::Unmask),
         ("more-warps", Transformation::MoreWarps),
         ("warp-programs", Transformation::WarpPrograms),

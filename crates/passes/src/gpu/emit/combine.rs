@@ -13,6 +13,8 @@ const PRODUCT_CHAIN_BITS: usize = 3;
 /// Lanes deal results out between them from this many lane bits and registers on. Below, the way back costs the gain.
 const DEALT_LANE_BITS: u32 = 3;
 const DEALT_REGISTERS: u32 = 4;
+/// Where a step is one op, reading eight warps' results is quicker than three shuffles. Reading more is not.
+const READ_BITS: usize = 3;
 
 /// What a reduction or scan needs of its caller.
 pub(in crate::gpu) trait Combiner {
@@ -20,6 +22,8 @@ pub(in crate::gpu) trait Combiner {
 
     /// Emits the combine function. Its result is thrown away unless all of `used` are true.
     fn combine(&mut self, used: &[Value], earlier: &[Value], later: &[Value]) -> Vec<Value>;
+
+    fn is_one_op(&self) -> bool;
 
     /// Whether swapping the operands cannot change a bit of the result.
     fn commutes_exactly(&self) -> bool;
@@ -49,20 +53,24 @@ pub(in crate::gpu) trait Combiner {
         partials.fold_registers(self, if self.sums_products() { PRODUCT_CHAIN_BITS } else { 1 });
         let lane_bits = partials.lanes_along();
         let dealt = partials.deal_out(self);
-        partials.fold_lanes(self);
+        let is_lopsided = partials.fold_lanes(self);
 
         let layout = partials.layout().clone();
         let across = layout.threads.support() & along;
         if across != 0 {
-            // Reading eight partial results is quicker than three shuffles; reading more is not.
-            let threads = onto_idle_lanes(wanted, bits_of(across).skip(3));
+            let read_bits = if self.is_one_op() { READ_BITS } else { 1 };
+            let threads = onto_idle_lanes(wanted, bits_of(across).skip(read_bits));
             let positions = layout.registers | layout.threads.support();
             let target = Layout { registers: positions & !threads.support(), threads };
             let holds = |position| shape.holds(position);
-            partials.tiles = partials.tiles.iter().map(|tile| self.emitter().convert(tile, &target, &holds)).collect();
+            partials.tiles = self.emitter().convert_through_shared(&partials.tiles, &target, &holds);
             partials.fold_registers(self, 1);
-            partials.fold_lanes(self);
+            let lane_bits = partials.lanes_along();
+            if partials.fold_lanes(self) {
+                partials.share(self.emitter(), lane_bits, 0);
+            }
         } else if dealt != 0
+            || is_lopsided
             || lanes_may_disagree && lane_bits != 0 && partials.tiles.iter().any(|tile| tile.elem.is_float())
         {
             partials.share(self.emitter(), lane_bits, dealt);
@@ -144,24 +152,23 @@ impl Partials {
         registers & !self.layout().registers
     }
 
-    /// Folds the lane bits that are left, so that both lanes of each pair have the result.
-    fn fold_lanes(&mut self, combiner: &mut (impl Combiner + ?Sized)) {
+    /// Folds the lane bits that are left. Says whether only the first of those lanes has the result, as where order or
+    /// padding matters: telling it to the others afterwards costs less than ordering every step for both sides.
+    fn fold_lanes(&mut self, combiner: &mut (impl Combiner + ?Sized)) -> bool {
+        let mut is_lopsided = false;
         for lane in bits_of(self.lanes_along()) {
             let bit = self.layout().threads.apply(lane);
             let threads: LinearMap = self.layout().threads.iter().map(|&column| column & !bit).collect();
             let layout = Layout { threads, registers: self.layout().registers };
             self.tiles = self.folded(&layout, |position, own| {
-                let ordered = !combiner.commutes_exactly();
-                let emitter = combiner.emitter();
+                let (commutes, emitter) = (combiner.commutes_exactly(), combiner.emitter());
                 let counts = emitter.within(&layout.threads, self.shape, self.axis, position | bit);
-                let (low, high) = if ordered || emitter.constant(counts) != Some(1) {
-                    emitter.exchange(&own, lane)
-                } else {
-                    (emitter.partner(&own, lane), own)
-                };
-                combiner.combine_if(counts, counts, &low, &high)
+                is_lopsided |= !commutes || emitter.constant(counts) != Some(1);
+                let theirs = emitter.partner(&own, lane);
+                combiner.combine_if(counts, counts, &own, &theirs)
             });
         }
+        is_lopsided
     }
 
     /// Gives all the lanes that differ in `lane_bits` each result of the first that has it, the `dealt` ones included.

@@ -1,11 +1,13 @@
 //! Moves a tile from one layout to another.
 
+use std::slice::from_ref;
+
 use kernelc_ir::layout::{Layout, Placement, bits_of, subsets_of};
 use kernelc_ir::{GpuOp, ShuffleMode, Value};
 
 use super::shared::Part;
 use super::words::storage;
-use super::{Emitter, Registers, group};
+use super::{Emitter, Registers, SharedTile, group};
 use crate::gpu::barriers::{Owners, Touch};
 use crate::gpu::conversion::{Conversion, stays_in_warps};
 
@@ -19,40 +21,52 @@ impl Emitter {
             Conversion::WithinWarps { picked, shuffles } => {
                 self.convert_within_warps(tile, to, picked, shuffles, wanted)
             }
-            Conversion::ThroughShared => self.convert_through_shared(tile, to, wanted),
+            Conversion::ThroughShared => self.convert_through_shared(from_ref(tile), to, wanted).remove(0),
         }
     }
 
-    /// Takes each element from the thread that owns it, so it also gives copies what only the owner has.
-    pub fn convert_through_shared(&mut self, tile: &Registers, to: &Layout, wanted: &dyn Fn(u32) -> bool) -> Registers {
-        let (from, element_bytes) = (&tile.layout, storage(tile.elem).bytes());
-        let all = from.registers | from.threads.support();
-        let excess = (all.count_ones() + element_bytes.ilog2()).saturating_sub(self.conversion_bytes.ilog2());
+    /// Takes each element from the thread that owns it, so it also gives copies what only the owner has. The `tiles` have
+    /// one layout, and share their barriers.
+    pub fn convert_through_shared(
+        &mut self,
+        tiles: &[Registers],
+        to: &Layout,
+        wanted: &dyn Fn(u32) -> bool,
+    ) -> Vec<Registers> {
+        let (from, bytes_of) = (&tiles[0].layout, |tile: &Registers| storage(tile.elem).bytes());
+        let (all, together) = (from.registers | from.threads.support(), tiles.iter().map(bytes_of).sum::<u32>());
+        let excess =
+            (all.count_ones() + together.next_power_of_two().ilog2()).saturating_sub(self.conversion_bytes.ilog2());
         let common = bits_of(from.registers & to.registers);
         let rounds: u32 = common.clone().skip(common.count().saturating_sub(excess as usize)).sum();
 
-        let placement = Placement::between(from, to, all & !rounds, element_bytes, self.target.hopper);
-        let shared = self.shared_tile(placement, tile.elem);
-        let mut result = Registers::empty(to.clone(), tile.elem);
-        let owners = stays_in_warps(from, to).then_some(Owners::Warps(shared.buffer));
-        let announce = |emitter: &mut Emitter, touch: Touch| {
-            emitter.touch(vec![Touch { owners: owners.clone(), ..touch }]);
-            if owners.is_some() {
+        let hopper = self.target.hopper;
+        let placed = |tile: &Registers| Placement::between(from, to, all & !rounds, bytes_of(tile), hopper);
+        let buffers: Vec<SharedTile> = tiles.iter().map(|tile| self.shared_tile(placed(tile), tile.elem)).collect();
+        let mut results: Vec<_> = tiles.iter().map(|tile| Registers::empty(to.clone(), tile.elem)).collect();
+        let within_warps = stays_in_warps(from, to);
+        let announce = |emitter: &mut Emitter, touch: fn(&SharedTile) -> Touch| {
+            let owned = |shared: &SharedTile| Touch {
+                owners: within_warps.then_some(Owners::Warps(shared.buffer)),
+                ..touch(shared)
+            };
+            emitter.touch(buffers.iter().map(owned).collect());
+            if within_warps {
                 emitter.gpu(GpuOp::SyncWarp, &[]);
             }
         };
         for first in subsets_of(rounds).filter(|&first| wanted(first)) {
-            announce(self, shared.write());
-            self.write_shared(&shared, tile, from.registers & !rounds, first);
-            announce(self, shared.read());
-            self.read_shared(
-                &shared,
-                &mut result,
-                Part { bits: to.registers & !rounds, first, preferred: &[] },
-                wanted,
-            );
+            announce(self, SharedTile::write);
+            for (shared, tile) in buffers.iter().zip(tiles) {
+                self.write_shared(shared, tile, from.registers & !rounds, first);
+            }
+            announce(self, SharedTile::read);
+            let part = Part { bits: to.registers & !rounds, first, preferred: &[] };
+            for (shared, result) in buffers.iter().zip(&mut results) {
+                self.read_shared(shared, result, part, wanted);
+            }
         }
-        result
+        results
     }
 
     fn convert_within_warps(

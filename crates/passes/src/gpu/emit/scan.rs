@@ -126,18 +126,15 @@ impl Scan {
                 let without = |bits: u32| layout.threads.iter().map(|&column| column & !bits).collect();
                 let from = Layout { threads: without(joined & !bit), registers: layout.registers & !joined };
                 let to = Layout { threads: without(joined), registers: from.registers | bit };
-                let mut halves: Halves =
-                    runs.iter().filter(is_first).map(|run| (run.first, (vec![], vec![]))).collect();
-                for index in 0..runs[0].total.len() {
-                    let mut totals = Registers::empty(from.clone(), emitter.elem(runs[0].total[index]));
-                    runs.iter().filter(is_first).for_each(|run| totals.set(run.first, run.total[index]));
-                    let both = emitter.convert(&totals, &to, &|position| self.shape.holds(position & !bit));
-                    for (&block, (low, high)) in &mut halves {
-                        low.push(both.at(block));
-                        high.push(both.at(block | bit));
-                    }
-                }
-                halves
+                let totals = |index: usize| {
+                    let mut tile = Registers::empty(from.clone(), emitter.elem(runs[0].total[index]));
+                    runs.iter().filter(is_first).for_each(|run| tile.set(run.first, run.total[index]));
+                    tile
+                };
+                let totals: Vec<Registers> = (0..runs[0].total.len()).map(totals).collect();
+                let both = emitter.convert_through_shared(&totals, &to, &|position| self.shape.holds(position & !bit));
+                let half = |position: u32| both.iter().map(|tile| tile.at(position)).collect();
+                runs.iter().filter(is_first).map(|run| (run.first, (half(run.first), half(run.first | bit)))).collect()
             }
         }
     }

@@ -155,7 +155,7 @@ impl Reporter<'_> {
 fn effect_of(rewrite: Transformation) -> &'static str {
     match rewrite {
         Transformation::Overlap => "a loop's second dot runs under the next iteration, and once more after the loop",
-        Transformation::LoadOnce => "a load whose addresses repeat fetches a smaller tile",
+        Transformation::LoadOnce => "a load whose addresses repeat fetches a smaller tile, or takes an earlier one's",
         Transformation::LoadEarly => "small loads are made one iteration early, and once more before their loop",
         Transformation::Versions => {
             "a loop and what follows it are written twice, and the kernel runs the version with wide accesses if the \
@@ -167,6 +167,9 @@ fn effect_of(rewrite: Transformation) -> &'static str {
         }
         Transformation::Divisions => "indices are divided as unsigned 32-bit numbers, if a launch shows that they fit",
         Transformation::CopyAhead => "a loop that only loads and accumulates has stages, though it asks for none",
+        Transformation::SplitLoops => {
+            "a loop is written several times, for the iterations in which its tests are decided"
+        }
         Transformation::HoistDots => "a dot starts beside an earlier one that it does not need",
         _ => "the code was changed",
     }

@@ -41,7 +41,7 @@ impl Reporter<'_> {
                 own.into_iter().for_each(|why| add(NOT_AHEAD, why));
             }
             None if self.target.hopper => {
-                let text = "of stores, only a repeated epilogue's whole rows use TMA, where nothing else accesses them";
+                let text = "a store uses TMA only at the end of each of a block's many matrix products";
                 remark.notes.push(Note::new(NOT_TMA, text))
             }
             None => {}

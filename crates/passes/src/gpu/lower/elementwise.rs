@@ -103,22 +103,26 @@ impl Lowering<'_> {
         data.results.iter().zip(results).for_each(|(&result, tile)| self.define(result, tile));
     }
 
-    /// Prints or asserts each element once.
+    /// Prints each element once, or asserts all of a thread's together.
     pub(super) fn report(&mut self, op: Op) {
         let data = &self.f[op];
         let shape = data.operands.first().map_or(Shape::SCALAR, |&operand| self.f.shape(operand));
         let layout = self.layouts.of_op(op);
         let operands = self.fetch_all(&data.operands, layout);
+        let (asserts, mut all_hold) = (matches!(data.kind, OpKind::Assert { .. }), self.out.bool(true));
         for position in groups(layout, shape, &[]) {
             let counts = self.out.writes(layout, shape, position);
             let values: Values = operands.iter().map(|operand| operand.at(position)).collect();
-            if let OpKind::Assert { .. } = data.kind {
+            if asserts {
                 let exempt = self.out.not(counts);
                 let holds = self.out.binary(BinaryOp::Or, values[0], exempt);
-                self.out.effect(data.kind.clone(), &[holds]);
+                all_hold = self.out.and(all_hold, holds);
             } else {
                 self.out.when(counts, |builder| builder.effect(data.kind.clone(), &values));
             }
+        }
+        if asserts {
+            self.out.effect(data.kind.clone(), &[all_hold]);
         }
     }
 }

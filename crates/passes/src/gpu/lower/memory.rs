@@ -98,7 +98,7 @@ impl Lowering<'_> {
         }
         if once && layout.copies() != 0 {
             let home = self.home(value);
-            result = self.out.convert_through_shared(&result, &home, &|position| shape.holds(position));
+            result = self.out.convert_through_shared(&[result], &home, &|position| shape.holds(position)).remove(0);
         }
         self.define(value, result);
     }

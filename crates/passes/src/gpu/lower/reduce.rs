@@ -70,6 +70,10 @@ impl Combiner for Region<'_, '_> {
         lowering.f[block].yields.iter().map(|&value| lowering.scalar(value)).collect()
     }
 
+    fn is_one_op(&self) -> bool {
+        self.lowering.f[self.block].ops.len() == 1
+    }
+
     fn commutes_exactly(&self) -> bool {
         self.only_op().is_some_and(BinaryOp::commutes)
     }

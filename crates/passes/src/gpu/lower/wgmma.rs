@@ -1,19 +1,17 @@
 //! Dots on `wgmma`, which run in the background until something needs their results.
 
 use kernelc_ir::layout::{LANE_BITS, LinearMap, Placement, bits_of};
-use kernelc_ir::{BinaryOp, CastOp, CompareOp, GpuOp, Op, OpKind, Scalar, Value};
+use kernelc_ir::{BinaryOp, CastOp, GpuOp, Op, Scalar, Value};
 
 use super::Lowering;
 use super::elementwise::groups;
 use super::in_flight::InFlight;
 use crate::flow::is_loop;
 use crate::gpu::dots::Fragment;
-use crate::gpu::emit::{self, Registers, SharedTile};
+use crate::gpu::emit::{Registers, SharedTile, group};
 use crate::gpu::views::{View, order_from};
 
 const MAX_COLUMNS: u32 = 256;
-/// A dot with a masked depth also has a half and a quarter.
-const SHORTER_GROUPS: u32 = 2;
 const WARPGROUP_BITS: usize = LANE_BITS + 2;
 
 /// How an operand lies in shared memory, in the terms of a descriptor.
@@ -43,20 +41,6 @@ struct Described {
     /// The halves of the descriptor for this warpgroup's first instruction.
     low: Value,
     high: Value,
-}
-
-/// The first accumulator of one instruction, and where in K it starts.
-type Step = (u32, u32);
-
-/// What the instructions of one dot have in common.
-struct Group<'a> {
-    dot: Op,
-    /// Four for each step, unless the first operand is in shared memory.
-    a_words: &'a [Value],
-    a_shared: Option<&'a Described>,
-    b_shared: &'a Described,
-    /// The register bits that each covers.
-    bits: &'a [u32],
 }
 
 impl Lowering<'_> {
@@ -89,82 +73,37 @@ impl Lowering<'_> {
         let wide = bits_of(plan.layout.registers & shape.position(columns, (MAX_COLUMNS - 1) & !7));
         let bits: Vec<u32> = [shape.position(columns, 1), shape.position(rows, 8)].into_iter().chain(wide).collect();
         let depths = (0..a.shape[a.depth_axis]).step_by(plan.depth as usize);
-        let steps: Vec<Step> =
+        let steps: Vec<(u32, u32)> =
             depths.flat_map(|depth| groups(&plan.layout, shape, &bits).map(move |first| (first, depth))).collect();
-        let a_words: Vec<Value> = match &a_registers {
+        let mut a_words: Vec<Value> = match &a_registers {
             Some(tile) => steps.iter().flat_map(|&(first, depth)| self.fragment_words(a, tile, first, depth)).collect(),
             None => Vec::new(),
         };
         self.await_turn(op);
-        let group = Group { dot: op, a_words: &a_words, a_shared: a_shared.as_ref(), b_shared: &b_shared, bits: &bits };
-        let needed = self.depth_needed(op);
-        let sums = self.issue_as_needed(&group, &steps, sums, needed, SHORTER_GROUPS);
-        self.pass_turn(op);
-        self.launch(InFlight::new(op, buffers), sums);
-    }
-
-    /// How much of K holds more than zeros, if the schedule asks.
-    fn depth_needed(&mut self, dot: Op) -> Option<Value> {
-        let (_, limits) = self.schedule.short_depth.as_ref().filter(|(planned, _)| *planned == dot)?;
-        let a = &self.dots[&dot].operands[0];
-        let [first, second] = limits.each_ref().map(|limits| {
-            let (reach, all) = (self.reach(limits, a.shape[a.depth_axis]), self.out.i32(i32::MAX));
-            self.out.select(reach.is_ordered, reach.count, all)
-        });
-        Some(self.out.binary(BinaryOp::MaxU, first, second))
-    }
-
-    /// Issues the `steps`, or where no more is `needed` their first half, which may be halved in turn. Each choice is a
-    /// whole group, since the assembler would end a group at every branch within it.
-    fn issue_as_needed(
-        &mut self,
-        group: &Group,
-        steps: &[Step],
-        sums: Registers,
-        needed: Option<Value>,
-        halvings: u32,
-    ) -> Registers {
-        let (_, half) = steps[steps.len() / 2];
-        let Some(needed) = needed.filter(|_| halvings > 0 && half > 0) else { return self.issue(group, steps, sums) };
-        let is_short = self.out.compare_imm(CompareOp::LeU, needed, half.into());
-        let shorter = &steps[..steps.partition_point(|&(_, depth)| depth < half)];
-        let arms = [(shorter, halvings - 1), (steps, 0)].map(|(steps, halvings)| {
-            self.out.open_region(&[], false);
-            let sums = self.issue_as_needed(group, steps, sums.clone(), Some(needed), halvings);
-            self.out.close_region(&sums.iter().map(|(_, sum)| sum).collect::<Vec<_>>())
-        });
-        let types = self.out.types(&self.out[arms[0]].yields);
-        let mut chosen = self.out.emit(OpKind::If, &[is_short], &types, &arms).into_iter();
-        sums.map(sums.elem, |_, _| chosen.next().expect("one for each register"))
-    }
-
-    fn issue(&mut self, group: &Group, steps: &[Step], mut sums: Registers) -> Registers {
-        let (&Group { dot, a_shared, b_shared, bits, .. }, mut a_words) = (group, group.a_words.to_vec());
-        let (f, plan) = (self.f, &self.dots[&dot]);
-        let (shape, [a, b]) = (f.shape(f[dot].results[0]), &plan.operands);
-        let from_zero = f.constant(f[dot].operands[2]) == Some(0);
         self.fence(&mut a_words, (!from_zero).then_some(&mut sums));
+
         for (index, &(first, depth)) in steps.iter().enumerate() {
-            let mut operands = match a_shared {
+            let mut operands = match &a_shared {
                 Some(described) => vec![self.descriptor(a, described, first, depth)],
                 None => a_words[4 * index..][..4].to_vec(),
             };
-            operands.push(self.descriptor(b, b_shared, first, depth));
+            operands.push(self.descriptor(b, &b_shared, first, depth));
             operands.push(self.out.bool(!from_zero || depth > 0));
-            let positions: Vec<u32> = emit::group(first, bits).filter(|&position| shape.holds(position)).collect();
+            let positions: Vec<u32> = group(first, &bits).filter(|&position| shape.holds(position)).collect();
             operands.extend(positions.iter().map(|&position| sums.at(position)));
             let instruction = GpuOp::Wgmma {
                 types: plan.types,
                 n: 2 * positions.len() as u32,
                 a_in_registers: a.in_registers,
-                transpose_a: a_shared.is_some_and(|operand| operand.slabs.transposed),
+                transpose_a: a_shared.as_ref().is_some_and(|operand| operand.slabs.transposed),
                 transpose_b: b_shared.slabs.transposed,
             };
             let results = self.out.gpu(instruction, &operands);
             positions.into_iter().zip(results).for_each(|(position, sum)| sums.set(position, sum));
         }
         self.out.gpu(GpuOp::WgmmaCommit, &[]);
-        sums
+        self.pass_turn(op);
+        self.launch(InFlight::new(op, buffers), sums);
     }
 
     /// Whether the operand is a tile that the loop around `dot` takes from a ring of buffers.
@@ -223,6 +162,6 @@ impl Lowering<'_> {
             (operand.shared.placement.offsets.apply(position) >> 4).into(),
         );
         let halves = self.out.pack(&[low, operand.high]);
-        self.out.op(OpKind::Cast(CastOp::Bitcast), &[halves], Scalar::I64)
+        self.out.op(kernelc_ir::OpKind::Cast(CastOp::Bitcast), &[halves], Scalar::I64)
     }
 }

@@ -7,7 +7,7 @@
 
 use kernelc_ir::{Op, OpKind, Scalar};
 
-use super::limits::{Limit, limits_along, marking};
+use super::limits::{Limit, limits_along};
 use super::{Context, Schedule};
 use crate::analysis::Step;
 use crate::gpu::access::AccessPattern;
@@ -58,6 +58,6 @@ fn widened(context: Context, op: Op) -> Option<Edged> {
         && row_bytes >> thread_bits >= SHIFTED_BYTES;
     let vector = if shifted { widest } else { widest.min(aligned) };
     (vector * element_bytes >= WORD_BYTES).then_some(())?;
-    let limits = limits_along(context, mask, marking(shape.rank(), axis))?;
+    let limits = limits_along(context, mask, axis)?;
     Some(Edged { pattern: AccessPattern { vector, shifted, ..narrow }, without_edges: narrow.vector, limits })
 }

@@ -22,14 +22,10 @@ impl Limit {
     }
 }
 
-/// Marks one of a tile's axes, so that it can be followed through views.
-pub(super) fn marking(rank: usize, axis: usize) -> AxisMap {
-    (0..rank).map(|own| (own == axis).then_some(axis)).collect()
-}
-
-/// The limits along the `marked` axis, if `mask` is a conjunction of those and of what does not change along it.
-pub(super) fn limits_along(Context { f, analysis, .. }: Context, mask: Value, marked: AxisMap) -> Option<Vec<Limit>> {
+/// The limits along `axis`, if `mask` is a conjunction of those and of what does not change along it.
+pub(super) fn limits_along(Context { f, analysis, .. }: Context, mask: Value, axis: usize) -> Option<Vec<Limit>> {
     analysis.recomputable(mask).then_some(())?;
+    let marked: AxisMap = (0..f.shape(mask).rank()).map(|own| (own == axis).then_some(axis)).collect();
     let (mut pending, mut seen, mut limits) = (vec![(mask, marked)], FxHashSet::default(), Vec::new());
     while let Some((mask, marked)) = pending.pop() {
         let along = marked.iter().position(Option::is_some);

@@ -13,7 +13,6 @@ mod load_early;
 mod prefetch;
 mod refusal;
 mod roles;
-mod short_depth;
 mod tensor_copy;
 mod tensor_store;
 mod unasked;
@@ -52,8 +51,6 @@ pub(super) struct Schedule {
     pub prefetches: FxHashMap<Op, Prefetch>,
     /// By the load or store.
     pub edged: FxHashMap<Op, Edged>,
-    /// A dot that may skip the end of K, and where each operand's zeros begin.
-    pub short_depth: Option<(Op, [Vec<Limit>; 2])>,
     pub roles: Option<Roles>,
     pub order: GridOrder,
     /// Planned last, once the layouts are known.
@@ -102,9 +99,6 @@ impl Schedule {
         copy_ahead::pipeline_loops(context, &candidates, &mut schedule);
         if options.allows(Transformation::LeanRings) {
             copy_ahead::make_rings_lean(context, &mut schedule);
-        }
-        if options.allows(Transformation::ShortDepth) {
-            schedule.short_depth = short_depth::dot_with_masked_depth(context);
         }
         if options.allows(Transformation::RowEdges) {
             edges::widen_accesses(context, &mut schedule);

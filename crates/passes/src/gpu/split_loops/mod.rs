@@ -1,5 +1,6 @@
 //! Splits a loop's iterations among copies of it, in each of which some tests are decided: whether this is the first
-//! iteration, and [whether the masks are all true](masks).
+//! iteration, and [whether the masks are all true](masks). A loop of a few known iterations gets a copy for each, so that
+//! their loads can start together.
 //!
 //! Legal for any counted loop, since the iterations keep their order. It pays in short
 //! innermost loops without a depth of their own, in kernels without dots, whose masks TMA and `cp.async` take for free.
@@ -18,6 +19,8 @@ use crate::uniform::carry_scalars;
 
 /// A longer body gains little, and would take twice as long to compile.
 const MOST_OPS: usize = 400;
+/// As many as a split makes copies, and one more.
+const FEW_ITERATIONS: u64 = 4;
 /// For the copies that seldom repeat.
 const BRIEF: OpKind = OpKind::For(LoopHints { stages: Some(1), unroll: Some(1) });
 
@@ -37,7 +40,12 @@ fn split(f: &Function, plan: fn(&Loop) -> Option<Plan>) -> Option<Function> {
     let (analysis, nesting) = (&Analysis::of(f), &Nesting::of(f));
     let loops = loops.into_iter().map(|around| Loop { f, analysis, nesting, around });
     let repeating = loops.filter(|found| analysis.range(found.index()).as_point().is_none());
-    let plans: FxHashMap<Op, Plan> = repeating.filter_map(|found| Some((found.around, plan(&found)?))).collect();
+    let planned = |found: Loop| {
+        let (plan, count) = (plan(&found)?, f.constant(f[found.around].operands[0]));
+        let is_free = f[found.around].kind == OpKind::For(LoopHints::default());
+        Some((found.around, count.filter(|&count| is_free && count <= FEW_ITERATIONS).map_or(plan, Plan::Each)))
+    };
+    let plans: FxHashMap<Op, Plan> = repeating.filter_map(planned).collect();
     if plans.is_empty() {
         return None;
     }
@@ -59,6 +67,8 @@ enum Plan {
     /// With the ops that are true in the first iteration alone.
     First(FxHashSet<Op>),
     Masks(Masks),
+    /// With the number of iterations.
+    Each(u64),
 }
 
 struct Loop<'a> {
@@ -140,6 +150,10 @@ impl<'f> Rewrite<'f> for Splitter<'f> {
         let (kind, operands) = (f[op].kind.clone(), self.rewriter.get_all(&f[op].operands));
         let (count, initial) = (operands[0], &operands[1..]);
         match plan {
+            &Plan::Each(iterations) => (0..iterations).fold(initial.into(), |mut carried: Values, index| {
+                carried.insert(0, self.rewriter.builder.bits(f.ty(f[op].operands[0]), index));
+                self.inline(f[op].regions[0], &carried)
+            }),
             Plan::First(tests) => {
                 let b = &mut self.rewriter.builder;
                 let [once, at_least_one] = [BinaryOp::MinU, BinaryOp::MaxU].map(|bound| b.binary_imm(bound, count, 1));
