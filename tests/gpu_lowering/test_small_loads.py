@@ -123,5 +123,5 @@ def loaded_twice(x, out, limit, HOW: tl.constexpr):
     ],
 )
 def test_a_second_load_takes_the_first_one_s_values(device, how, loads):
-    code = checked(device, loaded_twice, (1,), small(128), poison(128), 77, how)
+    code = checked(device, loaded_twice, (1,), small(128), poison(128), 77, how, disable="warp-programs")
     assert code.count("vec_load(align:2") == loads

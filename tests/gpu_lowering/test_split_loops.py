@@ -78,8 +78,8 @@ def known_steps(x, out, limit, STEPS: tl.constexpr, UNROLL: tl.constexpr):
 @pytest.mark.parametrize("steps, unroll, left", [(2, None, 0), (4, None, 0), (5, None, 2), (4, 1, 2)])
 def test_a_few_known_iterations_each_get_a_copy(device, steps, unroll, left):
     for limit in (70, 255, 400):
-        code = checked(device, known_steps, (1,), small(320, dtype=torch.float32), poison(64), limit, steps, unroll)
-        assert count(code, "for") == left
+        arguments = small(320, dtype=torch.float32), poison(64), limit, steps, unroll
+        assert count(checked(device, known_steps, (1,), *arguments, disable="warp-programs"), "for") == left
 
 
 def test_a_widened_index_that_wraps(device):

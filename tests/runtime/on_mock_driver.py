@@ -116,12 +116,12 @@ def product(a, b, out, K, SIZE: tl.constexpr):
 def tensor_maps_are_remembered_and_have_a_fallback():
     def launch(address):
         a, b = tensor(0, address, "float16"), tensor(0, 1 << 30, "float16")
-        return product[(1,)](a, b, tensor(0), 1024, 128).asm["ptx"]
+        return product[(1,)](a, b, tensor(0, 1 << 31), 1024, 128).asm["ptx"]
 
     assert "cp.async.bulk.tensor" in launch(4096)
-    configure(param_count=6)
+    configure(param_count=7)
     launch(8192), launch(4096)
-    assert (record.encodings, sorted(record.params[4:6])) == (3, [4096, 1 << 30])
+    assert (record.encodings, sorted(record.params[4:7])) == (4, [4096, 1 << 30, 1 << 31])
     configure(param_count=4, refuse_tensor_maps=1)
     assert "cp.async.bulk.tensor" not in launch(12288)
     assert (record.launches, record.loads, record.params[0]) == (4, 2, 12288)
