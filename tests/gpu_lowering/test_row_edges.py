@@ -83,8 +83,8 @@ def test_masks(device, start, stride, how, first, is_wide):
 
 @pytest.mark.parametrize(
     "options",
-    [{"tile": (1, 512)}, {"tile": (8, 256)}, {"dtype": torch.float32}, {"disable": "row-edges"}],
-    ids=["little in a thread", "short rows", "words", "switched off"],
+    [{"tile": (1, 512)}, {"tile": (8, 256)}, {"tile": (4, 2048)}, {"dtype": torch.float32}, {"disable": "row-edges"}],
+    ids=["little in a thread", "short rows", "much in a thread", "words", "switched off"],
 )
 def test_other_rows_are_not_shifted(device, options):
     assert not is_shifted(load(device, 1, 2051, 201, programs=2, **options))

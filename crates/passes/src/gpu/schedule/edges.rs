@@ -19,6 +19,8 @@ const WORD_BYTES: u32 = 4;
 const LONG_ROW_BYTES: u32 = 1024;
 /// With less of an unaligned row in each thread, its edges cost more than its vectors save.
 const SHIFTED_BYTES: u32 = 64;
+/// Every vector has its own code for being an edge, which would slow the assembler down for larger shares of a tile.
+const MOST_ELEMENTS: u64 = 128;
 
 pub(in crate::gpu) struct Edged {
     /// With the longer vectors.
@@ -45,7 +47,9 @@ fn widened(context: Context, op: Op) -> Option<Edged> {
     let narrow = AccessPattern::of(f, analysis, &f[op])?;
     let AccessPattern { pointers, mask, shape, element_bytes, axis, writes, .. } = narrow;
     let row_bytes = shape.get(axis)? * element_bytes;
-    let pays = row_bytes >= LONG_ROW_BYTES && narrow.vector * element_bytes < WORD_BYTES;
+    let pays = row_bytes >= LONG_ROW_BYTES
+        && narrow.vector * element_bytes < WORD_BYTES
+        && shape.count() >> thread_bits <= MOST_ELEMENTS;
     let is_plain = !access.volatile && f.elem(pointers) == Scalar::PTR && analysis.recomputable(pointers);
     (pays && is_plain && analysis.step(pointers, axis) == Step::Const(element_bytes.into())).then_some(())?;
     (writes || f.uniform(f[op].operands[2]).is_some()).then_some(())?;

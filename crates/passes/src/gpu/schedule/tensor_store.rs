@@ -76,7 +76,8 @@ impl TensorStore {
         };
         let placement = Placement { offsets: whole.offsets.iter().enumerate().map(in_slot).collect(), element_bytes };
         let steps: Vec<u32> = subsets_of(slabs & !warps).filter(|&first| shape.holds(first)).collect();
-        let fits = |&slots: &u32| steps.len() as u32 % slots == 0 && u64::from(slots * placement.bytes()) <= room;
+        let fits =
+            |&slots: &u32| (steps.len() as u32).is_multiple_of(slots) && u64::from(slots * placement.bytes()) <= room;
         let slots = (1..=steps.len() as u32).rfind(fits)?;
 
         let mut copy = Lifter { f, analysis, nesting, pattern }.lift(&whole, width).ok()?;
