@@ -124,3 +124,18 @@ def repeated(x, out, period):
 def test_a_narrowed_remainder_is_still_vectorised(device):
     code = checked(device, repeated, (2,), torch.randn(96), poison(1024), 96)
     assert divisions(code) == [("div_u", "i32")] and "vec_load(align:16" in code
+
+
+@kernelc.jit
+def by_program(out, divisor, shift, SHIFTED: tl.constexpr):
+    program = tl.program_id(0)
+    dividend = (program + shift if SHIFTED else program).to(tl.int64)
+    tl.store(out + 2 * program, dividend // divisor)
+    tl.store(out + 2 * program + 1, dividend % divisor)
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize("divisor", [3, -1, 0, -(2**31), 2**31 - 1])
+def test_a_widened_program_id_is_divided_in_32_bits(device, divisor, shifted):
+    code = checked(device, by_program, (7,), torch.full((14,), -77), divisor, -(2**31), shifted)
+    assert bool(re.search(r"(div|rem)_s .* : i64", code)) == shifted

@@ -64,10 +64,11 @@ def run(device, how="", tile=(128, 64), warps=4, dtype=torch.float16, M=296, N=1
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int8, torch.float64])
 @pytest.mark.parametrize(
-    "tile, warps", [((64, 16), 4), ((128, 64), 4), ((128, 256), 8), ((64, 256), 8), ((256, 32), 8), ((128, 192), 8)]
+    "tile, warps", [((256, 16), 4), ((128, 64), 4), ((128, 256), 8), ((64, 256), 8), ((256, 32), 8), ((128, 192), 8)]
 )
 def test_tiles_and_types(device, tile, warps, dtype):
-    assert run(device, tile=tile, warps=warps, dtype=dtype, batches=2)
+    is_large = tile[0] * tile[1] * dtype.itemsize >= 16 << 10
+    assert bool(run(device, tile=tile, warps=warps, dtype=dtype, batches=2)) == is_large
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 //! Ops that each thread applies to its own registers.
 
 use kernelc_ir::layout::{Layout, bits_of, subsets_of};
-use kernelc_ir::{BinaryOp, CastOp, Op, OpKind, Scalar, Shape, Type, Value, Values};
+use kernelc_ir::{BinaryOp, CastOp, Interval, Op, OpKind, Scalar, Shape, Type, Value, Values};
 
 use super::Lowering;
 use crate::gpu::emit::{Registers, group};
@@ -68,6 +68,30 @@ impl Lowering<'_> {
             return inside;
         }
         self.out.op(data.kind.clone(), operands, ty)
+    }
+
+    /// Whether `op` divides 64-bit scalars that fit in 32 bits, as a widened program id by a size, and cannot overflow them.
+    pub(super) fn divides_small_scalars(&self, op: Op) -> bool {
+        let (f, data) = (self.f, &self.f[op]);
+        let fits = |value: Value, least: i32| {
+            let Interval { low, high } = self.analysis.range(value);
+            low >= least.into() && high <= i32::MAX.into()
+        };
+        matches!(data.kind, OpKind::Binary(kind) if kind.unsigned_division().is_some_and(|unsigned| unsigned != kind))
+            && self.schedule.share_reciprocals
+            && f.ty(data.results[0]) == Scalar::I64.into()
+            && f.constant(data.operands[1]).is_none()
+            && fits(data.operands[0], 0)
+            && fits(data.operands[1], i32::MIN)
+    }
+
+    pub(super) fn divide_in_32_bits(&mut self, op: Op, kind: BinaryOp) {
+        let data = &self.f[op];
+        let [dividend, divisor] = [0, 1].map(|side| self.scalar(data.operands[side]));
+        let [dividend, divisor] = [dividend, divisor].map(|wide| self.out.resize(wide, Scalar::I32, true));
+        let small = self.out.binary(kind, dividend, divisor);
+        let wide = self.out.resize(small, Scalar::I64, true);
+        self.bind(data.results[0], wide);
     }
 
     pub(super) fn inline_asm(&mut self, op: Op) {

@@ -218,6 +218,7 @@ impl Lowering<'_> {
             OpKind::Hint { .. } => self.rebind(data.results[0], self.scalars[data.operands[0]]),
             OpKind::ProgramId(axis) => self.bind(data.results[0], self.program_ids[usize::from(axis)]),
             OpKind::Assume => {}
+            OpKind::Binary(kind) if self.divides_small_scalars(op) => self.divide_in_32_bits(op, kind),
             _ if data.results.iter().all(|&result| f.ty(result).is_scalar()) => {
                 let operands: Values = data.operands.iter().map(|&operand| self.scalar(operand)).collect();
                 let results = self.out.emit(data.kind.clone(), &operands, &f.types(&data.results), &[]);

@@ -16,6 +16,8 @@ use crate::gpu::views::{View, order_from};
 
 /// The rows after which a swizzle repeats.
 const LEAST_ROWS: u32 = 8;
+/// A smaller tile is stored too soon for a tensor map to repay its fetching.
+const LEAST_BYTES: u64 = 16 << 10;
 
 pub(in crate::gpu) struct TensorStore {
     pub store: Op,
@@ -39,6 +41,7 @@ impl TensorStore {
     pub fn plan(context: Context, schedule: &Schedule, layouts: &Layouts, room: u64) -> Option<TensorStore> {
         let f = context.f;
         let stores = f.ops_within(f.body).into_iter().filter(|&op| matches!(f[op].kind, OpKind::Store(_)));
+        let stores = stores.filter(|&op| f.ty(f[op].operands[1]).bytes() >= LEAST_BYTES);
         let stores = stores.filter(|&op| is_epilogue(context, schedule, op) && is_unobserved(context, op));
         let plans = stores.filter_map(|store| TensorStore::of(context, layouts, store, room));
         plans.max_by_key(|plan| f.ty(f[plan.store].operands[1]).bytes())
