@@ -1,6 +1,7 @@
 """Code that ptxas 12.8 and 12.9, or LLVM 22, translate wrongly unless it is written around their faults."""
 
 import importlib.util
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,7 +13,7 @@ import kernelc
 import kernelc.language as tl
 from kernelc.backends.compiler import GPUTarget
 from kernelc.compiler import ASTSource
-from lowering import GPUS, checked, count, poison, small
+from lowering import GPUS, HOPPER, checked, count, poison, small
 
 pytestmark = pytest.mark.backends(*GPUS)
 
@@ -77,6 +78,25 @@ def shallow_product(a, b, out):
 
 def test_8_bit_operands_are_padded_with_zeros(device):
     checked(device, shallow_product, (1,), small(16, 16), small(16, 16), poison(16, 16))
+
+
+@kernelc.jit
+def product_on_a_column(a, b, column, out, wanted):
+    m, n, k = tl.arange(0, 16)[:, None], tl.arange(0, 8)[None, :], tl.arange(0, 32)
+    acc = tl.broadcast_to(tl.load(column + m), (16, 8))
+    if wanted > 0:
+        lhs, rhs = tl.load(a + m * 32 + k[None, :]), tl.load(b + k[:, None] * 8 + n)
+        acc = tl.dot(lhs.to(tl.float8e4nv), rhs.to(tl.float8e4nv), acc)
+    tl.store(out + m * 8 + n, acc)
+
+
+@pytest.mark.backends(*HOPPER)
+def test_8_bit_products_may_start_from_equal_accumulators(device):
+    arguments = small(16, 32), small(32, 8), small(16, dtype=torch.float32), poison(16, 8), 2
+    checked(device, product_on_a_column, (1,), *arguments, num_warps=1)
+    ptx = product_on_a_column.warmup(*[x.to(device) for x in arguments[:4]], 2, grid=(1,), num_warps=1).asm["ptx"]
+    results, others = re.search(r"mma\.sync\S+ \{(.*?)\}(.*?);", ptx).groups()
+    assert not set(results.split(", ")) & set(re.findall(r"%\w+", others))
 
 
 @kernelc.jit

@@ -106,12 +106,19 @@ impl Gpu<'_> {
         };
         let (a, b, c) = (&operands[..a_count], &operands[a_count..][..b_count], &operands[a_count + b_count..]);
         let mut statement = Statement::new(self);
-        let d = statement.output_list(c.iter().map(|value| value.ty()));
+        let d: Vec<String> = c.iter().map(|value| statement.output(value.ty())).collect();
         let [a, b, c] = [a, b, c].map(|registers| statement.input_list(registers));
         let (elements, accumulator) = (elements(types), element(types.accumulator, false));
-        Some(
-            statement.finish(&format!("mma.sync.aligned.{shape}.row.col.{elements}.{accumulator} {d}, {a}, {b}, {c};")),
-        )
+        let into = |d: &[String]| {
+            format!("mma.sync.aligned.{shape}.row.col.{elements}.{accumulator} {{{}}}, {a}, {b}, {c};", d.join(", "))
+        };
+        if !types.a.is_fp8() {
+            return Some(statement.finish(&into(&d)));
+        }
+        // ptxas expands this into several instructions, which write one result before they read the next accumulator.
+        let fresh: Vec<String> = (0..d.len()).map(|index| format!("sum{index}")).collect();
+        let moves: String = d.iter().zip(&fresh).map(|(to, from)| format!(" mov.b32 {to}, {from};")).collect();
+        Some(statement.finish(&format!("{{ .reg .b32 sum<{}>; {}{moves} }}", d.len(), into(&fresh))))
     }
 
     fn hopper_primitive(&self, primitive: GpuOp, op: &OpData, values: &Table) -> Option<Vec<Val>> {
