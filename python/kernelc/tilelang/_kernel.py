@@ -62,6 +62,22 @@ def _allocator(buffer: Buffer, device: int, for_numpy: bool) -> Callable[..., An
     return functools.partial(torch.empty if is_contiguous else torch.empty_strided, **options)
 
 
+class BaseKernelAdapter:
+    """Finds a function's outputs. It has TileLang's names because libraries wrap that step to mend TileLang's."""
+
+    def __init__(self, func: PrimFunc) -> None:
+        self._func = func
+
+    def _legalize_result_idx(self, result_idx: int | Iterable[int] | None) -> list[int]:
+        func, count, positions = self._func, len(self._func.params), []
+        for at in [] if result_idx is None else result_idx if isinstance(result_idx, Iterable) else [result_idx]:
+            if not -count <= at < count or not isinstance(func.params[at], Buffer):
+                names = ", ".join(func._params)
+                raise ValueError(f"out_idx {at} is not a tensor parameter of {func.__name__}({names})")
+            positions.append(int(at) % count)
+        return positions
+
+
 class JITKernel:
     """Call it with an argument for each parameter that is not an output. It runs where its tensors are."""
 
@@ -83,12 +99,7 @@ class JITKernel:
         names = list(func._params)
         if out_idx is not None and "tilelang_out_idx" in func.attrs:
             raise ValueError(f"{func.__name__} names its own outputs, so it takes no out_idx")
-        chosen = func.attrs.get("tilelang_out_idx", out_idx)
-        self.out_idx: list[int] = []
-        for at in [] if chosen is None else chosen if isinstance(chosen, Iterable) else [chosen]:
-            if not -len(names) <= at < len(names) or not isinstance(func.params[at], Buffer):
-                raise ValueError(f"out_idx {at} is not a tensor parameter of {func.__name__}({', '.join(names)})")
-            self.out_idx.append(int(at) % len(names))
+        self.out_idx = BaseKernelAdapter(func)._legalize_result_idx(func.attrs.get("tilelang_out_idx", out_idx))
         self._inputs = [name for at, name in enumerate(names) if at not in self.out_idx]
         self._signature = Signature(func, self.out_idx)
         self._caller = _native.Caller(func.__name__, self._signature.inputs)

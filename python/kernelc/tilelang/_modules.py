@@ -11,7 +11,8 @@ from .. import _native
 from ..compiler._options import HOST, device_properties, machine_of
 from ..runtime._arguments import default_device
 from . import utils  # noqa: F401 (two of its modules are made below)
-from ._kernel import KernelParam
+from ._jit import jit
+from ._kernel import BaseKernelAdapter, KernelParam
 from .language import GemmWarpPolicy, _sparse
 from .layout import make_swizzled_layout
 
@@ -83,6 +84,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "engine.param": {"KernelParam": KernelParam},
     "intrinsics": _MMA_LAYOUTS | _EMITTERS,
     "intrinsics.mma_macro_generator": _EMITTERS,
+    "jit.adapter.base": {"BaseKernelAdapter": BaseKernelAdapter},
     "primitives.gemm.base": {"GemmWarpPolicy": GemmWarpPolicy},
     "tileop.base": {"GemmWarpPolicy": GemmWarpPolicy},
     "utils.device": {"get_current_device": get_current_device},
@@ -90,12 +92,18 @@ _MEMBERS: dict[str, dict[str, Any]] = {
 }
 
 
+class _JitPackage(ModuleType):
+    """`tilelang.jit` is also a package, and importing from that may put it in the decorator's place."""
+
+    __call__ = staticmethod(jit)
+
+
 def _module(name: str) -> ModuleType:
     if name not in sys.modules:
         parent, _, own = name.rpartition(".")
-        sys.modules[name] = module = ModuleType(name)
+        sys.modules[name] = module = (_JitPackage if own == "jit" else ModuleType)(name)
         module.__path__ = []
-        setattr(_module(parent), own, module)
+        vars(_module(parent)).setdefault(own, module)
     return sys.modules[name]
 
 
