@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -62,6 +63,12 @@ def _allocator(buffer: Buffer, device: int, for_numpy: bool) -> Callable[..., An
     return functools.partial(torch.empty if is_contiguous else torch.empty_strided, **options)
 
 
+def _fp_fusion(*flags: str | Iterable[str] | None) -> bool | None:
+    """False if the last `--fmad` among these flags of nvcc's forbids fusing a multiply and an add."""
+    text = " ".join(group if isinstance(group, str) else " ".join(group or ()) for group in flags)
+    return False if re.findall(r"-fmad[= ]+(true|false)", text)[-1:] == ["false"] else None
+
+
 class BaseKernelAdapter:
     """Finds a function's outputs. It has TileLang's names because libraries wrap that step to mend TileLang's."""
 
@@ -106,6 +113,8 @@ class JITKernel:
         self._on_host = str(target).split(" ")[0] in ("c", "llvm", "cpu")
         flags = "".join(compile_flags or ())
         self._fast_math = bool(self.pass_configs.get(PassConfigKey.TL_ENABLE_FAST_MATH)) or "use_fast_math" in flags
+        given = self.pass_configs.get(PassConfigKey.TL_DEVICE_COMPILE_FLAGS), func.attrs["tilelang_compile_flags"]
+        self._fp_fusion = _fp_fusion(*given, compile_flags)
         self._lowered: dict[bool, Program] = {}
         self._compiled: dict[Any, list[Any]] = {}
         #: What autotuning found.
@@ -166,7 +175,8 @@ class JITKernel:
             for name, (dtype, shape) in zip(self.prim_func._params, self.params, strict=True)
         }
         for kernel in self._lower().kernels:
-            options = options_for(num_warps=1 << (-(-kernel.threads // 32) - 1).bit_length(), num_stages=2)
+            warps = 1 << (-(-kernel.threads // 32) - 1).bit_length()
+            options = options_for(num_warps=warps, num_stages=2, enable_fp_fusion=self._fp_fusion)
             types = [native_type(param) for param in kernel.params]
             built.append((_kernel(kernel.function, types, [], options, subject=subject), options))
         return built

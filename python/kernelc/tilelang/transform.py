@@ -21,6 +21,7 @@ class _Keys(type):
 
 
 class PassConfigKey(metaclass=_Keys):
-    """The keys of `pass_configs`. Only fast math has an effect: any other `TL_` or `TIR_` name is accepted."""
+    """The keys of `pass_configs`. Only these have an effect: any other `TL_` or `TIR_` name is accepted."""
 
+    TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
     TL_ENABLE_FAST_MATH = "tl.enable_fast_math"

@@ -34,7 +34,11 @@ class PrimFunc:
         self.__name__ = name
         self._params, self._body, self._workspace = dict(params), traced.body, traced.workspace
         self._refusal = traced.refusal
-        self.attrs: dict[str, Any] = {"global_symbol": name, "tilelang_pass_configs": traced.pass_configs}
+        self.attrs: dict[str, Any] = {
+            "global_symbol": name,
+            "tilelang_pass_configs": traced.pass_configs,
+            "tilelang_compile_flags": traced.compile_flags,
+        }
 
     @property
     def params(self) -> list[Parameter]:

@@ -63,6 +63,7 @@ class Recorder:
         self.outputs: list[Buffer] = []
         self.workspace: list[Buffer] = []
         self.pass_configs: dict[str, Any] = {}
+        self.compile_flags: list[str] = []
         #: Why the trace stopped early, if it met something that kernelc lacks.
         self.refusal: Exception | None = None
         #: The operator of the enclosing `T.comm_reducer`.

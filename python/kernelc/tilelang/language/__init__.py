@@ -78,7 +78,7 @@ from ._control import (
     vectorized,
 )
 from ._cuda import call_extern
-from ._hints import annotate_layout, annotate_pass_configs, annotate_safe_value, use_swizzle
+from ._hints import annotate_compile_flags, annotate_layout, annotate_pass_configs, annotate_safe_value, use_swizzle
 from ._random import rng_init, rng_rand, rng_rand_float
 from ._sparse import gemm_sp
 from ._threads import (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._trace.buffers import Buffer
@@ -12,7 +12,6 @@ from ..layout import Layout
 
 #: The annotations that have no effect on kernelc's code.
 IGNORED = (
-    "annotate_compile_flags",
     "annotate_consumer_reg_alloc",
     "annotate_l2_hit_ratio",
     "annotate_min_blocks_per_sm",
@@ -75,3 +74,8 @@ def _refuse_vectors(buffer: Buffer) -> None:
 
 def annotate_pass_configs(configs: Mapping[str, Any]) -> None:
     recorder().pass_configs.update(configs)
+
+
+def annotate_compile_flags(flags: str | Iterable[str]) -> None:
+    """Of nvcc's flags, `--fmad=false` has an effect here."""
+    recorder().compile_flags = [flags] if isinstance(flags, str) else list(flags)
