@@ -509,3 +509,30 @@ def test_an_atomic_that_every_thread_would_repeat_is_refused(device):
 
     with pytest.raises(kernelc.CompilationError, match=r"(?s)move the atomic.*T.Parallel\(64\)"):
         tilelang.compile(main)(torch.ones(64, device=device), torch.zeros(1, device=device))
+
+
+@pytest.mark.parametrize(("target", "threads"), [("c", 1), ("llvm -mcpu=native", 1), ("cuda", 64), (None, 64)])
+def test_a_cpu_target_has_one_thread_unless_the_kernel_tells_them_apart(device, target, threads):
+    @T.prim_func
+    def kernel(x: T.Tensor((100,), "int32"), sums: T.Tensor((4,), "int32"), out: T.Tensor((2, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            for i in T.serial(100):
+                T.atomic_add(sums[0], x[i])
+        with T.Kernel(1, threads=64):
+            T.atomic_addx2(sums[1], x[0])
+        with T.Kernel(1, threads=64):
+            total = T.alloc_var("int32", 0)
+            for i in T.Parallel(100):
+                total += x[i]
+            if threads == 1:
+                out[0, 0] = total
+        with T.Kernel(1, threads=64):
+            T.atomic_add(sums[3], T.warp_reduce_sum(x[0]))
+        with T.Kernel(1, threads=64):
+            out[1, T.get_thread_binding()] = T.atomic_add(sums[3], 0, return_prev=True)
+
+    x = torch.randint(1, 99, (100,), dtype=torch.int32, device=device)
+    sums, out = x.new_zeros(4), x.new_full((2, 64), -1)
+    tilelang.compile(kernel, target=target)(x, sums, out)
+    assert sums.tolist() == [threads * x.sum(), threads * x[0], threads * x[1], 64 * 32 * x[0]]
+    assert out[0, 0] == (x.sum() if threads == 1 else -1) and (out[1] == sums[3]).all()

@@ -128,7 +128,7 @@ class JITKernel:
         """The tile IR, which differs in checked mode."""
         check = knobs._mode.check
         if check not in self._lowered:
-            self._lowered[check] = lower(self.prim_func, self._fast_math)
+            self._lowered[check] = lower(self.prim_func, self._fast_math, self._on_host)
         return self._lowered[check]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ... import _native, knobs
@@ -13,7 +14,7 @@ from .._trace.expressions import FOLDS, Op, PrimExpr, Size, Var, is_launch_const
 from .._trace.functions import PrimFunc, located
 from .._trace.statements import Block, Effect, Launch, descendants
 from .._trace.widening import widened
-from .analysis import Usage, analyzed, buffers_in, usage_of
+from .analysis import Analysis, Usage, analyzed, buffers_in, exchanges, usage_of
 from .arithmetic import Arithmetic
 from .evaluator import Choices, Retry
 from .initialisation import with_initialisation_checks
@@ -42,7 +43,8 @@ def sizes_in(*values: Any) -> Iterator[Size]:
     return (node for node in walk(*(v for v in values if isinstance(v, PrimExpr))) if isinstance(node, Size))
 
 
-def lower(function: PrimFunc, fast_math: bool) -> Program:
+def lower(function: PrimFunc, fast_math: bool, for_cpu: bool = False) -> Program:
+    """`for_cpu` is for a program that names one of TileLang's CPU targets."""
     if function._refusal is not None:
         raise function._refusal
     params = [param for param in (*function.params, *function._workspace) if param is not None]
@@ -58,7 +60,8 @@ def lower(function: PrimFunc, fast_math: bool) -> Program:
                 program.checks.extend(promise for promise in promises if _is_about_sizes(promise.args[0]))
                 program.checks.extend(_extents_fit(statement))
                 name = function.__name__ + (f"_{len(program.kernels)}" if program.kernels else "")
-                program.kernels.append(_kernel(name, params, statement, fast_math))
+                launch = _without_threads(statement) if for_cpu else statement
+                program.kernels.append(_kernel(name, params, launch, fast_math))
             elif isinstance(statement, Effect) and statement.name in ("assert", "assume"):
                 program.checks.append(statement)
             elif isinstance(statement, Effect) and statement.name == "read_later":
@@ -92,6 +95,14 @@ def _extents_fit(launch: Launch) -> Iterator[Effect]:
             if is_product and size.dtype is INT32 and _is_about_sizes(size):
                 fits = widened(size) <= int_range(INT32)[1]
                 yield Effect("assert", (fits,), f"the size {size} of `{buffer.name}` fits int32", trace=launch.trace)
+
+
+def _without_threads(launch: Launch) -> Launch:
+    """TileLang's CPU targets run one thread, whatever a kernel asks for. One that is written for several keeps them."""
+    analysis = Analysis(body := normalized(launch), launch.thread, launch.thread_count)
+    if id(launch.thread) in analysis.total.vars or exchanges(body):
+        return launch
+    return replace(launch, threads=(1, 1, 1)) if analysis.dealt or analysis.counts_threads(body) else launch
 
 
 def _kernel(name: str, params: Sequence[Buffer | Var], launch: Launch, fast_math: bool) -> Kernel:

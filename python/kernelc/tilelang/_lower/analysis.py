@@ -99,6 +99,12 @@ def shuffles_by(var: Var, body: Block) -> bool:
     return bool(operands) and not _dependents(var, body).isdisjoint(map(id, walk(*operands)))
 
 
+def exchanges(body: Block) -> bool:
+    """Whether threads pass values to each other in `body` without going through memory."""
+    nodes = _nodes(value for statement in descendants(body) for value in statement.operands())
+    return any(isinstance(node, Op) and node.name in ("shuffle", "vote", "match", "all_reduce") for node in nodes)
+
+
 def indexed_by(var: Var, body: Block, stores_only: bool = False) -> list[Buffer]:
     """The buffers that `body` accesses at positions that depend on `var`."""
     dependents = _dependents(var, body)
@@ -207,6 +213,14 @@ class Analysis:
             return False
         nodes = _nodes(value for statement in descendants(loop.body) for value in statement.operands())
         return any(atomic_target(node) is not None and not self.varies([node]) for node in nodes)
+
+    def counts_threads(self, block: Block) -> bool:
+        """Whether `block` has an atomic that each thread makes."""
+        return any(
+            self._own[statement].atomics or any(map(self.counts_threads, statement.blocks()))
+            for statement in block
+            if not isinstance(statement, Parallel) or statement in self.per_thread
+        )
 
     def _propagate(self, block: Block, divergent: bool, in_parallel: bool) -> None:
         for statement in block:
