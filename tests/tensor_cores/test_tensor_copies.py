@@ -46,6 +46,10 @@ def rows_times_columns(a, b, table, out, start, stride, low, high, steps, HOW: t
             mask = (row < low) | (row >= high)
         elif HOW == "two upper bounds":
             mask = (row < low) & (row < high)
+        elif HOW == "bounds combined over and over":
+            mask, earlier = row >= low, row < high
+            for _ in tl.static_range(60):
+                mask, earlier = mask & earlier, mask
         elif HOW == "loaded bound":
             mask = row < tl.load(table + 1)
         elif HOW == "loaded offset":
@@ -81,6 +85,10 @@ def test_boxes_are_copied(device, how):
 @pytest.mark.parametrize("how", ["two upper bounds", "loaded bound"])
 def test_limits_that_no_tensor_has_are_copied_too(device, how):
     assert maps_used(device, how, low=70) == 2
+
+
+def test_each_part_of_a_mask_is_read_once(device):
+    assert maps_used(device, "bounds combined over and over") == 2
 
 
 def test_a_batch_may_start_before_the_first(device):

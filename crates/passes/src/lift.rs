@@ -7,9 +7,10 @@
 
 use kernelc_ir::{Access, BinaryOp, Builder, CastOp, CompareOp, Function, Interval, Op, OpKind, Rewrite, Rewriter};
 use kernelc_ir::{Scalar, Shape, Type, Value, Values};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::analysis::Analysis;
+use crate::analysis::masks::Conjunction;
 use crate::analysis::polynomial::{Atom, AxisMap, Expander, Polynomial, renamed_axes};
 use crate::eliminate_dead_code;
 
@@ -99,23 +100,12 @@ impl Lifter<'_> {
         let is_whole = |stride: &Polynomial| stride.terms().all(|(_, factor)| factor % i64::from(ty.elem.bytes()) == 0);
         strides.iter().all(|stride| *stride == stride.at_corner() && is_whole(stride)).then_some(())?;
 
-        let mut block = Block { ty, access, strides, conditions: Vec::new(), edges: Vec::new() };
-        let (mut pending, mut seen) = (vec![(mask, axes)], FxHashSet::default());
-        while let Some((mask, axes)) = pending.pop() {
-            match f.producer(mask).map(|op| (&op.kind, &op.operands[..])) {
-                _ if !seen.insert((mask, axes.clone())) || f.constant(mask) == Some(1) => {}
-                _ if let Some(scalar) = f.uniform(mask) => block.conditions.push(scalar),
-                _ if let Some(source) = renamed_axes(f, mask, &axes) => pending.push(source),
-                Some((OpKind::Binary(BinaryOp::And), parts)) => {
-                    pending.extend(parts.iter().map(|&part| (part, axes.clone())));
-                }
-                Some((&OpKind::Compare(test), &[left, right])) => {
-                    block.edges.push(self.edge(test, left, right, &axes)?)
-                }
-                _ => return None,
-            }
-        }
-        Some(block)
+        let Conjunction { scalars: conditions, tiles } = Conjunction::of(f, mask, axes);
+        let edge = |(mask, axes): &(Value, AxisMap)| match f.producer(*mask).map(|op| (&op.kind, &op.operands[..]))? {
+            (&OpKind::Compare(test), &[left, right]) => self.edge(test, left, right, axes),
+            _ => None,
+        };
+        Some(Block { ty, access, strides, conditions, edges: tiles.iter().map(edge).collect::<Option<_>>()? })
     }
 
     fn edge(&self, test: CompareOp, left: Value, right: Value, axes: &AxisMap) -> Option<Edge> {

@@ -5,6 +5,7 @@
 
 mod facts;
 pub(crate) mod formulas;
+pub(crate) mod masks;
 pub(crate) mod polynomial;
 mod transfer;
 

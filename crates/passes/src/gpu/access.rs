@@ -10,6 +10,7 @@ use super::views::order_from;
 use crate::analysis::{Analysis, Step};
 use crate::specialize::{LINE_BYTES, VECTOR_BYTES};
 
+const REGISTER_BYTES: u32 = 4;
 const SECTOR_BYTES: u32 = 32;
 const PERIOD_SEARCH_OPS: usize = 32;
 /// Two loads for each vector save nothing with shorter ones.
@@ -99,6 +100,11 @@ impl AccessPattern {
             matches!(op.kind, OpKind::Atomic { op: AtomicOp::FAdd, .. }) && f.elem(op.operands[0]) == Scalar::PTR;
         let elem = f.elem(op.operands[1]);
         if adds && !result_is_used { target.atomic_add_bytes(elem) / elem.bytes() } else { 1 }
+    }
+
+    /// Whether an instruction leaves part of a register empty, so that even a full GPU has too few bytes on their way.
+    pub fn is_narrow(&self) -> bool {
+        self.vector * self.element_bytes < REGISTER_BYTES
     }
 
     /// The most elements to a vector that each condition allows by itself.

@@ -173,7 +173,8 @@ fn with_context<T>(f: &Function, target: &GpuTarget, thread_bits: u32, work: imp
     work(Context { f, analysis, nesting, dots, thread_bits, target })
 }
 
-/// The first lowering that fits in shared memory. It gives up the TMA store, then persistence, then large conversions, then stages.
+/// The first lowering that fits in shared memory. It gives up the TMA store, then persistence, then large
+/// conversions, then stages.
 fn fit(
     context: Context,
     options: &Options,

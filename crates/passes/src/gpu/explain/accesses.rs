@@ -49,7 +49,7 @@ impl Reporter<'_> {
         {
             remark.outcome += &format!(", {} ahead", counted(pipeline.stages - 1, "iteration"));
         }
-        let edged = draft.schedule.edged.get(&op).filter(|edged| length > edged.without_edges);
+        let edged = draft.schedule.edges_in(op, layout);
         if edged.is_some() {
             let cut = if pattern.shifted { "each vector is cut from two aligned ones, and " } else { "" };
             remark.notes.push(Note::new("edges", format!("{cut}those at a row's edges move element by element")));

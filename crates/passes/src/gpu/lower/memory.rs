@@ -67,7 +67,7 @@ impl Lowering<'_> {
         let many = layout.register_count() >> bits.len() >= MANY_INSTRUCTIONS;
         let around = self.nesting.enclosing(self.nesting.block_of(op)).find(|&around| is_loop(&f[around].kind));
         let repeats = around.is_some_and(|around| f[around].kind == OpKind::While || may_run_ahead(&f[around].kind));
-        let edged = self.schedule.edged.get(&op).filter(|edged| 1 << bits.len() > edged.without_edges);
+        let edged = self.schedule.edges_in(op, layout);
         let interior = (self.schedule.unmask && edged.is_none() && !once && many && repeats)
             .then(|| self.all_true(pattern.mask))
             .flatten();

@@ -67,7 +67,6 @@ pub(super) fn emit(
         read_by_threads: FxHashSet::default(),
         staged_operands: FxHashMap::default(),
         rings: Vec::new(),
-        outbox: None,
         in_flight: Vec::new(),
         combining: Vec::new(),
         turn: None,
@@ -86,7 +85,6 @@ pub(super) fn emit(
         lowering.each_program(false, Lowering::program);
     }
     lowering.out.history.arrivals = lowering.arrived.iter().map(|(&load, tile)| (load, tile.buffer)).collect();
-    lowering.out.history.outbox = lowering.outbox;
     lowering.out
 }
 
@@ -138,8 +136,6 @@ struct Lowering<'f> {
     /// The `early_operands`, once they are in shared memory.
     staged_operands: FxHashMap<(Op, usize), SharedTile>,
     rings: Vec<RingState>,
-    /// The buffer from which TMA stores.
-    outbox: Option<Value>,
     /// Oldest first.
     in_flight: Vec<InFlight>,
     /// Within a combine function, what must all be true for this thread to use its result.

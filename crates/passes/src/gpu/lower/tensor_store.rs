@@ -15,7 +15,7 @@ impl Lowering<'_> {
         let buffer = self.out.op(OpKind::Alloc { bytes: plan.bytes() }, &[], Scalar::SHARED_PTR);
         let (map, elected) = (self.store_map(), self.out.gpu(GpuOp::Elect, &[])[0]);
         self.out.gpu(GpuOp::TensorMapPrefetch, &[map, elected]);
-        self.outbox = Some(buffer);
+        self.out.history.outbox = Some(buffer);
         work(self);
         self.out.gpu(GpuOp::BulkWait { pending: 0, read: true }, &[]);
         self.out.note(vec![Touch::shared(buffer, TouchKind::Read)]);
@@ -29,7 +29,7 @@ impl Lowering<'_> {
 
     pub(super) fn store_by_tensor_copy(&mut self, plan: &TensorStore) {
         let TensorStore { copy, layout, axes, placement, slots, .. } = plan;
-        let (stored, buffer) = (self.f[plan.store].operands[1], self.outbox.expect("the kernel has one"));
+        let (stored, buffer) = (self.f[plan.store].operands[1], self.out.history.outbox.expect("the kernel has one"));
         let (tile, shape, map) = (self.fetch(stored, layout), self.f.shape(stored), self.store_map());
         let mut enabled = self.out.gpu(GpuOp::Elect, &[])[0];
         let conditions: Vec<Value> = copy.conditions.iter().map(|&condition| self.scalar(condition)).collect();

@@ -117,21 +117,23 @@ pub(super) fn is_undisturbed(context: Context, block: Block, pointers: Value) ->
     undisturbed(context, block, pointers).is_ok()
 }
 
-pub(super) fn undisturbed(Context { f, nesting, .. }: Context, block: Block, pointers: Value) -> Result<(), Refusal> {
-    let read = roots(f, nesting, pointers);
-    let writes_elsewhere = |op: Op| {
-        let may_meet = |root: &Root| match root {
-            Root::Alloc(_) => read.contains(root),
-            _ => *root == Root::Unknown || read.contains(root) || read.contains(&Root::Unknown),
-        };
-        !roots(f, nesting, f[op].operands[0]).iter().any(may_meet)
+/// Whether `others` cannot point into the memory that has these `own` roots.
+pub(super) fn is_apart(Context { f, nesting, .. }: Context, own: &[Root], others: Value) -> bool {
+    let may_meet = |root: &Root| match root {
+        Root::Alloc(_) => own.contains(root),
+        _ => *root == Root::Unknown || own.contains(root) || own.contains(&Root::Unknown),
     };
+    !roots(f, nesting, others).iter().any(may_meet)
+}
+
+pub(super) fn undisturbed(context: Context, block: Block, pointers: Value) -> Result<(), Refusal> {
+    let (f, read) = (context.f, roots(context.f, context.nesting, pointers));
     let is_harmless = |op: Op| match f[op].kind {
         // Programs synchronise through scalar atomics. An ordered atomic on a tile is just the language's default.
         OpKind::Atomic { order, .. } if order != MemoryOrder::Relaxed && f.shape(f[op].operands[0]).count() == 1 => {
             false
         }
-        OpKind::Store(_) | OpKind::Atomic { .. } => writes_elsewhere(op),
+        OpKind::Store(_) | OpKind::Atomic { .. } => is_apart(context, &read, f[op].operands[0]),
         OpKind::Assume | OpKind::Assert { .. } | OpKind::Print { .. } | OpKind::While => true,
         ref kind => kind.effect() != Effect::Write,
     };

@@ -13,8 +13,6 @@ use crate::analysis::Step;
 use crate::gpu::access::AccessPattern;
 use crate::specialize::VECTOR_BYTES;
 
-/// Accesses of this much already come near the memory's rate.
-const WORD_BYTES: u32 = 4;
 /// In a shorter row, most warps would hold an edge.
 const LONG_ROW_BYTES: u32 = 1024;
 /// With less of an unaligned row in each thread, its edges cost more than its vectors save.
@@ -35,7 +33,7 @@ pub(super) fn widen_accesses(context: Context, schedule: &mut Schedule) {
     let f = context.f;
     for op in f.ops_within(f.body) {
         let is_staged = f[op].results.iter().any(|result| schedule.staged.contains_key(result));
-        if let Some(edged) = widened(context, op).filter(|_| !is_staged) {
+        if !is_staged && let Some(edged) = widened(context, op) {
             schedule.edged.insert(op, edged);
         }
     }
@@ -47,21 +45,16 @@ fn widened(context: Context, op: Op) -> Option<Edged> {
     let narrow = AccessPattern::of(f, analysis, &f[op])?;
     let AccessPattern { pointers, mask, shape, element_bytes, axis, writes, .. } = narrow;
     let row_bytes = shape.get(axis)? * element_bytes;
-    let pays = row_bytes >= LONG_ROW_BYTES
-        && narrow.vector * element_bytes < WORD_BYTES
-        && shape.count() >> thread_bits <= MOST_ELEMENTS;
+    let pays = row_bytes >= LONG_ROW_BYTES && narrow.is_narrow() && shape.count() >> thread_bits <= MOST_ELEMENTS;
     let is_plain = !access.volatile && f.elem(pointers) == Scalar::PTR && analysis.recomputable(pointers);
     (pays && is_plain && analysis.step(pointers, axis) == Step::Const(element_bytes.into())).then_some(())?;
     (writes || f.uniform(f[op].operands[2]).is_some()).then_some(())?;
 
     let [(_, whole), _, (_, aligned), _] = narrow.limits(analysis);
     let widest = (VECTOR_BYTES / element_bytes).min(whole);
-    let shifted = !writes
-        && aligned * element_bytes < WORD_BYTES
-        && widest * element_bytes == VECTOR_BYTES
-        && row_bytes >> thread_bits >= SHIFTED_BYTES;
-    let vector = if shifted { widest } else { widest.min(aligned) };
-    (vector * element_bytes >= WORD_BYTES).then_some(())?;
-    let limits = limits_along(context, mask, axis)?;
-    Some(Edged { pattern: AccessPattern { vector, shifted, ..narrow }, without_edges: narrow.vector, limits })
+    let in_place = AccessPattern { vector: widest.min(aligned), ..narrow };
+    let may_shift = !writes && widest * element_bytes == VECTOR_BYTES && row_bytes >> thread_bits >= SHIFTED_BYTES;
+    let shifted = may_shift.then_some(AccessPattern { vector: widest, shifted: true, ..narrow });
+    let pattern = if in_place.is_narrow() { shifted? } else { in_place };
+    Some(Edged { pattern, without_edges: narrow.vector, limits: limits_along(context, mask, axis)? })
 }

@@ -46,8 +46,7 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
     let has_room =
         dots.is_empty() && peak_registers(context) <= FEW_REGISTERS.min(registers_for_tiles(thread_bits) / 2);
     // Narrow loads would take a register for each element.
-    let is_wide =
-        |load: Op| AccessPattern::of(f, analysis, &f[load]).is_some_and(|it| it.vector * it.element_bytes >= 4);
+    let is_wide = |load: Op| AccessPattern::of(f, analysis, &f[load]).is_some_and(|it| !it.is_narrow());
     let most_bytes = |load: Op| if has_room && is_wide(load) { LARGE_BYTES } else { SMALL_BYTES } << thread_bits;
     let staged = candidates::find(context, stages, stages, &mut Refusals::default());
     let deciding = ops.iter().flat_map(|&op| match f[op].kind {

@@ -18,7 +18,7 @@ mod tensor_store;
 mod unasked;
 mod window;
 
-use kernelc_ir::layout::{LANE_BITS, Placement};
+use kernelc_ir::layout::{LANE_BITS, Layout, Placement};
 use kernelc_ir::{Function, GpuTarget, Op, Value};
 use rustc_hash::FxHashMap;
 
@@ -124,6 +124,11 @@ impl Schedule {
     pub fn pattern_of(&self, context: Context, op: Op, result_is_used: bool) -> Option<AccessPattern> {
         let widened = self.edged.get(&op).map(|edged| edged.pattern);
         widened.or_else(|| AccessPattern::on_target(context, &context.f[op], result_is_used))
+    }
+
+    /// The edges of `op`, if its vectors in `layout` are long enough to have any.
+    pub fn edges_in(&self, op: Op, layout: &Layout) -> Option<&Edged> {
+        self.edged.get(&op).filter(|edged| edged.pattern.vector_in(layout) > edged.without_edges)
     }
 
     pub fn tensor_store_of(&self, op: Op) -> Option<&TensorStore> {

@@ -15,8 +15,6 @@ use crate::specialize::VECTOR_BYTES;
 /// How much each warp keeps on its way, and in at most how many iterations.
 const BYTES_PER_WARP: u64 = 4096;
 const MAX_DISTANCE: u64 = 8;
-/// Loads of less than this leave part of each register empty, so that even a full GPU has too few bytes on their way.
-const REGISTER_BYTES: u32 = 4;
 
 pub(in crate::gpu) struct Prefetch {
     /// In iterations.
@@ -53,8 +51,7 @@ pub(super) fn prefetch_loops(context: Context, schedule: &mut Schedule) {
                     load,
                     if pattern.vector * pattern.element_bytes == VECTOR_BYTES { pattern } else { sectors },
                 ));
-                let vector = schedule.edged.get(&load).map_or(pattern.vector, |edged| edged.pattern.vector);
-                always |= vector * pattern.element_bytes < REGISTER_BYTES;
+                always |= pattern.is_narrow() && !schedule.edged.contains_key(&load);
                 needed.extend(ops);
                 bytes += f.ty(f[load].results[0]).bytes();
             }

@@ -12,7 +12,8 @@ use kernelc_ir::{BinaryOp, CompareOp, Function, OpKind, Scalar, Shape, Value};
 use super::refusal::{Refusal, require};
 use super::window::Window;
 use crate::analysis::formulas::Formulas;
-use crate::analysis::polynomial::{Atom, AxisMap, Expander, Polynomial, renamed_axes};
+use crate::analysis::masks::Conjunction;
+use crate::analysis::polynomial::{Atom, AxisMap, Expander, Polynomial};
 use crate::analysis::{Analysis, divisor_of};
 use crate::flow::Nesting;
 use crate::gpu::access::AccessPattern;
@@ -96,9 +97,12 @@ impl Lifter<'_> {
         let AccessPattern { pointers, mask, shape, element_bytes, axis: inner, .. } = self.pattern;
         let own_axes: AxisMap = (0..shape.rank()).map(|axis| (shape[axis] > 1).then_some(axis)).collect();
         let address = expander.expand(pointers, &own_axes).ok_or(Refusal::NotAffine)?;
-        let (mut bounds, mut conditions) = (vec![Bounds::default(); shape.rank()], Vec::new());
+        let mut bounds = vec![Bounds::default(); shape.rank()];
         let offsets = std::mem::take(&mut expander.widened);
-        self.read_mask(&mut expander, mask, &own_axes, &mut bounds, &mut conditions)?;
+        let Conjunction { scalars: conditions, tiles } = Conjunction::of(self.f, mask, own_axes);
+        for (test, axes) in tiles {
+            self.read_comparison(&mut expander, test, &axes, &mut bounds).ok_or(Refusal::Mask(test))?;
+        }
 
         let mut guards = Vec::new();
         let long_axes = order_from(shape, inner).into_iter().filter(|&axis| shape[axis] > 1);
@@ -190,28 +194,6 @@ impl Lifter<'_> {
         let stride = address.stride(axis);
         require(!stride.is_zero(), Refusal::Repeats(axis))?;
         Ok(Axis { of_tile: axis, stride, origin, extent })
-    }
-
-    fn read_mask(
-        &self,
-        expander: &mut Expander,
-        mask: Value,
-        axes: &AxisMap,
-        bounds: &mut [Bounds],
-        conditions: &mut Vec<Value>,
-    ) -> Result<(), Refusal> {
-        let f = self.f;
-        if let Some(scalar) = f.uniform(mask) {
-            conditions.extend((f.constant(scalar) != Some(1)).then_some(scalar));
-            return Ok(());
-        }
-        if let Some((source, axes)) = renamed_axes(f, mask, axes) {
-            return self.read_mask(expander, source, &axes, bounds, conditions);
-        }
-        if let Some(op) = f.producer(mask).filter(|op| op.kind == OpKind::Binary(BinaryOp::And)) {
-            return op.operands.iter().try_for_each(|&part| self.read_mask(expander, part, axes, bounds, conditions));
-        }
-        self.read_comparison(expander, mask, axes, bounds).ok_or(Refusal::Mask(mask))
     }
 
     fn read_comparison(

@@ -7,9 +7,10 @@
 use kernelc_ir::layout::{Layout, Placement, bits_of, subsets_of};
 use kernelc_ir::{Effect, MemoryOrder, Op, OpKind, Scalar};
 
+use super::candidates::is_apart;
 use super::tensor_copy::{ALIGNMENT, Lifter, MAX_BOX, TensorCopy};
 use super::{Context, GridOrder, Schedule, slab_placement};
-use crate::flow::{Root, is_loop, roots};
+use crate::flow::{is_loop, roots};
 use crate::gpu::access::AccessPattern;
 use crate::gpu::assign::Layouts;
 use crate::gpu::views::{View, order_from};
@@ -113,11 +114,10 @@ fn is_epilogue(Context { f, nesting, .. }: Context, schedule: &Schedule, store: 
         && schedule.roles.iter().flat_map(|roles| &roles.loads).any(is_deeper)
 }
 
-fn is_unobserved(Context { f, nesting, .. }: Context, store: Op) -> bool {
+fn is_unobserved(context: Context, store: Op) -> bool {
+    let Context { f, nesting, .. } = context;
     let written = roots(f, nesting, f[store].operands[0]);
-    let is_elsewhere = |op: Op| {
-        roots(f, nesting, f[op].operands[0]).iter().all(|root| *root != Root::Unknown && !written.contains(root))
-    };
+    let is_elsewhere = |op: Op| is_apart(context, &written, f[op].operands[0]);
     f.ops_within(f.body).into_iter().all(|op| match f[op].kind {
         OpKind::Load(access) | OpKind::Store(access) => !access.volatile && (op == store || is_elsewhere(op)),
         OpKind::Atomic { order, .. } => order == MemoryOrder::Relaxed && is_elsewhere(op),

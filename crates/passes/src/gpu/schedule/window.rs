@@ -5,9 +5,9 @@
 //! To keep only `n` of an axis's elements, the copy starts `n` before that axis's end, and its address moves back by as
 //! much, so that TMA's own clipping gives the zeros.
 //!
-//! Legal where: the pointers come from one argument; every vector is whole, aligned and under one mask bit; the strides are fixed for the launch; and the
-//! mask is a conjunction of scalars and of `x < limit`, with `x` counting up along one axis. Where no guard can bound
-//! `x`, it is taken not to wrap within a tile, as offsets are.
+//! Legal where: the pointers come from one argument; every vector is whole, aligned and under one mask bit; the
+//! strides are fixed for the launch; and the mask is a conjunction of scalars and of `x < limit`, with `x` counting up
+//! along one axis. Where no guard can bound `x`, it is taken not to wrap within a tile, as offsets are.
 
 use kernelc_ir::launch::{Formula, TensorMap};
 use kernelc_ir::layout::Placement;
@@ -19,7 +19,8 @@ use super::refusal::{Refusal, require};
 use super::tensor_copy::{ALIGNMENT, Corner, Lifter, MAX_RANK, TensorCopy, split_into_boxes};
 use crate::analysis::Step;
 use crate::analysis::formulas::Formulas;
-use crate::analysis::polynomial::{AxisMap, Expander, Polynomial, renamed_axes};
+use crate::analysis::masks::Conjunction;
+use crate::analysis::polynomial::{AxisMap, Expander, Polynomial};
 use crate::flow::{Root, roots};
 use crate::gpu::access::AccessPattern;
 use crate::gpu::views::order_from;
@@ -77,10 +78,13 @@ impl Lifter<'_> {
         let order: Vec<usize> = order_from(shape, inner).into_iter().filter(|&axis| shape[axis] > 1).collect();
         require(order.len() + 2 <= MAX_RANK, Refusal::Rank)?;
         let of_tile = |&axis: &usize| WindowAxis { extent: shape[axis], stride: address.stride(axis), limits: vec![] };
-        let mut reading = Reading { axes: order.iter().map(of_tile).collect(), conditions: vec![], guards: vec![] };
+        let mut reading = Reading { axes: order.iter().map(of_tile).collect(), guards: vec![] };
         let map_axes = (0..shape.rank()).map(|axis| order.iter().position(|&other| other == axis)).collect();
-        self.read_limits(mask, &map_axes, &mut reading)?;
-        let Reading { axes, conditions, mut guards } = reading;
+        let Conjunction { scalars: conditions, tiles } = Conjunction::of(self.f, mask, map_axes);
+        for (test, axes) in tiles {
+            self.read_limit(test, &axes, &mut reading).ok_or(Refusal::Mask(test))?;
+        }
+        let Reading { axes, mut guards } = reading;
 
         let (mut tile, boxes) = split_into_boxes(shape, &order, placement, width).ok_or(Refusal::Boxes)?;
         let mut strides = Vec::new();
@@ -116,21 +120,6 @@ impl Lifter<'_> {
     }
 
     /// `axes` gives the map's axis for each of `mask`'s.
-    fn read_limits(&self, mask: Value, axes: &AxisMap, reading: &mut Reading) -> Result<(), Refusal> {
-        let f = self.f;
-        if let Some(scalar) = f.uniform(mask) {
-            reading.conditions.extend((f.constant(scalar) != Some(1)).then_some(scalar));
-            return Ok(());
-        }
-        if let Some((source, axes)) = renamed_axes(f, mask, axes) {
-            return self.read_limits(source, &axes, reading);
-        }
-        if let Some(op) = f.producer(mask).filter(|op| op.kind == OpKind::Binary(BinaryOp::And)) {
-            return op.operands.iter().try_for_each(|&part| self.read_limits(part, axes, reading));
-        }
-        self.read_limit(mask, axes, reading).ok_or(Refusal::Mask(mask))
-    }
-
     fn read_limit(&self, mask: Value, axes: &AxisMap, reading: &mut Reading) -> Option<()> {
         let (f, analysis, op) = (self.f, self.analysis, self.f.producer(mask)?);
         let (&OpKind::Compare(test), &[counting, bound]) = (&op.kind, &op.operands[..]) else { return None };
@@ -159,6 +148,5 @@ impl Lifter<'_> {
 /// What a mask has said so far.
 struct Reading {
     axes: Vec<WindowAxis>,
-    conditions: Vec<Value>,
     guards: Vec<Formula>,
 }
