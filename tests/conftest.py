@@ -99,3 +99,12 @@ def backend(request, monkeypatch):
 @pytest.fixture
 def device(backend):
     return "cuda" if backend.startswith("cuda") else "cpu"
+
+
+@pytest.fixture(params=[1, 3])
+def cpu_threads(request, backend):
+    """Runs a test with one CPU thread, and with several."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// Each uses only what comes before it.
-const PARTS: [&str; 6] = ["bundle", "program", "reader", "cpu", "cuda", "launch"];
+const PARTS: [&str; 7] = ["bundle", "program", "reader", "threads", "cpu", "cuda", "launch"];
 
 fn main() {
     println!("cargo::rerun-if-changed=c");

@@ -9,14 +9,6 @@ import kernelc.language as tl
 pytestmark = pytest.mark.backends("cpu")
 
 
-@pytest.fixture(params=[1, 3])
-def threads(request, backend):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
 @kernelc.jit
 def scatter(values, places, out, n, OP: tl.constexpr, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -33,7 +25,7 @@ def scatter(values, places, out, n, OP: tl.constexpr, BLOCK: tl.constexpr):
     [(torch.float32, "sum", 200), (torch.float64, "amax", 64), (torch.int32, "amax", 2), (torch.int64, "sum", 8)],
     ids=str,
 )
-def test_updates_that_hit_and_miss(threads, dtype, op, block):
+def test_updates_that_hit_and_miss(cpu_threads, dtype, op, block):
     for n, bins in [(1, 1), (700, 5), (60_001, 300), (60_001, 200_000)]:
         values, places = torch.randint(-9, 9, (n,)).to(dtype), torch.randint(bins, (n,))
         # Some stretches are neighbours that start anywhere, and some elements are masked off.
@@ -54,7 +46,7 @@ def add_rows(rows, ids, out, count, cols, pitch, ROWS: tl.constexpr, COLS: tl.co
 
 
 @pytest.mark.parametrize(("words", "cols", "pitch"), [(3, 37, 37), (40, 21, 5), (3000, 64, 64)])
-def test_rows_that_overlap(threads, words, cols, pitch):
+def test_rows_that_overlap(cpu_threads, words, cols, pitch):
     rows, ids = torch.randint(-9, 9, (4000, cols)).float(), torch.randint(words, (4000, 1))
     out, count = torch.full((words * pitch + 64,), -0.0), torch.zeros(1)
     expected = out.index_add(0, (ids * pitch + torch.arange(cols)).flatten(), rows.flatten())
@@ -94,9 +86,9 @@ def look_then_count(counter, seen, VOLATILE: tl.constexpr):
     tl.atomic_add(counter, 1)
 
 
-@pytest.mark.parametrize("threads", [1], indirect=True)
+@pytest.mark.parametrize("cpu_threads", [1], indirect=True)
 @pytest.mark.parametrize("volatile", [False, True])
-def test_a_later_program_that_can_look_sees_them_too(threads, volatile):
+def test_a_later_program_that_can_look_sees_them_too(cpu_threads, volatile):
     counter, seen = torch.zeros(1, dtype=torch.int32), torch.empty(100, dtype=torch.int32)
     look_then_count[(100,)](counter, seen, volatile)
     assert seen.tolist() == list(range(100))

@@ -80,6 +80,8 @@ typedef struct {
 
     /* These are set under the bundle's lock, and read without it. */
     _Atomic(char *) image;
+    /* The image's programs may wait for each other. */
+    bool waits;
     _Atomic(Module *) modules;
     /* What one program took in the last CPU launch, or 0. */
     _Atomic uint64_t picoseconds;

@@ -1,4 +1,4 @@
-/* ---- The CPU: choosing a target, mapping its code, and sharing a grid among threads. ---- */
+/* ---- The CPU: choosing a target, mapping its code, and launching it. ---- */
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -32,50 +32,9 @@ static void describe_host(void) { host_level = 1; }
 #error "kernelc runs on x86-64 and AArch64"
 #endif
 
-/* The least work that is worth waking other threads for, and that is worth a trip to the shared counter. */
-enum { SHARED_NANOSECONDS = 40000, CLAIM_PICOSECONDS = 1000000 };
-#define NO_SCRATCH UINT32_MAX
-
-/* Threads claim runs of programs in order, so a program may wait for an earlier one but not for a later one. */
-typedef struct {
-    CpuEntry entry;
-    const uint64_t *arguments;
-    const uint32_t *grid;
-    size_t scratch_bytes;
-    uint64_t count, least_claim;
-    _Atomic uint64_t next, busy_nanoseconds;
-    /* 0, NO_SCRATCH, or one more than the index of the assertion that failed. */
-    _Atomic uint32_t outcome;
-} Job;
-
-static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t posted, finished;
-    /* A job is `open` while threads may join it, and `busy` until the last has left. */
-    Job *open;
-    bool busy;
-    uint64_t jobs;
-    uint32_t workers, active;
-} pool;
-static uint32_t thread_count;
-
-/* In the child of a fork too, where the workers are gone. */
-static void reset_pool(void) {
-    memset(&pool, 0, sizeof pool);
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.posted, NULL);
-    pthread_cond_init(&pool.finished, NULL);
-}
-
 static void start_host(void) {
-    cpu_set_t cores;
-    const char *chosen = getenv("OMP_NUM_THREADS");
-    long count = chosen ? strtol(chosen, NULL, 10) : 0;
-    if (count < 1 && !sched_getaffinity(0, sizeof cores, &cores)) count = CPU_COUNT(&cores);
-    thread_count = (uint32_t)least(most(count, 1), 1024);
     describe_host();
-    reset_pool();
-    pthread_atfork(NULL, NULL, reset_pool);
+    prepare_threads();
 }
 
 static kernelc_status choose_cpu_target(const kernelc_bundle *bundle, const Target **chosen) {
@@ -101,8 +60,11 @@ static kernelc_status map_image(Variant *variant) {
     /* It stays open, and brings libc's symbols with it. */
     void *libm = variant->import_count ? dlopen("libm.so.6", RTLD_NOW) : NULL;
     for (uint32_t index = 0; index < variant->import_count && status == KERNELC_OK; index++) {
-        void *address = dlsym(libm ? libm : RTLD_DEFAULT, variant->imports[index]);
-        if (!address) status = fail(KERNELC_WRONG_TARGET, "this system's C library has no %s", variant->imports[index]);
+        const char *name = variant->imports[index];
+        bool is_pause = !strcmp(name, "kernelc_pause");
+        uintptr_t address = is_pause ? (uintptr_t)pause_program : (uintptr_t)dlsym(libm ? libm : RTLD_DEFAULT, name);
+        variant->waits |= is_pause;
+        if (!address) status = fail(KERNELC_WRONG_TARGET, "this system's C library has no %s", name);
         memcpy(image + index * sizeof address, &address, sizeof address);
     }
     if (status == KERNELC_OK && mprotect(image, variant->binary.size, PROT_READ | PROT_EXEC))
@@ -121,90 +83,29 @@ static kernelc_status load_on_cpu(kernelc_bundle *bundle, Variant *variant) {
     return status;
 }
 
-static uint64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
-/* Runs programs on this thread until none before `end` is left. Claims shrink, so that threads finish together. */
-static void work(Job *job, uint64_t end, uint32_t shares) {
-    uint64_t start = nanoseconds(), from = job->next;
-    char *scratch = malloc(job->scratch_bytes + 64);
-    if (!scratch) job->outcome = NO_SCRATCH;
-    while (!job->outcome && from < end) {
-        uint64_t to = (uint64_t)least(from + most((end - from) / shares, job->least_claim), end);
-        if (!atomic_compare_exchange_weak(&job->next, &from, to)) continue;
-        uint32_t outcome = job->entry(job->arguments, job->grid, from, to, scratch + (-(uintptr_t)scratch & 63));
-        if (outcome) job->outcome = outcome;
-        from = job->next;
-    }
-    free(scratch);
-    job->busy_nanoseconds += nanoseconds() - start;
-}
-
-static void *serve(void *unused) {
-    pthread_mutex_lock(&pool.lock);
-    for (uint64_t seen = 0;;) {
-        while (!pool.open || pool.jobs == seen) pthread_cond_wait(&pool.posted, &pool.lock);
-        Job *job = pool.open;
-        seen = pool.jobs, pool.active++;
-        pthread_mutex_unlock(&pool.lock);
-        work(job, job->count, 2 * thread_count);
-        pthread_mutex_lock(&pool.lock);
-        if (!--pool.active) pthread_cond_signal(&pool.finished);
-    }
-    return unused;
-}
-
-/* The pool's lock must be held. The workers take none of the program's signals. */
-static void hire_workers(void) {
-    sigset_t all, previous;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (; pool.workers + 1 < thread_count && !pthread_create(&thread, NULL, serve, NULL); pool.workers++)
-        pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-}
-
-/* The pool helps unless another launch has it. */
-static void share(Job *job) {
-    pthread_mutex_lock(&pool.lock);
-    bool helped = !pool.busy;
-    if (helped) {
-        if (pool.workers + 1 < thread_count) hire_workers();
-        pool.open = job, pool.busy = true, pool.jobs++;
-        pthread_cond_broadcast(&pool.posted);
-    }
-    pthread_mutex_unlock(&pool.lock);
-    work(job, job->count, helped ? 2 * thread_count : 1);
-    if (!helped) return;
-    pthread_mutex_lock(&pool.lock);
-    pool.open = NULL;
-    while (pool.active) pthread_cond_wait(&pool.finished, &pool.lock);
-    pool.busy = false;
-    pthread_mutex_unlock(&pool.lock);
-}
-
 static uint64_t picoseconds_each(const Job *job) {
     return (uint64_t)most((Wide)job->busy_nanoseconds * 1000 / most(job->next, 1), 1);
+}
+
+static void run_programs(Variant *variant, Job *job) {
+    uint64_t each = variant->picoseconds, worth_sharing = SHARED_NANOSECONDS * 1000ull / job->count;
+    if (each && each < worth_sharing) {
+        /* These arguments may ask for far more work than the last ones did, so try a sample first. */
+        work(job, (job->count + 15) / 16, 1, false);
+        each = picoseconds_each(job);
+    }
+    if (each) job->least_claim = CLAIM_PICOSECONDS / each + 1;
+    if (thread_count > 1 && job->count - job->next > 1 && (!each || each >= worth_sharing)) share(job);
+    else work(job, job->count, 1, false);
+    variant->picoseconds = picoseconds_each(job);
 }
 
 static kernelc_status launch_on_cpu(Variant *variant, const uint32_t *grid, const uint64_t *arguments) {
     Job job = {.arguments = arguments, .grid = grid, .scratch_bytes = variant->scratch_bytes, .least_claim = 1};
     job.entry = (CpuEntry)(uintptr_t)(variant->image + variant->entry_offset);
     job.count = (uint64_t)grid[0] * grid[1] * grid[2];
-    uint64_t each = variant->picoseconds, worth_sharing = SHARED_NANOSECONDS * 1000ull / job.count;
-    if (each && each < worth_sharing) {
-        /* These arguments may ask for far more work than the last ones did, so try a sample first. */
-        work(&job, (job.count + 15) / 16, 1);
-        each = picoseconds_each(&job);
-    }
-    if (each) job.least_claim = CLAIM_PICOSECONDS / each + 1;
-    if (thread_count > 1 && job.count - job.next > 1 && (!each || each >= worth_sharing)) share(&job);
-    else work(&job, job.count, 1);
-    variant->picoseconds = picoseconds_each(&job);
+    if (variant->waits) run_waiting_programs(&job);
+    else run_programs(variant, &job);
     if (!job.outcome) return KERNELC_OK;
     if (job.outcome == NO_SCRATCH) return out_of_memory();
     bool is_listed = job.outcome <= variant->assertion_count;

@@ -15,7 +15,9 @@ mod translate;
 
 use std::path::PathBuf;
 
-pub use cpu::{CpuEntry, LoadedObject, compile_cpu, compile_llvm_ir, cpu_assembly, cpu_llvm_ir, host_cpu, named_cpu};
+pub use cpu::{
+    CpuEntry, CpuPause, LoadedObject, compile_cpu, compile_llvm_ir, cpu_assembly, cpu_llvm_ir, host_cpu, named_cpu,
+};
 pub use gpu::{Ptx, compile_gpu, gpu_llvm_ir};
 pub use nvidia::{Assembler, Cubin, add_package_directories};
 pub use print::{Printed, printf_format};

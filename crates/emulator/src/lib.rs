@@ -44,7 +44,7 @@ impl Emulator {
     pub fn new(architecture: &'static str, model: &'static str) -> io::Result<Emulator> {
         let emulator = Emulator { architecture, model, directory: TempDir::new()?, runner: None };
         std::fs::write(emulator.directory.path().join("runner.c"), include_str!("runner.c"))?;
-        emulator.tool("gcc", &["runner.c", "-o", "runner", "-ldl", "-Wl,--no-as-needed", "-lm"])?;
+        emulator.tool("gcc", &["runner.c", "-o", "runner", "-rdynamic", "-ldl", "-Wl,--no-as-needed", "-lm"])?;
         Ok(emulator)
     }
 

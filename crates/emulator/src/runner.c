@@ -16,6 +16,9 @@ typedef uint32_t Entry(const uint64_t *arguments, const uint32_t *grid, uint64_t
 /* Larger than any system's page. */
 enum { GUARD = 1 << 16 };
 
+/* Programs run one after another, so a pause has nothing to do. */
+uint32_t kernelc_pause(uint64_t count) { return 0; }
+
 static void receive(void *bytes, uint64_t size) {
     if (fread(bytes, 1, size, stdin) != size) exit(0);
 }

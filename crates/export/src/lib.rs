@@ -181,8 +181,9 @@ impl Contents {
 
 impl Variant {
     fn write(&self, machine: Machine, out: &mut Writer) -> Result<(), String> {
-        // Every field is named, so that a new one cannot be left out of bundles unnoticed.
-        let Plan { entry, params, threads, scratch_bytes, needs, cooperative, dependent_launch, assertions } =
+        // Every field is named, so that a new one cannot be left out of bundles unnoticed. An image's imports show
+        // whether it `waits`.
+        let Plan { entry, params, threads, scratch_bytes, needs, cooperative, dependent_launch, waits: _, assertions } =
             &self.plan;
         let LaunchNeeds { guards, tensor_maps, persistent, paired } = needs;
         if tensor_maps.len() > MAX_TENSOR_MAPS {

@@ -101,7 +101,8 @@ impl<'a> Machine<'_, 'a> {
                 let bits = |operand: &Operand| (operand.ty, operand.slot.of(registers).iter().map(Cell::get).collect());
                 checker.host.inspect(id, program, call.operands.iter().map(bits).collect())?;
             }
-            OpKind::Cast(_) | OpKind::Inspect(_) | OpKind::Barrier | OpKind::Assume | OpKind::Prefetch { .. } => {}
+            OpKind::Cast(_) | OpKind::Inspect(_) | OpKind::Barrier | OpKind::Assume => {}
+            OpKind::Prefetch { .. } | OpKind::Pause => {}
             OpKind::Assert { ref message } => report::assert(call, message, registers, 1, 1)?,
             OpKind::Print { .. } => report::print(call, self.program, registers, 1, 1),
             OpKind::Load(_) | OpKind::VecLoad { .. } => self.load(call, registers)?,

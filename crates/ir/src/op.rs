@@ -177,6 +177,9 @@ pub enum OpKind {
     ProgramsBefore,
     /// How many it will run so after this one. A machine may always give 0 for both.
     ProgramsAfter,
+    /// (count: i64): this program may be waiting for another, and has paused `count` times in this wait. The CPU's
+    /// runtime lets other programs run, or ends this one if the launch has failed.
+    Pause,
     /// (scalars…), as one vector.
     Pack,
     /// (vector): one lane.
@@ -446,7 +449,7 @@ impl OpKind {
             Store(_) | BlockStore { .. } | VecStore { .. } | Atomic { .. } | CompareExchange { .. } => Effect::Write,
             // A `While` may be waiting for another program, or never end.
             Barrier | Assume | Assert { .. } | Print { .. } | InlineAsm { pure: false, .. } | While => Effect::Write,
-            Prefetch { .. } => Effect::Write,
+            Prefetch { .. } | Pause => Effect::Write,
             Inspect(_) => Effect::Write,
             Gpu(op) => op.effect(),
             _ => Effect::Pure,

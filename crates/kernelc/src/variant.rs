@@ -81,8 +81,8 @@ impl Variant {
             } else if let Target::Processor(_) = recipe.source.target {
                 return Ok((artifact, Code::Foreign, cached));
             }
-            let loaded = LoadedObject::load(&artifact.binary).map_err(Error::internal)?;
-            let kernel = cpu::Kernel::new(loaded.entry(), artifact.plan.scratch_bytes);
+            let loaded = LoadedObject::load(&artifact.binary, cpu::pause).map_err(Error::internal)?;
+            let kernel = cpu::Kernel::new(loaded.entry(), artifact.plan.scratch_bytes, artifact.plan.waits);
             Ok((artifact, Code::Cpu { kernel, _loaded: loaded }, cached))
         })?;
         let guards = Guards::of(&artifact.plan);

@@ -20,6 +20,8 @@ pub struct Plan {
     pub cooperative: bool,
     /// The kernel may start before the previous one on its stream ends, because it waits for that one itself.
     pub dependent_launch: bool,
+    /// On a CPU, its programs may wait for each other.
+    pub waits: bool,
     /// In the order that CPU code numbers them.
     pub assertions: Vec<Assertion>,
 }
@@ -35,8 +37,9 @@ pub struct Assertion {
 impl Plan {
     /// The plan for running `function` as it stands.
     pub fn of(function: &Function) -> Plan {
-        let mut assertions = Vec::new();
+        let (mut assertions, mut waits) = (Vec::new(), false);
         function.walk(function.body, &mut |op| {
+            waits |= function[op].kind == OpKind::Pause;
             if let OpKind::Assert { message } = &function[op].kind {
                 assertions.push(Assertion::new(function.diagnostic(function[op].loc, &**message)));
             }
@@ -49,6 +52,7 @@ impl Plan {
             needs: function.needs.clone(),
             cooperative: false,
             dependent_launch: false,
+            waits,
             assertions,
         }
     }

@@ -24,11 +24,13 @@ use crate::llvm::{self, Int, Llvm, Opcode, Place, Ty, Val};
 use crate::print::Line;
 use crate::translate::{self, Machine, Parts, Table, Translator};
 pub use host::{host_cpu, named_cpu};
-pub use load::{CpuEntry, LoadedObject};
+pub use load::{CpuEntry, CpuPause, LoadedObject};
 use outline::Frame;
 
 /// The symbol of every object's [`CpuEntry`].
 const ENTRY: &str = "kernelc_entry";
+/// The symbol of the [`CpuPause`] that an object imports if its programs may wait for each other.
+const PAUSE: &str = "kernelc_pause";
 
 /// The IR arrives folded, hoisted and vectorised. These passes tidy what the translation adds.
 const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
@@ -36,7 +38,7 @@ const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplif
 /// More sums than any one address takes.
 const LONG_CHAIN: u32 = 32;
 
-/// Loop IR to the bytes of an object file, which refers to nothing but libc and libm.
+/// Loop IR to the bytes of an object file, which refers to nothing but libc, libm and [`CpuPause`].
 pub fn compile_cpu(function: &Function, target: &CpuTarget, options: &Options) -> Result<Vec<u8>, Diagnostic> {
     with_module(function, target, options, |ll| ll.emit(FileType::Object))
 }
@@ -132,7 +134,7 @@ fn build_entry<'a>(
     let run = [ll.op(Opcode::LLVMSub, linear, first), ll.op(Opcode::LLVMSub, end, next)];
     let program = Program { ids, grid, run, scratch, frame: Frame::reserve(ll) };
     let (frame, chains) = Default::default();
-    let machine = Cpu { ll, function, target, arithmetic, program, frame, asserts: 0, chains };
+    let machine = Cpu { ll, function, target, arithmetic, program, frame, asserts: 0, exits: 0, chains };
     let mut translator = Translator { ll, function, machine, values: Table::default(), lines: None };
     translator.body(arguments)?;
     translator.machine.frame.finish(ll, program.frame);
@@ -191,6 +193,8 @@ struct Cpu<'a> {
     frame: Frame,
     /// How many `Assert`s have been built.
     asserts: u32,
+    /// How many ops have been built that can end the run.
+    exits: u32,
     /// For each scalar sum, the length of the chain of sums that LLVM can see behind it.
     chains: FxHashMap<Value, u32>,
 }
@@ -241,8 +245,13 @@ impl Cpu<'_> {
         self.return_unless(holds, ll.i32(self.asserts));
     }
 
-    fn return_unless(&self, holds: Val, status: Val) {
+    fn return_unless_zero(&mut self, status: Val) {
+        self.return_unless(self.ll.icmp_imm(Int::LLVMIntEQ, status, 0), status);
+    }
+
+    fn return_unless(&mut self, holds: Val, status: Val) {
         let ll = self.ll;
+        self.exits += 1;
         let (failed, after) = (ll.label(), ll.label());
         ll.branch(holds, after, failed);
         ll.enter(failed);
@@ -270,6 +279,7 @@ impl Cpu<'_> {
             // A program is one thread, but another may be waiting for its stores, which must not sink below this.
             OpKind::Barrier => _ = self.ll.asm("", "~{memory}", &[], &[], false),
             OpKind::Prefetch { level } => self.prefetch(operands[0], level),
+            OpKind::Pause => self.return_unless_zero(self.ll.call_external(PAUSE, self.ll.int(32), operands)),
             OpKind::Assert { .. } => self.assert(operands[0]),
             OpKind::Print { .. } => self.print(op, operands)?,
             _ => self.store(op, operands)?,

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::{Cpu, Program, describe_function};
-use crate::llvm::{Int, Llvm, Ty, Val};
+use crate::llvm::{Llvm, Ty, Val};
 use crate::translate::{Parts, Translator};
 
 /// A block with more ops than this, counting those in its regions, is cut.
@@ -176,7 +176,7 @@ impl Translator<'_, Cpu<'_>> {
 
         let shadowed: Vec<Parts> = piece.inputs.iter().map(|&input| self.values[input].clone()).collect();
         piece.inputs.iter().for_each(|&input| self.fetch(input));
-        let asserts = self.machine.asserts;
+        let exits = self.machine.exits;
         self.ops(piece.ops)?;
         let (base, results) = (self.machine.program.frame, piece.ops.iter().flat_map(|&op| &f[op].results));
         let needed = results.copied().filter(|&result| is_needed(result));
@@ -188,8 +188,8 @@ impl Translator<'_, Cpu<'_>> {
         ll.go_to(place);
         self.machine.program = caller;
         let status = ll.call(function, &arguments);
-        if self.machine.asserts != asserts {
-            self.machine.return_unless(ll.icmp_imm(Int::LLVMIntEQ, status, 0), status);
+        if self.machine.exits != exits {
+            self.machine.return_unless_zero(status);
         }
         Ok(outputs)
     }

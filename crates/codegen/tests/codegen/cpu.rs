@@ -1,6 +1,6 @@
 //! The entry point, memory, control flow and objects of CPU code.
 
-use kernelc_codegen::{LoadedObject, Options, compile_cpu, cpu_assembly, host_cpu, named_cpu};
+use kernelc_codegen::{Options, compile_cpu, cpu_assembly, host_cpu, named_cpu};
 use kernelc_ir::*;
 use kernelc_passes::numerics;
 
@@ -29,7 +29,7 @@ fn a_range_of_programs_runs_in_order_until_an_assertion_fails() {
            %goes_on = ne %at, %stop : bool
            assert(message:"second") %goes_on"#,
     );
-    let object = LoadedObject::load(&compile_cpu(&function, &host_cpu(), &Options::default()).unwrap()).unwrap();
+    let object = load(&compile_cpu(&function, &host_cpu(), &Options::default()).unwrap()).unwrap();
     let run = |first, end, stop| {
         let (mut next, mut log) = (0u32, [[9u32; 4]; 24]);
         let arguments = [&raw mut next as u64, log.as_mut_ptr() as u64, stop];
@@ -150,7 +150,7 @@ fn parallel_compiles_give_the_same_bytes_and_a_damaged_object_is_refused() {
     let objects =
         std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(compile)).map(|thread| thread.join().unwrap()));
     assert!(objects.iter().all(|object| *object == objects[0]));
-    assert!(LoadedObject::load(&objects[0][..100]).is_err());
+    assert!(load(&objects[0][..100]).is_err());
 }
 
 /// The register block must fit each processor's registers, and NEON must not broadcast through them.

@@ -154,7 +154,7 @@ pub fn run_native(function: &Function, target: &CpuTarget, grid: [u32; 3], argum
 
     verify(function).unwrap();
     assert!(function.scratch_bytes <= 1024);
-    let object = LoadedObject::load(&compile_cpu(function, target, &Options::default()).unwrap()).unwrap();
+    let object = load(&compile_cpu(function, target, &Options::default()).unwrap()).unwrap();
     let (programs, mut scratch) = (grid.iter().map(|&extent| u64::from(extent)).product(), Scratch([0; 1024]));
     // SAFETY: the tests pass buffers that cover their kernels' accesses.
     unsafe { object.entry()(arguments.as_ptr(), &grid, 0, programs, scratch.0.as_mut_ptr()) }
@@ -225,4 +225,12 @@ impl std::fmt::Display for Machine {
             Machine::Gpu(target) => f.write_str(&target.arch()),
         }
     }
+}
+
+/// The tests run programs one after another, so a pause has nothing to do.
+pub fn load(object: &[u8]) -> Result<LoadedObject, String> {
+    extern "C" fn carry_on(_: u64) -> u32 {
+        0
+    }
+    LoadedObject::load(object, carry_on)
 }

@@ -134,6 +134,7 @@ pub(super) fn check(function: &Function, kind: &OpKind, s: Signature) -> Checked
             s.gives_nothing()
         }
         ProgramsBefore | ProgramsAfter => s.takes::<0>().and_then(|_| s.gives(Scalar::I64)),
+        Pause => expect("the count", s.takes::<1>()?[0], Scalar::I64).and_then(|()| s.gives_nothing()),
         Alloc { .. } | Scratch => s.takes::<0>().and_then(|_| s.gives(Scalar::SHARED_PTR)),
         Barrier => s.takes::<0>().and_then(|_| s.gives_nothing()),
 
@@ -215,7 +216,7 @@ fn is_legal(stage: Stage, kind: &OpKind) -> bool {
         Scratch | Pack | Extract(_) | Permute(_) | VecLoad { .. } | VecStore { .. } => !tile,
         Load(_) | Store(_) | Concat { .. } | Slice { .. } | Gather { .. } => !thread,
         InlineAsm { .. } => tile || thread,
-        Prefetch { .. } | DotBytes { .. } | ProgramsBefore | ProgramsAfter => stage == Stage::Loop,
+        Prefetch { .. } | DotBytes { .. } | ProgramsBefore | ProgramsAfter | Pause => stage == Stage::Loop,
         Gpu(_) => thread,
         _ => true,
     }

@@ -1,6 +1,6 @@
 //! Loops and branches: the program's own, whose tiles travel in buffers, and those that the lowering adds.
 
-use kernelc_ir::{BinaryOp, Block, LoopHints, Op, OpKind, Value, Values};
+use kernelc_ir::{BinaryOp, Block, LoopHints, Op, OpKind, Scalar, Value, Values};
 use rustc_hash::FxHashSet;
 
 use super::buffer::Buffer;
@@ -93,12 +93,16 @@ impl Lowering<'_> {
 
     pub fn while_loop(&mut self, holder: Op) {
         let (op, slots) = (&self.f[holder], self.slots(holder));
-        let initial = self.pass(&op.operands, &slots);
+        let (mut initial, waits) = (self.pass(&op.operands, &slots), self.waiting_loops.contains(&holder));
+        initial.extend(waits.then(|| self.b.int(Scalar::I64, 0)));
         let types = self.b.types(&initial);
         let regions = [(op.regions[0], &vec![None]), (op.regions[1], &slots)].map(|(region, yielded)| {
             let carried = self.b.open_region(&types, true);
             self.receive(&self.f[region].params, &slots, &carried);
-            let yields = self.run(region, yielded);
+            let mut yields = self.run(region, yielded);
+            if waits && region == op.regions[1] {
+                yields.push(self.count_spin(carried[carried.len() - 1]));
+            }
             self.b.close_region(&yields)
         });
         let last = self.b.emit(OpKind::While, &initial, &types, &regions);

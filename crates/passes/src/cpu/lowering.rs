@@ -14,6 +14,7 @@ use super::pending::Pending;
 use super::plan::{Plan, can_be_lazy};
 use super::strides::Strides;
 use super::term::Term;
+use super::waiting::waiting_loops;
 
 /// What a value of the tile program has become.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +40,7 @@ pub(super) struct Lowering<'f> {
     pub to_prefetch: Vec<Forecast>,
     /// The atomics that can wait.
     pub pending: Vec<Pending>,
+    pub waiting_loops: FxHashSet<Op>,
 }
 
 /// Loop IR in which each buffer is still an `Alloc`.
@@ -56,6 +58,7 @@ pub(super) fn lower(f: &Function, target: &CpuTarget) -> Function {
         loops: Vec::new(),
         to_prefetch: Vec::new(),
         pending: Vec::new(),
+        waiting_loops: waiting_loops(f),
     };
     let params = Values::from(lowering.b.param_values());
     lowering.bind_scalars(f.param_values(), &params);

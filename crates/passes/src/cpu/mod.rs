@@ -31,6 +31,7 @@ mod strides;
 mod term;
 mod transpose;
 mod trim;
+mod waiting;
 
 use kernelc_ir::{CpuTarget, Function, OpKind};
 

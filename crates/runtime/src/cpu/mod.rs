@@ -1,10 +1,11 @@
 //! Runs a grid of programs on the CPU's cores.
 //!
-//! Threads claim runs of programs in order, so a program may wait for an earlier one but not for a later one. A
-//! kernel remembers what a program cost last time, and a launch too short to repay waking a team stays on the caller.
+//! Threads claim runs of programs in order, unless those may be [`waiting`] for each other. A kernel remembers what a
+//! program cost last time, and a launch too short to repay waking a team stays on the caller.
 
 mod openmp;
 mod pool;
+mod waiting;
 
 use std::cell::RefCell;
 use std::sync::Once;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use openmp::OpenMp;
+pub use waiting::pause;
 
 /// Runs the programs with linear ids `first..end`. Gives 0, or one more than the index of the assertion that failed.
 pub type Entry =
@@ -35,6 +37,7 @@ pub enum Failure {
 pub struct Kernel {
     entry: Entry,
     scratch_bytes: usize,
+    waits: bool,
     /// What one program took in the last launch; the largest value before the first.
     picoseconds: AtomicU64,
 }
@@ -56,10 +59,20 @@ pub fn thread_count() -> usize {
     OpenMp::loaded().map_or_else(pool::default_size, OpenMp::thread_count)
 }
 
+/// Calls `work` here and on the rest of a team of `threads`, and waits for them.
+fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
+    match OpenMp::loaded() {
+        _ if threads == 1 => work(),
+        Some(openmp) if openmp::has_team() => openmp.run(work),
+        _ => pool::run(threads, work),
+    }
+}
+
 impl Kernel {
-    pub fn new(entry: Entry, scratch_bytes: u32) -> Kernel {
+    /// The entry `waits` if it may call [`pause`].
+    pub fn new(entry: Entry, scratch_bytes: u32, waits: bool) -> Kernel {
         watch_forks();
-        Kernel { entry, scratch_bytes: scratch_bytes as usize, picoseconds: AtomicU64::new(u64::MAX) }
+        Kernel { entry, scratch_bytes: scratch_bytes as usize, waits, picoseconds: AtomicU64::new(u64::MAX) }
     }
 
     /// Runs every program of `grid`, whose size must fit 63 bits, and waits for them.
@@ -69,7 +82,12 @@ impl Kernel {
     pub unsafe fn launch(&self, grid: [u32; 3], arguments: &[u64]) -> Result<(), Failure> {
         let count = grid.iter().map(|&extent| u64::from(extent)).product();
         let launch = Launch { kernel: self, arguments, grid, count };
-        match if count <= 1 { launch.run(0, count) } else { launch.run_all() } {
+        let status = match count {
+            0 | 1 => launch.run(0, count),
+            _ if self.waits => waiting::run(&launch),
+            _ => launch.run_all(),
+        };
+        match status {
             0 => Ok(()),
             OUT_OF_MEMORY => Err(Failure::OutOfMemory),
             status => Err(Failure::Assertion(status as usize - 1)),
@@ -135,11 +153,7 @@ impl Launch<'_> {
             }
             busy_nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
         };
-        match OpenMp::loaded() {
-            _ if threads == 1 => work(),
-            Some(openmp) if openmp::has_team() => openmp.run(&work),
-            _ => pool::run(threads, &work),
-        }
+        on_threads(threads, &work);
         self.kernel.record(Duration::from_nanos(busy_nanoseconds.into_inner()), self.count - first);
         status.into_inner()
     }
@@ -196,7 +210,7 @@ mod tests {
 
     #[test]
     fn every_program_runs_once_whoever_else_is_launching() {
-        let kernel = Kernel::new(tally, 1000);
+        let kernel = Kernel::new(tally, 1000, false);
         std::thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| {
@@ -210,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_failed_assertion_is_reported_from_any_thread() {
-        let kernel = Kernel::new(tally, 1000);
+        let kernel = Kernel::new(tally, 1000, false);
         for (count, failing) in [(1, 0), (100_000, 99_999), (3, 0), (3, 2), (100_000, 40_000)] {
             assert_eq!(runs(&kernel, [count, 1, 1], failing), Err(Failure::Assertion(2)));
         }
