@@ -557,3 +557,29 @@ def test_strides_and_indices_that_reach_across_rows(device, scope):
     x = torch.rand(32, device=device)
     left, out = tilelang.compile(kernel, out_idx=[1, 2])(x)
     assert torch.equal(out, x.view(4, 8)) and torch.equal(left, x.view(4, 8)[:, :4])
+
+
+@pytest.mark.parametrize(
+    ("scan", "source", "result"),
+    [
+        ("cumsum", "float32", "bfloat16"),
+        ("cumsum", "float16", "bfloat16"),
+        ("cumsum", "float32", "int32"),
+        ("cumsum", "int32", "float16"),
+        ("cummax", "int32", "int8"),
+    ],
+)
+def test_a_scan_into_a_narrower_type_converts_its_results(device, scan, source, result):
+    @T.prim_func
+    def kernel(x: T.Tensor((3, 100), source), out: T.Tensor((3, 100), result)):
+        with T.Kernel(1):
+            given, running = T.alloc_fragment((3, 100), source), T.alloc_fragment((3, 100), result)
+            T.copy(x, given)
+            getattr(T, scan)(given, running, dim=1)
+            T.copy(running, out)
+
+    # The sums are exact in the source's type, in any order.
+    x = torch.randint(0, 20, (3, 100)) / 8 if "float" in source else torch.randint(0, 500, (3, 100))
+    x, out = x.to(device, getattr(torch, source)), torch.full((3, 100), -1, dtype=getattr(torch, result), device=device)
+    tilelang.compile(kernel)(x, out)
+    assert torch.equal(out, (x.cumsum(1) if scan == "cumsum" else x.cummax(1).values).to(out.dtype))

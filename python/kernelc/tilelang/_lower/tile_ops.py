@@ -87,9 +87,19 @@ def _reduce(kernel: Evaluator, op: TileOp) -> None:
     kernel.write(op.output.buffer, _indices(kernel, op.output, axes), result)
 
 
+def _scan_type(operator: str, source: dtype, result: dtype) -> dtype:
+    """TileLang converts a scan's results. Converting its operands is as good unless that loses part of them."""
+    is_truncated = source.is_float() and not result.is_float()
+    is_narrowed = result.bits < source.bits or is_truncated or (source, result) == ("float16", "bfloat16")
+    # Wrapping keeps the sums of integers, and rounding keeps the order of numbers.
+    is_harmless = (operator == "add") != (source.is_float() or result.is_float())
+    return source if is_narrowed and not is_harmless and result is not BOOL else result
+
+
 def _scan(kernel: Evaluator, op: TileOp) -> None:
     emit, options = kernel.emit, op.options
     axes = [emit.axis(size) for size in op.inputs[0].shape]
-    value = emit.cast(_read(kernel, op.inputs[0], axes), op.output.dtype)
+    type = _scan_type(options["operator"], op.inputs[0].dtype, op.output.dtype)
+    value = emit.cast(_read(kernel, op.inputs[0], axes), type)
     result = emit.scan(_operator(op), value, axes[options["axis"]], options["reverse"])
     kernel.write(op.output.buffer, _indices(kernel, op.output, axes), result)
