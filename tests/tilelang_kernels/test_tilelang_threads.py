@@ -536,3 +536,16 @@ def test_a_cpu_target_has_one_thread_unless_the_kernel_tells_them_apart(device, 
     tilelang.compile(kernel, target=target)(x, sums, out)
     assert sums.tolist() == [threads * x.sum(), threads * x[0], threads * x[1], 64 * 32 * x[0]]
     assert out[0, 0] == (x.sum() if threads == 1 else -1) and (out[1] == sums[3]).all()
+
+
+def test_an_atomic_on_a_tile_takes_a_named_element_as_one_value(device):
+    @T.prim_func
+    def kernel(x: T.Tensor((40,), "int32"), out: T.Tensor((2, 32), "int32")):
+        with T.Kernel(1):
+            step = x[3]
+            T.atomic_add(out[0, :], step)
+            T.atomic_add(out[1, :], x[3])
+
+    x, before = (torch.randint(0, 999, shape, dtype=torch.int32, device=device) for shape in ((40,), (2, 32)))
+    tilelang.compile(kernel)(x, out := before.clone())
+    assert torch.equal(out[0], before[0] + x[3]) and torch.equal(out[1], before[1] + x[3:35])

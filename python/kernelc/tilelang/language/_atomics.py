@@ -42,7 +42,8 @@ def _atomic(name: str) -> Callable[..., Any]:
             return _update(name, target, value, memory_order) if return_prev else update(target, value)
         if return_prev:
             raise ValueError("return_prev needs a single element")
-        if is_scalar and ((origin := element(value)) is None or difference(origin.buffer.size, 1) == 0):
+        # An element is the origin of a tile, but a name that was given one is its value.
+        if is_scalar and (not isinstance(value, Load) or difference(value.buffer.size, 1) == 0):
             part, value = placed(region(dst)), recorder().once(value)
             return transfer(part, part, lambda target, _: update(target, value), is_atomic=True)
         return transfer(*paired(value, dst), update, is_atomic=True)
