@@ -87,25 +87,22 @@ static uint64_t picoseconds_each(const Job *job) {
     return (uint64_t)most((Wide)job->busy_nanoseconds * 1000 / most(job->next, 1), 1);
 }
 
-static void run_programs(Variant *variant, Job *job) {
-    uint64_t each = variant->picoseconds, worth_sharing = SHARED_NANOSECONDS * 1000ull / job->count;
-    if (each && each < worth_sharing) {
-        /* These arguments may ask for far more work than the last ones did, so try a sample first. */
-        work(job, (job->count + 15) / 16, 1, false);
-        each = picoseconds_each(job);
-    }
-    if (each) job->least_claim = CLAIM_PICOSECONDS / each + 1;
-    if (thread_count > 1 && job->count - job->next > 1 && (!each || each >= worth_sharing)) share(job);
-    else work(job, job->count, 1, false);
-    variant->picoseconds = picoseconds_each(job);
-}
-
 static kernelc_status launch_on_cpu(Variant *variant, const uint32_t *grid, const uint64_t *arguments) {
     Job job = {.arguments = arguments, .grid = grid, .scratch_bytes = variant->scratch_bytes, .least_claim = 1};
     job.entry = (CpuEntry)(uintptr_t)(variant->image + variant->entry_offset);
     job.count = (uint64_t)grid[0] * grid[1] * grid[2];
-    if (variant->waits) run_waiting_programs(&job);
-    else run_programs(variant, &job);
+    job.waits = variant->waits, job.hired_at = NEVER;
+    uint64_t each = variant->picoseconds, worth_sharing = SHARED_NANOSECONDS * 1000ull / job.count;
+    if (each && each < worth_sharing) {
+        /* These arguments may ask for far more work than the last ones did, so try a sample first. */
+        work(&job, (job.count + 15) / 16, 1, false);
+        each = picoseconds_each(&job);
+    }
+    if (each) job.least_claim = CLAIM_PICOSECONDS / each + 1;
+    if (thread_count > 1 && job.count - job.next > 1 && (!each || each >= worth_sharing)) share(&job);
+    else work(&job, job.count, 1, false);
+    while (job.extra_threads) sleep_for(20);
+    variant->picoseconds = picoseconds_each(&job);
     if (!job.outcome) return KERNELC_OK;
     if (job.outcome == NO_SCRATCH) return out_of_memory();
     bool is_listed = job.outcome <= variant->assertion_count;

@@ -2,8 +2,8 @@
 
 /* The least work that is worth waking other threads for, and that is worth a trip to the shared counter. */
 enum { SHARED_NANOSECONDS = 40000, CLAIM_PICOSECONDS = 1000000 };
-/* A wait first yields, and then sleeps for longer and longer. No GPU holds more programs at once than these threads. */
-enum { YIELDS = 16, LONGEST_SLEEP_MICROSECONDS = 4000, MOST_EXTRA_THREADS = 8192 };
+/* A wait first yields, and then sleeps. No GPU holds more programs at once than these threads. */
+enum { YIELDS = 16, MOST_EXTRA_THREADS = 8192 };
 #define NO_SCRATCH UINT32_MAX
 #define NEVER UINT64_MAX
 
@@ -153,13 +153,7 @@ static uint32_t pause_program(uint64_t count) {
     if (count < YIELDS) return sched_yield(), job->outcome;
     if (this_thread.next_at_last_sleep == next && next < job->count) hire_for(job, next);
     this_thread.next_at_last_sleep = next;
-    sleep_for((uint64_t)least((Wide)count * count / 16, LONGEST_SLEEP_MICROSECONDS));
+    /* Sleeps grow with the wait. Their limit grows with the threads, whose waking would take all the cores. */
+    sleep_for((uint64_t)least(16 << least((count - YIELDS) / 3, 16), 1000 + 25 * job->extra_threads));
     return job->outcome;
-}
-
-static void run_waiting_programs(Job *job) {
-    job->waits = true, job->hired_at = NEVER;
-    if (job->count > 1) share(job);
-    else work(job, job->count, 1, false);
-    while (job->extra_threads) sleep_for(20);
 }

@@ -83,8 +83,8 @@ impl Kernel {
         let count = grid.iter().map(|&extent| u64::from(extent)).product();
         let launch = Launch { kernel: self, arguments, grid, count };
         let status = match count {
+            _ if self.waits => waiting::run(&launch, launch.seems_long()),
             0 | 1 => launch.run(0, count),
-            _ if self.waits => waiting::run(&launch),
             _ => launch.run_all(),
         };
         match status {
@@ -114,13 +114,22 @@ struct Launch<'a> {
 struct CacheLine([u8; 64]);
 
 impl Launch<'_> {
-    fn run_all(&self) -> u32 {
+    /// By the kernel's last launch.
+    fn seems_long(&self) -> bool {
         let expected = self.kernel.picoseconds.load(Relaxed).saturating_mul(self.count);
-        if Duration::from_nanos(expected / 1000) >= SHARED_WORK {
+        Duration::from_nanos(expected / 1000) >= SHARED_WORK
+    }
+
+    /// How many programs to try first, since these arguments may ask for far more work than the last ones did.
+    fn sample(&self) -> u64 {
+        self.count.div_ceil(16)
+    }
+
+    fn run_all(&self) -> u32 {
+        if self.seems_long() {
             return self.share(0);
         }
-        // These arguments may ask for far more work than the last ones did, so try a sample first.
-        let (start, sample) = (Instant::now(), self.count.div_ceil(16));
+        let (start, sample) = (Instant::now(), self.sample());
         let status = self.run(0, sample);
         let time = start.elapsed();
         if status != 0 {
