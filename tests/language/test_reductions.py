@@ -207,3 +207,29 @@ def test_every_fp8_nan_sorts_as_the_largest(device, dtype, descending):
     expected, x = x.float().sort(descending=descending).values, x.to(device)
     kernel[(1,)](x, descending)
     torch.testing.assert_close(x.cpu().float(), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@kernelc.jit
+def long_sums(x, totals, running, ROWS: tl.constexpr, AXIS: tl.constexpr):
+    along, across = tl.expand_dims(tl.arange(0, ROWS), 1 - AXIS), tl.arange(0, 4)
+    at = along * 4 + tl.expand_dims(across, AXIS)
+    tile = tl.load(x + at)
+    tl.store(totals + across, tl.sum(tile, AXIS))
+    tl.store(running + at, tl.associative_scan(tile, AXIS, plus))
+
+
+@kernelc.jit
+def plus(a, b):
+    return a + b
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("dtype", "rows"), [(torch.bfloat16, 1024), (torch.float16, 8192)], ids=name_of)
+def test_a_long_sum_of_narrow_floats_keeps_growing(device, dtype, rows, axis):
+    x = (torch.rand(rows, 4, device=device) + 0.5).to(dtype)
+    totals, running = torch.full_like(x[0], torch.nan), torch.full_like(x, torch.nan)
+    long_sums[(1,)](x, totals, running, rows, axis, num_warps=8)
+    # A tree rounds at each of its levels. In order, the sum would end at about half of its value.
+    expected, tolerance = x.double().cumsum(0), rows.bit_length() * torch.finfo(dtype).eps / 2
+    torch.testing.assert_close(running.double(), expected, rtol=tolerance, atol=0)
+    torch.testing.assert_close(totals.double(), expected[-1], rtol=tolerance, atol=0)

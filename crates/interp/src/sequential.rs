@@ -319,16 +319,21 @@ impl<'a> Machine<'_, 'a> {
         let across =
             |first: usize, second: usize| starts.iter().map(move |at| [at + first * inner, at + second * inner]);
         let mut pairs = Vec::new();
+        let gaps: Vec<usize> = (0..).map(|level| 1 << level).take_while(|&gap| gap < extent).collect();
         if let OpKind::Scan { reverse, .. } = call.kind {
-            for step in 1..extent {
+            // Brent and Kung's two sweeps. Taken in order, a sum of narrow floats would soon stop growing.
+            let at = |position: usize| if reverse { extent - 1 - position } else { position };
+            let upward = gaps.iter().map(|&gap| (gap, 2 * gap - 1));
+            let downward = gaps.iter().rev().map(|&gap| (gap, 3 * gap - 1));
+            for (gap, first) in upward.chain(downward).filter(|&(_, first)| first < extent) {
                 pairs.clear();
-                pairs.extend(if reverse { across(extent - step, extent - step - 1) } else { across(step - 1, step) });
+                (first..extent).step_by(2 * gap).for_each(|later| pairs.extend(across(at(later - gap), at(later))));
                 combine_pairs(&pairs, 1)?;
             }
             tiles.iter().enumerate().for_each(|(index, tile)| copy(call.result(index, registers), tile));
             return Ok(());
         }
-        for gap in (0..).map(|level| 1 << level).take_while(|&gap| gap < extent) {
+        for gap in gaps {
             pairs.clear();
             (0..extent - gap).step_by(2 * gap).for_each(|first| pairs.extend(across(first, first + gap)));
             combine_pairs(&pairs, 0)?;

@@ -19,7 +19,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use kernelc_ir::{Diagnostic, Function, Loc, OpKind, Stage};
-use kernelc_passes::{expand_blocks_where, lift_blocks, numerics, print_coordinates};
+use kernelc_passes::{expand_blocks_where, lift_blocks, numerics, print_coordinates, widen_narrow_sums};
 use melior::Context;
 use melior::ir::Module;
 use melior::ir::operation::OperationLike;
@@ -42,7 +42,7 @@ pub fn to_llvm_ir(function: &Function) -> Result<String, Diagnostic> {
 
 /// Tile IR with only the ops that the exporter knows, and with a block access wherever a view can serve.
 fn prepare(function: &Function, runs: bool) -> Function {
-    let lifted = lift_blocks(function);
+    let lifted = lift_blocks(&widen_narrow_sums(function));
     let pointers = Pointers::of(&lifted);
     let expanded = expand_blocks_where(&lifted, |op| {
         pointers.array(op.operands[0]).is_none() || matches!(op.kind, OpKind::BlockStore { combine: Some(_), .. })

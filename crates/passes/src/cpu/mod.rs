@@ -35,7 +35,7 @@ mod waiting;
 
 use kernelc_ir::{CpuTarget, Function, OpKind};
 
-use crate::{LowerError, eliminate_dead_code, expand_blocks, numerics};
+use crate::{LowerError, eliminate_dead_code, expand_blocks, numerics, widen_narrow_sums};
 
 /// Lowers optimised tile IR to loop IR.
 pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerError> {
@@ -45,7 +45,7 @@ pub fn lower(source: &Function, target: &CpuTarget) -> Result<Function, LowerErr
         return Err(LowerError::Unsupported(source.diagnostic(source[op].loc, message)));
     }
     let mut tiles = crate::printing::print_coordinates(expand_blocks(source));
-    tiles = prepare::merge_shifts(&tiles);
+    tiles = prepare::merge_shifts(&widen_narrow_sums(&tiles));
     if ops.iter().any(|&op| matches!(source[op].kind, OpKind::Dot { .. })) {
         tiles = prepare::widen_dots(&prepare::accumulate_in_dots(&tiles), target);
     }

@@ -10,6 +10,7 @@ use super::lowering::{Home, Lowering};
 use super::nest::{Nest, Place, Point, Sweep};
 use super::overview::Use;
 use super::term::{Coordinate, Term};
+use crate::narrow_sums::sole_combiner;
 
 /// The operands of a reduction or scan, and its region.
 struct Combining {
@@ -40,12 +41,7 @@ impl<'f> Lowering<'f> {
     }
 
     fn simple_op(&self, op: &OpData) -> Option<BinaryOp> {
-        let region = &self.f[op.regions[0]];
-        let (&[only], &[left, right]) = (&region.ops[..], &region.params[..]) else { return None };
-        let OpKind::Binary(kind) = self.f[only].kind else { return None };
-        let combines_both = self.f[only].operands[..] == [left, right] || self.f[only].operands[..] == [right, left];
-        let is_yielded = self.f[only].results == region.yields;
-        (combines_both && is_yielded && identity(kind, self.f.elem(left)).is_some()).then_some(kind)
+        sole_combiner(self.f, op).filter(|&kind| identity(kind, self.f.elem(op.results[0])).is_some())
     }
 
     /// Whether the region can run on vectors, and on lanes that hold garbage.
