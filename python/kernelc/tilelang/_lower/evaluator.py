@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from .._trace import host
 from .._trace.buffers import Buffer, row_major
 from .._trace.dtypes import BOOL, FLOAT32, INT32, INT64
 from .._trace.expressions import (
@@ -82,6 +83,8 @@ class Evaluator:
         self.serial_loops: list[Statement] = []
         #: The current statement runs where all of these hold.
         self.conditions: list[Value] = []
+        #: The enclosing branches on which threads differ, each with whether this is its first arm.
+        self.divergence: tuple[tuple[PrimExpr, bool], ...] = ()
         #: While an expression is evaluated, the values of its nodes by id: plain Python may use one node many times.
         self._evaluated: dict[int, Value] | None = None
 
@@ -102,6 +105,23 @@ class Evaluator:
         self._evaluated = None if evaluated is None else dict(evaluated)
         yield
         self.conditions, self._evaluated = outer, evaluated
+
+    def _present(self) -> int:
+        """The most threads that can be here."""
+
+        def arrives(thread: int) -> bool:
+            def known(var: Var) -> int:
+                return {id(self.launch.thread): thread}[id(var)]
+
+            for condition, taken in self.divergence:
+                try:
+                    if bool(host.evaluate(condition, known)) != taken:
+                        return False
+                except (LookupError, ArithmeticError):
+                    continue
+            return True
+
+        return sum(map(arrives, range(self.thread.extent)))
 
     def evaluate(self, node: Any) -> Value:
         if isinstance(node, Vector):

@@ -11,31 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._trace import host
-from .._trace.buffers import Buffer, row_major
-from .._trace.dtypes import FLOAT32, INT32
-from .._trace.expressions import Load, Op, PrimExpr, Var
-from .._trace.statements import (
-    Declare,
-    Effect,
-    For,
-    If,
-    Let,
-    Parallel,
-    Statement,
-    Store,
-    TileOp,
-    While,
-    descendants,
-)
+from .._trace.buffers import row_major
+from .._trace.dtypes import INT32
+from .._trace.expressions import Var
+from .._trace.statements import Declare, Effect, For, If, Let, Parallel, Statement, Store, TileOp, While, descendants
 from . import tile_ops
-from .analysis import indexed_by, is_independent, reads, shuffles_by
-from .collisions import Iterations
-from .evaluator import Evaluator, Retry
-from .phases import MOST_PHASES
+from .analysis import indexed_by, is_independent, shuffles_by
+from .effects import Effects
 from .registers import Carried, full
-from .updates import accumulation, only_accumulates
-from .values import Axes, Axis, Tile, Value, element_name, is_plain, repeats_along, union
+from .stores import Stores
+from .values import Tile, Value, element_name, union
 
 #: The most copies of a loop's body that unrolling makes, counting the loops around it.
 _UNROLLED_BODIES = 1024
@@ -44,15 +29,9 @@ _UNROLLED_OVER_TILES = 8
 _LONGEST_VECTOR = 256
 
 
-class Translator(Evaluator):
+class Translator(Stores, Effects):
     #: How many copies of the current statement unrolling is making.
     copies = 1
-    #: The enclosing parallel loop whose iterations are dealt to the threads.
-    dealing: Parallel | None = None
-    #: The enclosing shared loops' variables, each with its loop and its axis.
-    shared_vars: tuple[tuple[Parallel, Var, Axis], ...] = ()
-    #: The enclosing branches on which threads differ, each with whether this is its first arm.
-    divergence: tuple[tuple[PrimExpr, bool], ...] = ()
 
     def run(self, block: Sequence[Statement]) -> None:
         for statement in block:
@@ -71,203 +50,6 @@ class Translator(Evaluator):
 
     def _declare(self, statement: Declare) -> None:
         self.registers.forget(statement.buffer)
-
-    def _store(self, statement: Store) -> None:
-        """Iterations of a parallel loop that update one element give what running them in order would."""
-        buffer, root = statement.target.buffer, statement.target.buffer.root
-        indices = [self.evaluate(index) for index in statement.target.indices]
-        if buffer.space == "local":
-            return self.write(buffer, indices, self.evaluate(statement.value))
-        is_alone = root.reducer and self.shared_axes is None
-        by_thread = self.dealing or (is_alone and (self.divergence or self.analysis.varies(statement.operands())))
-        repeated = repeats_along(indices, union([self.thread] if by_thread else self.shared_axes or ()))
-        if buffer.space == "fragment" and self.dealing:
-            self._deal_in_order(self.dealing, statement.target)
-        if self._combine(statement, indices, repeated):
-            return
-        value = self.evaluate(statement.value)
-        if (
-            is_alone
-            and not self.dealing
-            and self.thread in repeated
-            and self.thread in value.axes
-            and self._present() > 1
-        ):
-            raise NotImplementedError("threads can change a reducer only by one statement such as `total[i] += value`")
-        if buffer.space == "fragment" and any(
-            root in self.analysis.usage[loop].reads for loop, _, _ in self.shared_vars
-        ):
-            self._take_turns(root, value, union(repeated, self._meeting(statement, indices)))
-        self.write(buffer, indices, value)
-
-    def _combine(self, statement: Store, indices: Sequence[Value], repeated: Sequence[Axis]) -> bool:
-        """Makes the store, if it is an update that several iterations or threads may make to one element."""
-        buffer, update = statement.target.buffer, accumulation(statement)
-        is_counted = buffer.space == "fragment" and bool(self.dealing or buffer.root.reducer)
-        takes_turns = buffer.space == "fragment" and not is_counted
-        if update is None or (takes_turns and reads(update.operand, buffer)):
-            return False
-        # A tensor's run-time strides are meant to keep its elements apart, and atomics would make it slow.
-        meeting = () if is_counted else self._meeting(statement, indices, any_sizes=buffer.space != "global")
-        if not (repeated or meeting or is_counted):
-            return False
-        operand = self.evaluate(update.operand)
-        if takes_turns:
-            self._take_turns(buffer.root, operand, union(repeated, meeting))
-        self._accumulate(buffer, indices, update.operator, operand, repeated, meeting)
-        return True
-
-    def _meeting(self, store: Store, indices: Sequence[Value], any_sizes: bool = False) -> Axes:
-        """The axes of the indices that have no regular pattern, if iterations reach one element through them."""
-        irregular = union(*(index.axes for index in indices if not is_plain(index)))
-        if not irregular:
-            return ()
-        # The variables of shared loops that the indices leave out are axes, which `repeats_along` finds.
-        others, conditions = ([store.value], self.divergence) if self.dealing else ([], ())
-        return irregular if self._iterations().collide(store.target.indices, others, conditions, any_sizes) else ()
-
-    def _iterations(self) -> Iterations:
-        extents = [(var, axis.extent) for _, var, axis in self.shared_vars]
-        if self.dealing:
-            extents += zip(self.dealing.vars, self.dealing.shape, strict=True)
-        return Iterations(extents, self.analysis, self.launch)
-
-    def _take_turns(self, root: Buffer, value: Value, repeated: Axes) -> None:
-        """Puts iterations in order if they leave different values in an element that their loop also looks at."""
-        differing = union(value.axes, *(test.axes for test in self.conditions))
-        for loop, var, axis in self.shared_vars:
-            if axis in repeated and axis in differing and self._looks_at(loop, root):
-                self.choices.ordered.add(id(var))
-                raise Retry
-
-    def _deal_in_order(self, loop: Parallel, target: Load) -> None:
-        """The same, for a loop whose iterations are dealt."""
-        may_need_order = loop not in self.choices.serial and self._looks_at(loop, target.buffer.root)
-        if may_need_order and self._iterations().collide(target.indices, loop.vars, self.divergence):
-            self._needs_order(loop)
-
-    def _looks_at(self, loop: Parallel, root: Buffer) -> bool:
-        return root in self.analysis.usage[loop].reads and not only_accumulates(loop.body, root)
-
-    def _accumulate(
-        self,
-        buffer: Buffer,
-        indices: Sequence[Value],
-        name: str,
-        value: Value,
-        repeated: Sequence[Axis],
-        meeting: Axes,
-    ) -> None:
-        emit, is_reducer = self.emit, buffer.root.reducer is not None
-        self.check_vector_loops(indices)
-        covered = union(*(index.axes for index in indices))
-        across = [test for test in self.conditions if not set(test.axes) <= set(covered)]
-        spare = [axis for axis in repeated if axis not in covered]
-        if not is_reducer and not across and set(value.axes) <= set(covered):
-            # In TileLang, iterations that all make the same update race to make it once.
-            spare = []
-        differing = union(value.axes, *(test.axes for test in self.conditions))
-        is_scattered = (is_reducer or self.dealing) and any(isinstance(index, Tile) and index.axes for index in indices)
-        overlapping = {*repeats_along(indices, covered), *meeting}
-        collides = is_scattered or overlapping & set(covered if is_reducer else differing)
-        value = emit.select(emit.all_of(across), value, emit.identity(name, value.dtype))
-        value = emit.reduce(name, value, [axis for axis in union(spare, value.axes) if axis not in covered])
-        outer, self.conditions = self.conditions, [test for test in self.conditions if test not in across]
-        if collides:
-            axes = union(covered, *(test.axes for test in self.conditions))
-            self.update(name, "relaxed", buffer, indices, emit.cast(value, buffer.dtype), axes, used=False)
-        else:
-            old = emit.cast(self.read(buffer, indices), value.dtype)
-            self.write(buffer, indices, emit.binary(name, old, value))
-        self.conditions = outer
-
-    def _effect(self, statement: Effect) -> None:
-        emit, name = self.emit, statement.name
-        if name == "unsupported":
-            raise NotImplementedError(statement.text)
-        if name == "sync_grid":
-            raise NotImplementedError(
-                f"a loop around T.sync_grid needs a constant count, no `break`, and at most {MOST_PHASES} barriers in "
-                "all; a parallel one cannot keep a variable across it"
-            )
-        if name == "uniform":
-            if self.shared_axes is not None or self.analysis.varies(statement.args):
-                raise NotImplementedError(statement.text)
-        elif name == "barrier":
-            self._check_participants(statement)
-            self.memory.ordering.barrier()
-        elif name == "evaluate":
-            [value] = statement.args
-            if isinstance(value, Op) and value.name == "atomic":
-                self.atomic(value, used=False)
-            else:
-                self.evaluate(value)
-        elif name == "assert":
-            self.builder.emit(
-                {"assert": {"message": statement.text}}, [self.truth(self.evaluate(statement.args[0])).handle]
-            )
-        elif name == "assume":
-            if not (promise := self.truth(self.evaluate(statement.args[0]))).axes:
-                self.builder.emit("assume", [promise.handle])
-        else:
-            values = [self.evaluate(arg) for arg in statement.args]
-            values = [emit.cast(v, FLOAT32) if v.dtype.is_float() and v.dtype.bits < 32 else v for v in values]
-            signed = sum(value.dtype.is_int() << at for at, value in enumerate(values))
-            self._print({"print": {"prefix": statement.text, "hex": False, "signed": signed}}, values)
-
-    def _print(self, kind: Any, values: Sequence[Value]) -> None:
-        emit, mask = self.emit, self.emit.all_of(self.conditions)
-        axes = union(mask.axes, *(value.axes for value in values))
-        if emit.constant(mask) == 1:
-            self.builder.emit(kind, [emit.spread(value, axes) for value in values])
-            return
-        # The IR prints whole tiles, so a loop visits the elements.
-        flat = emit.axis(math.prod(axis.extent for axis in axes))
-        count = emit.number(flat.extent).handle
-        [turn] = self.builder.open_region([("i32", [])], True)
-
-        def pick(value: Value) -> int:
-            elem, shape = element_name(value.dtype), [axis.extent for axis in axes]
-            if not axes:
-                return emit.tile(value).handle
-            table = Tile(emit.reshape(emit.spread(value, axes), elem, shape, [flat.extent]), value.dtype, (flat,))
-            return emit.gather(table, flat, Tile(turn, INT32)).handle
-
-        test, *operands = map(pick, (mask, *values))
-        arms = []
-        for taken in (True, False):
-            self.builder.open_region([], False)
-            if taken:
-                self.builder.emit(kind, operands)
-            arms.append(self.builder.close_region([]))
-        self.builder.emit("if", [test], [], arms)
-        self.builder.emit({"for": {}}, [count], [], [self.builder.close_region([])])
-
-    def _present(self) -> int:
-        """The most threads that can be here."""
-
-        def arrives(thread: int) -> bool:
-            def known(var: Var) -> int:
-                return {id(self.launch.thread): thread}[id(var)]
-
-            for condition, taken in self.divergence:
-                try:
-                    if bool(host.evaluate(condition, known)) != taken:
-                        return False
-                except (LookupError, ArithmeticError):
-                    continue
-            return True
-
-        return sum(map(arrives, range(self.thread.extent)))
-
-    def _check_participants(self, barrier: Effect) -> None:
-        """Threads that wait for others which are in a different branch would need to run out of step."""
-        if self.divergence and barrier.args:
-            expected = self.emit.constant(self.evaluate(barrier.args[0])) or 0
-            if 0 < self._present() < expected:
-                raise NotImplementedError(
-                    "this T.sync_threads waits for threads in another branch, and kernelc has no manual warp roles"
-                )
 
     def _carried(self, statement: Statement) -> list[Carried]:
         """The register buffers that `statement` writes."""
