@@ -110,6 +110,8 @@ pub struct Call {
     pub offset: usize,
     /// Whether its integers and pointers have shadows.
     pub shadowed: bool,
+    /// Whether it reads global memory in a way that shows what other programs write meanwhile.
+    pub polls: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -164,7 +166,7 @@ impl Code {
 pub enum Pause<'c> {
     /// The machine must run this before the strand goes on.
     Call(&'c Call),
-    /// A loop is about to iterate again. One that may spin could be waiting for another warp.
+    /// A loop is about to iterate again. One that may spin could be waiting for another warp or program.
     Repeat {
         loc: Loc,
         may_spin: bool,
@@ -175,6 +177,7 @@ pub enum Pause<'c> {
 }
 
 /// A place in the code, and the lanes that are there.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Strand {
     next: usize,
     pub active: u32,

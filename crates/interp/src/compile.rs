@@ -276,6 +276,7 @@ impl Compiler<'_> {
             region: None,
             offset: 0,
             shadowed: self.shadowed,
+            polls: self.function.polls(op, |result| !self.deaths.get(&op).is_some_and(|dead| dead.contains(&result))),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Runs IR of any stage on host memory: the reference semantics of tile IR, loop IR, and a GPU simulator for thread IR.
 //!
-//! A function is first flattened into steps over a file of registers. Programs then run one after another.
+//! A function is first flattened into steps over a file of registers. Programs then run one at a time.
 
 mod checked;
 mod code;
@@ -13,6 +13,7 @@ mod report;
 mod sequential;
 mod shapes;
 mod simulator;
+mod turns;
 mod vectors;
 
 use std::ops::Range;

@@ -5,11 +5,12 @@ use std::cell::Cell;
 use kernelc_ir::{Diagnostic, Loc, OpKind, Scalar};
 
 use crate::Launch;
-use crate::checked::{Checker, Pointer, check_promise};
+use crate::checked::{Checker, Knowledge, Pointer, check_promise};
 use crate::code::{Call, Code, Operand, Pause, Registers, Strand, copy};
 use crate::memory::{self, Global, check_alignment, from_bytes, to_bytes};
 use crate::report::{self, at_element};
 use crate::shapes::split_at_axis;
+use crate::turns::{self, PATIENCE, Waiting};
 
 const SCRATCH_ALIGNMENT: usize = 64;
 
@@ -24,21 +25,25 @@ pub fn run<'a>(launch: Launch<'a>, mode: Mode<'_, 'a>) -> Result<(), Diagnostic>
     let mut buffer = vec![0; size + SCRATCH_ALIGNMENT];
     let skipped = buffer.as_ptr().align_offset(SCRATCH_ALIGNMENT);
     let scratch = &mut buffer[skipped..][..size];
-    let mut machine = Machine { launch, mode, scratch, program: [0; 3], iterations: launch.options.max_iterations };
+    let iterations = launch.options.max_iterations;
+    let mut machine = Machine { launch, mode, scratch, program: [0; 3], iterations, polled: false, wrote: false };
     let registers = code.new_registers();
     for (index, (slot, &bits)) in code.inputs.iter().zip(launch.arguments).enumerate() {
         let origin = machine.checker().map_or(0, |checker| checker.origin_of_param(index));
         slot.of(&registers).iter().zip([bits, origin]).for_each(|(register, bits)| register.set(bits));
     }
-    for program in launch.programs() {
-        machine.program = program;
-        memory::poison(machine.scratch);
-        machine.poll(Loc::UNKNOWN)?;
-        machine.checker().into_iter().for_each(|checker| checker.races.begin_program());
-        machine.execute(code, &registers)?;
-    }
-    Ok(())
+    turns::take(launch, launch.programs(), |program, aside| machine.turn(program, aside, &registers))
 }
+
+/// All that a program has of its own.
+#[derive(PartialEq)]
+struct Snapshot {
+    strand: Strand,
+    registers: Vec<Cell<u64>>,
+    scratch: Vec<u8>,
+}
+
+type Aside = (Snapshot, Option<Knowledge>);
 
 struct Machine<'m, 'a> {
     launch: Launch<'a>,
@@ -47,6 +52,9 @@ struct Machine<'m, 'a> {
     scratch: &'m mut [u8],
     program: [u32; 3],
     iterations: Option<u64>,
+    /// What the program has done to global memory since the last look at whether it waits.
+    polled: bool,
+    wrote: bool,
 }
 
 impl<'a> Machine<'_, 'a> {
@@ -58,15 +66,64 @@ impl<'a> Machine<'_, 'a> {
         self.checker().map_or(Ok(()), |checker| checker.host.poll()).map_err(|message| self.error(loc, message))
     }
 
-    fn execute(&mut self, code: &Code, registers: &Registers) -> Result<(), Diagnostic> {
-        let mut strand = Strand::new(code);
+    /// A program waits if its `while` loops go round without changing global memory, and either poll it or get nowhere.
+    fn turn(
+        &mut self,
+        program: [u32; 3],
+        aside: Option<Aside>,
+        registers: &Registers,
+    ) -> Result<Option<Waiting<Aside>>, Diagnostic> {
+        let code = &self.launch.executable.code;
+        let (mut previous, known) = aside.unzip();
+        let mut strand = self.restore(previous.as_ref(), registers);
+        self.program = program;
+        self.poll(Loc::UNKNOWN)?;
+        if let Some(checker) = self.checker() {
+            checker.begin_turn(known.flatten());
+        }
+        let mut has_advanced = false;
+        loop {
+            (self.polled, self.wrote) = (false, false);
+            let Some(loc) = self.execute(&mut strand, code, registers)? else { return Ok(None) };
+            if self.wrote {
+                (previous, has_advanced) = (None, true);
+                continue;
+            }
+            let now =
+                Snapshot { strand: strand.clone(), registers: registers.to_vec(), scratch: self.scratch.to_vec() };
+            let is_stuck = previous.as_ref() == Some(&now);
+            if is_stuck || self.polled {
+                let state = (now, self.checker().map(Checker::end_turn));
+                return Ok(Some(Waiting { state, stuck_at: (is_stuck && !has_advanced).then_some(loc) }));
+            }
+            (previous, has_advanced) = (Some(now), true);
+        }
+    }
+
+    fn restore(&mut self, snapshot: Option<&Snapshot>, registers: &Registers) -> Strand {
+        let Some(snapshot) = snapshot else {
+            memory::poison(self.scratch);
+            return Strand::new(&self.launch.executable.code);
+        };
+        copy(registers, &snapshot.registers);
+        self.scratch.copy_from_slice(&snapshot.scratch);
+        snapshot.strand.clone()
+    }
+
+    /// Runs to the end, or for [`PATIENCE`] rounds of `while` loops. Then it returns the loop that it stopped in.
+    fn execute(&mut self, strand: &mut Strand, code: &Code, registers: &Registers) -> Result<Option<Loc>, Diagnostic> {
+        let mut spins = 0;
         loop {
             match strand.advance(code, registers) {
-                Pause::Done => return Ok(()),
+                Pause::Done => return Ok(None),
                 Pause::InFlight(_) => unreachable!("only thread IR has wgmma"),
-                Pause::Repeat { loc, .. } => {
+                Pause::Repeat { loc, may_spin } => {
                     report::spend_iteration(&mut self.iterations).map_err(|message| self.error(loc, message))?;
                     self.poll(loc)?;
+                    spins += usize::from(may_spin);
+                    if spins == PATIENCE {
+                        return Ok(Some(loc));
+                    }
                 }
                 Pause::Call(call) => match &call.region {
                     Some(region) => self.combine(call, region, registers)?,
@@ -83,6 +140,9 @@ impl<'a> Machine<'_, 'a> {
     fn call(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
         let give = |bits: u64| call.results[0].slot.fill(registers, bits);
         let program = self.program;
+        self.polled |= call.polls;
+        self.wrote |= matches!(call.kind, OpKind::Store(_) | OpKind::VecStore { .. } | OpKind::BlockStore { .. })
+            && call.operands[0].ty.elem == Scalar::PTR;
         match call.kind {
             OpKind::ProgramId(axis) => give(self.program[usize::from(axis)].into()),
             OpKind::NumPrograms(axis) => give(self.launch.grid[usize::from(axis)].into()),
@@ -234,10 +294,15 @@ impl<'a> Machine<'_, 'a> {
     fn atomic(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
         let result = call.results[0];
         result.slot.fill(registers, 0);
+        let mut changed = false;
         self.access(call, registers, 1, call.operands.len() - 1, |position, bytes| {
             let operand = |index: usize| call.operand(index, registers)[position].get();
-            result.slot.of(registers)[position].set(memory::update(&call.kind, result.ty.elem, bytes, operand));
-        })
+            let old = memory::update(&call.kind, result.ty.elem, bytes, operand);
+            result.slot.of(registers)[position].set(old);
+            changed |= from_bytes(bytes) != old;
+        })?;
+        self.wrote |= changed && call.operands[0].ty.elem == Scalar::PTR;
+        Ok(())
     }
 
     fn block_access(&mut self, call: &Call, registers: &Registers) -> Result<(), String> {
@@ -288,7 +353,7 @@ impl<'a> Machine<'_, 'a> {
         Ok(())
     }
 
-    /// A reduction, as a balanced tree over neighbours, or a scan, from one end to the other.
+    /// A reduction or a scan, as a balanced tree over neighbours.
     fn combine(&mut self, call: &Call, region: &Code, registers: &Registers) -> Result<(), Diagnostic> {
         let count = call.results.len();
         let inner_registers = region.new_registers();
@@ -303,7 +368,8 @@ impl<'a> Machine<'_, 'a> {
                     let (tile, side) = (&tiles[index % count], index / count);
                     input.of(&inner_registers).iter().zip(batch).for_each(|(to, pair)| to.set(tile[pair[side]].get()));
                 }
-                self.execute(region, &inner_registers)?;
+                let mut strand = Strand::new(region);
+                while self.execute(&mut strand, region, &inner_registers)?.is_some() {}
                 for (tile, output) in tiles.iter().zip(&region.outputs) {
                     batch
                         .iter()

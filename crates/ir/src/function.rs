@@ -7,7 +7,7 @@ use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
 
 use crate::launch::LaunchNeeds;
-use crate::{Diagnostic, Effect, Loc, Location, OpKind, Scalar, Shape, Type};
+use crate::{CachePolicy, Diagnostic, Effect, Loc, Location, OpKind, Scalar, Shape, Type};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);
@@ -182,6 +182,16 @@ impl Function {
             }
         });
         counts
+    }
+
+    /// Whether `op` shows what other programs write to global memory meanwhile, so that a loop can wait with it.
+    pub fn polls(&self, op: Op, is_used: impl FnOnce(Value) -> bool) -> bool {
+        let is_fresh = match self[op].kind {
+            OpKind::Load(access) | OpKind::VecLoad { access, .. } => access.volatile || access.cache == CachePolicy::Cv,
+            OpKind::Atomic { .. } | OpKind::CompareExchange { .. } => is_used(self[op].results[0]),
+            _ => false,
+        };
+        is_fresh && self.elem(self[op].operands[0]) == Scalar::PTR
     }
 
     /// Adds an op without results to the arena. The caller lists it in a block.

@@ -12,7 +12,7 @@ use crate::code::{Call, Registers};
 use crate::memory::from_bytes;
 use crate::{Executable, Launch, Options, compile, sequential};
 pub use hints::check_promise;
-use races::Races;
+use races::{History, Races};
 
 /// Memory that a kernel may reach.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +80,12 @@ pub struct Checker<'a> {
     initialised: Vec<bool>,
 }
 
+/// What the checker knows of a program that has been set aside.
+pub struct Knowledge {
+    history: History,
+    initialised: Vec<bool>,
+}
+
 /// One element's address, with its shadow.
 #[derive(Clone, Copy)]
 pub struct Pointer {
@@ -96,6 +102,16 @@ fn verb(kind: &OpKind) -> &'static str {
 }
 
 impl Checker<'_> {
+    pub fn begin_turn(&mut self, known: Option<Knowledge>) {
+        let Some(Knowledge { history, initialised }) = known else { return self.races.begin_turn(History::default()) };
+        self.races.begin_turn(history);
+        self.initialised = initialised;
+    }
+
+    pub fn end_turn(&mut self) -> Knowledge {
+        Knowledge { history: self.races.end_turn(), initialised: self.initialised.clone() }
+    }
+
     /// The shadow of a parameter.
     pub fn origin_of_param(&self, index: usize) -> u64 {
         self.regions[index].as_ref().map_or(0, |_| index as u64 + 1)

@@ -1,8 +1,10 @@
 //! Finds programs that touch the same global memory with nothing to order them.
 //!
-//! Programs run one after another. An earlier one's access counts as ordered if that program later released through an
+//! Programs run one at a time. Another one's access counts as ordered if that program later released through an
 //! atomic, and an earlier op of the current one has acquired from an atomic that is no older than the access. What an op
 //! acquires does not order that op itself, since it runs whatever it reads. So a report is always a true race.
+
+use std::ops::Range;
 
 use kernelc_ir::{Loc, MemoryOrder, OpKind};
 use rustc_hash::FxHashMap;
@@ -53,6 +55,15 @@ struct Page {
     records: Vec<Record>,
 }
 
+/// What a program takes along when it is set aside.
+#[derive(Default)]
+pub struct History {
+    /// Its events of earlier turns that it has not released.
+    unreleased: Vec<Range<usize>>,
+    /// The newest atomic that it has acquired from.
+    acquired: u32,
+}
+
 #[derive(Default)]
 pub struct Races {
     events: Vec<Event>,
@@ -63,17 +74,22 @@ pub struct Races {
     pending: Option<Event>,
     acquires: bool,
     loads: bool,
-    /// How many events the earlier programs had, and how many there were at this one's last release.
-    foreign: usize,
+    history: History,
+    /// How many events there were when this turn began, and at its last release.
+    earlier: usize,
     published: usize,
-    /// The newest atomic that this program had acquired from before the running op, and that it has now.
+    /// The newest atomic that this program had acquired from before the running op.
     horizon: u32,
-    acquired: u32,
 }
 
 impl Races {
-    pub fn begin_program(&mut self) {
-        (self.foreign, self.published, self.acquired) = (self.events.len(), self.events.len(), 0);
+    pub fn begin_turn(&mut self, history: History) {
+        (self.earlier, self.published, self.history) = (self.events.len(), self.events.len(), history);
+    }
+
+    pub fn end_turn(&mut self) -> History {
+        self.history.unreleased.push(self.published..self.events.len());
+        std::mem::take(&mut self.history)
     }
 
     /// Starts a memory op. Volatile accesses count as atomics, since they are how kernels spin on a flag.
@@ -88,10 +104,12 @@ impl Races {
             _ => (Kind::Store, Relaxed),
         };
         if matches!(order, Release | AcqRel) {
-            self.events[self.published..].iter_mut().for_each(|event| event.released = true);
+            for numbers in self.history.unreleased.drain(..).chain(std::iter::once(self.published..self.events.len())) {
+                self.events[numbers].iter_mut().for_each(|event| event.released = true);
+            }
             self.published = self.events.len();
         }
-        self.horizon = self.acquired;
+        self.horizon = self.history.acquired;
         self.pending = Some(Event { program, loc: call.loc, kind, released: false });
         self.loads = matches!(call.kind, OpKind::Load(_) | OpKind::BlockLoad { .. });
         self.acquires = matches!(order, Acquire | AcqRel);
@@ -103,15 +121,17 @@ impl Races {
         self.events.extend(self.pending.take());
         let index = self.page(address / PAGE as u64, len.trailing_zeros());
         let (events, page) = (&self.events, &mut self.pages[index]);
-        let (number, kind) = (events.len() as u32, events[events.len() - 1].kind);
+        let (number, Event { kind, program, .. }) = (events.len() as u32, events[events.len() - 1]);
         for record in &mut page.records[(address as usize % PAGE) >> page.shift..][..len >> page.shift] {
             let event = |number: u32| events[number as usize - 1];
             let both_atomic = kind == Kind::Atomic && record.write != 0 && event(record.write).kind == Kind::Atomic;
             if both_atomic && self.acquires {
-                self.acquired = self.acquired.max(record.write);
+                self.history.acquired = self.history.acquired.max(record.write);
             }
             let concurrent = |number: u32| {
-                (1..=self.foreign).contains(&(number as usize)) && !(event(number).released && number <= self.horizon)
+                (1..=self.earlier).contains(&(number as usize))
+                    && event(number).program != program
+                    && !(event(number).released && number <= self.horizon)
             };
             if concurrent(record.write) && !both_atomic && (changed || kind != Kind::Store) {
                 return Err(event(record.write));

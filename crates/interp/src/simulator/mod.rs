@@ -15,11 +15,15 @@ mod sync;
 mod traffic;
 mod wgmma;
 
+use std::cell::Cell;
+use std::mem;
+
 use kernelc_ir::{Diagnostic, Loc, OpKind, entry_registers};
 
-use crate::code::{Call, Pause, Registers, Strand, lanes_in};
+use crate::code::{Call, Pause, Registers, Strand, copy, lanes_in};
 use crate::compile::WARP;
 use crate::memory::Global;
+use crate::turns::{self, PATIENCE, Waiting};
 use crate::{Launch, Statistics, report};
 use clock::{Queue, WarpClock};
 use copies::{BulkQueue, Tensor};
@@ -48,9 +52,10 @@ pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, D
         tensors: copies::prepare(launch)?,
         program: [0; 3],
         iterations: launch.options.max_iterations,
+        polled: false,
         statistics: Statistics::default(),
     };
-    launch.programs().step_by(blocks).try_for_each(|program| simulator.run_block(program))?;
+    turns::take(launch, launch.programs().step_by(blocks), |program, aside| simulator.turn(program, aside))?;
     Ok(simulator.statistics)
 }
 
@@ -70,7 +75,18 @@ struct Simulator<'a> {
     tensors: Vec<Tensor<'a>>,
     program: [u32; 3],
     iterations: Option<u64>,
+    /// Whether the block has polled global memory since the last look at whether it waits.
+    polled: bool,
     statistics: Statistics,
+}
+
+/// A block that waits for another.
+struct Aside<'a> {
+    shared: Shared<'a>,
+    files: Vec<Vec<Cell<u64>>>,
+    warps: Vec<Warp<'a>>,
+    barriers: Vec<NamedBarrier<'a>>,
+    mbarriers: Mbarriers,
 }
 
 struct Warp<'a> {
@@ -141,7 +157,7 @@ impl<'a> Issue<'a> {
 }
 
 impl<'a> Simulator<'a> {
-    fn run_block(&mut self, program: [u32; 3]) -> Result<(), Diagnostic> {
+    fn start_block(&mut self) {
         let (code, count) = (&self.launch.executable.code, self.files.len());
         let registers = self.entry_registers;
         let warp = |index| Warp {
@@ -154,17 +170,45 @@ impl<'a> Simulator<'a> {
             bulk: BulkQueue::default(),
         };
         self.warps = (0..count).map(warp).collect();
-        self.program = program;
         self.barriers = std::iter::repeat_with(NamedBarrier::default).take(sync::PAIR_BARRIER + 1).collect();
         self.mbarriers.clear();
         self.shared.reset();
+    }
+
+    fn set_aside(&mut self) -> Aside<'a> {
+        Aside {
+            shared: mem::replace(&mut self.shared, Shared::new(&self.launch.executable.function)),
+            files: self.files.iter().map(|file| file.to_vec()).collect(),
+            warps: mem::take(&mut self.warps),
+            barriers: mem::take(&mut self.barriers),
+            mbarriers: mem::take(&mut self.mbarriers),
+        }
+    }
+
+    fn resume(&mut self, Aside { shared, files, warps, barriers, mbarriers }: Aside<'a>) {
+        self.files.iter().zip(&files).for_each(|(to, from)| copy(to, from));
+        (self.shared, self.warps, self.barriers, self.mbarriers) = (shared, warps, barriers, mbarriers);
+    }
+
+    fn turn(&mut self, program: [u32; 3], aside: Option<Aside<'a>>) -> Result<Option<Waiting<Aside<'a>>>, Diagnostic> {
+        match aside {
+            Some(aside) => self.resume(aside),
+            None => self.start_block(),
+        }
+        (self.program, self.polled) = (program, false);
         // Races on global memory show only in the results, and more of them if the order varies.
-        let backwards = program[0] % 2 == 1;
+        let (backwards, count) = (program[0] % 2 == 1, self.warps.len());
+        let mut polling_rounds = 0;
         while self.warps.iter().any(|warp| matches!(warp.state, State::Running)) {
+            if polling_rounds == PATIENCE {
+                return Ok(Some(Waiting { state: self.set_aside(), stuck_at: None }));
+            }
             (0..count).try_for_each(|turn| self.run_warp(if backwards { count - 1 - turn } else { turn }))?;
+            polling_rounds += usize::from(mem::take(&mut self.polled));
         }
         self.check_all_exited()?;
-        self.check_nothing_left().map_err(|message| self.error(Loc::UNKNOWN, 0, message.into()))
+        self.check_nothing_left().map_err(|message| self.error(Loc::UNKNOWN, 0, message.into()))?;
+        Ok(None)
     }
 
     fn run_warp(&mut self, warp: usize) -> Result<(), Diagnostic> {
@@ -245,6 +289,7 @@ impl<'a> Simulator<'a> {
     fn call(&mut self, issue: Issue<'a>) -> Result<(), String> {
         let Issue { call, registers, active, .. } = issue;
         let block = self.block_of(issue.warp);
+        self.polled |= call.polls;
         let give = |bits: u64| call.results[0].slot.fill(registers, bits);
         match call.kind {
             OpKind::ProgramId(axis) => {

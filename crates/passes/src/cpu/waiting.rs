@@ -4,7 +4,7 @@
 //! Such a loop is a `While` that polls memory and can go round without storing to it. One that always stores is
 //! working, as when it takes tiles from a queue, and more threads would only slow it.
 
-use kernelc_ir::{BinaryOp, Block, CachePolicy, CompareOp, Function, Op, OpKind, Scalar, Value};
+use kernelc_ir::{BinaryOp, Block, CompareOp, Function, Op, OpKind, Scalar, Value};
 use rustc_hash::FxHashSet;
 
 use super::lowering::Lowering;
@@ -15,16 +15,12 @@ const SPIN_BITS: i64 = 6;
 pub(super) fn waiting_loops(f: &Function) -> FxHashSet<Op> {
     let uses = f.use_counts();
     let is_global = |op: Op| f[op].operands.first().is_some_and(|&first| f.elem(first) == Scalar::PTR);
-    let polls = |op: Op| match f[op].kind {
-        OpKind::Load(access) => access.volatile || access.cache == CachePolicy::Cv,
-        OpKind::Atomic { .. } | OpKind::CompareExchange { .. } => uses[f[op].results[0]] > 0,
-        _ => false,
-    };
+    let polls = |op: Op| f.polls(op, |result| uses[result] > 0);
     let stores = |op: Op| matches!(f[op].kind, OpKind::Store(_) | OpKind::Atomic { .. }) && is_global(op) && !polls(op);
     let waits = |&op: &Op| {
         let regions = &f[op].regions;
         f[op].kind == OpKind::While
-            && regions.iter().flat_map(|&region| f.ops_within(region)).any(|op| is_global(op) && polls(op))
+            && regions.iter().flat_map(|&region| f.ops_within(region)).any(polls)
             && !regions.iter().any(|&region| any_outside_branches(f, region, &stores))
     };
     f.ops_within(f.body).into_iter().filter(waits).collect()
