@@ -76,7 +76,10 @@ fn faults_are_errors() {
     assert!(error("%p = ptr_add(scale:4) %x, %4 : ptr\nstore %p, %0, %yes").contains("byte 16 of `x`"));
     assert!(error("%p = ptr_add(scale:1) %x, %2 : ptr\nstore %p, %0, %yes").contains("misaligned"));
     assert!(error("%no = eq %0, %1 : bool\nassert(message:\"oh\") %no").starts_with("assertion failed: oh"));
-    assert!(error("while {\nyield %yes\n} {\n}").contains("limit"));
+    assert!(error("while {\nyield %yes\n} {\n}").starts_with("deadlock"));
+    let counts_forever = "%n = while %0 : i32 { (%tested: i32)\nyield %yes\n} { (%count: i32)
+        %next = add %count, %1 : i32\nyield %next\n}";
+    assert!(error(counts_forever).contains("limit"));
 }
 
 #[test]
