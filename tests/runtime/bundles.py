@@ -26,9 +26,9 @@ def matmul(a, b, out, M, N, K, a_m, a_k, b_k, b_n, BM: tl.constexpr, BN: tl.cons
     tl.store(out + m * N + n, total, mask=(m < M) & (n < N))
 
 
-def export_matmul(path, targets):
+def export_matmul(path, targets, **options):
     tile, grid = {"BM": 128, "BN": 128, "BK": 64}, "cdiv(M, BM), cdiv(N, BN)"
-    return kernelc.export(matmul, path, signature=MATMUL_TYPES, constants=tile, targets=targets, grid=grid)
+    return kernelc.export(matmul, path, signature=MATMUL_TYPES, constants=tile, targets=targets, grid=grid, **options)
 
 
 def build_runtime(directory):

@@ -12,7 +12,7 @@ static const int capabilities[] = {90, 86, 75}, shared_limits[] = {232448, 10137
 typedef struct { intptr_t context; int is_cubin, shared_limit; uint64_t digest; } Function;
 
 struct {
-    uint64_t launches, device, grid[3], threads, shared, stream, is_cubin, attribute, loads, encodings, params[16];
+    uint64_t launches, device, grid[3], threads, shared, stream, is_cubin, attribute, loads, encodings, params[20];
 } record;
 /* Sums of all that decides what ran: the latest launch's code, and the tensor maps since the tests last cleared it. */
 uint64_t code_digest, map_digest, unloads;
@@ -92,6 +92,42 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t base
     mix(&map_digest, tile, 4 * rank), mix(&map_digest, steps, 4 * rank);
     record.encodings++;
     return OK;
+}
+
+/* Workspaces. While `capture` is not zero, every stream is being captured into the graph of that number. */
+uint64_t capture, allocations, refuse_memory;
+static struct { void (*destroy)(void *); void *data; uint64_t graph; } objects[64];
+static int object_count;
+
+int cuStreamGetId(uint64_t stream, uint64_t *id) { *id = stream; return capture ? INVALID_VALUE : OK; }
+int cuStreamCreate(uint64_t *stream, unsigned flags) { *stream = 1000; return flags == 1 ? OK : INVALID_VALUE; }
+int cuStreamSynchronize(uint64_t stream) { return stream == 1000 && capture_mode == 2 ? OK : INVALID_VALUE; }
+int cuStreamDestroy_v2(uint64_t stream) { return stream == 1000 ? OK : INVALID_HANDLE; }
+int cuMemsetD8Async(uint64_t at, unsigned char byte, size_t size, uint64_t stream) { return stream == 1000 ? OK : INVALID_VALUE; }
+
+int cuMemAlloc_v2(uint64_t *address, size_t size) {
+    *address = ++allocations << 40;
+    return capture_mode == 2 && !refuse_memory ? OK : INVALID_VALUE;
+}
+
+int cuStreamGetCaptureInfo_v2(uint64_t stream, int *status, uint64_t *id, uint64_t *graph, void *nodes, size_t *count) {
+    *status = capture != 0, *id = *graph = capture;
+    return OK;
+}
+
+int cuUserObjectCreate(uint64_t *object, void *data, void (*destroy)(void *), unsigned count, unsigned flags) {
+    *object = object_count++, objects[*object].destroy = destroy, objects[*object].data = data;
+    return OK;
+}
+
+int cuGraphRetainUserObject(uint64_t graph, uint64_t object, unsigned count, unsigned flags) {
+    objects[object].graph = graph;
+    return OK;
+}
+
+void destroy_graph(uint64_t graph) {
+    for (int index = 0; index < object_count; index++)
+        if (objects[index].graph == graph) objects[index].destroy(objects[index].data);
 }
 
 int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,

@@ -26,7 +26,7 @@ class Record(ctypes.Structure):
         *((name, word) for name in ("launches", "device")),
         ("grid", word * 3),
         *((name, word) for name in ("threads", "shared", "stream", "is_cubin", "attribute", "loads", "encodings")),
-        ("params", word * 16),
+        ("params", word * 20),
     ]
 
 
@@ -175,6 +175,53 @@ def inductor_compiles_pickles_and_launches():
     launcher(tensor(0, 16), tensor(0, 32), tensor(0, 48), 700, stream=99)
     assert (record.params[:4], record.grid[0], record.threads, record.stream) == ([16, 32, 48, 700], 3, 64, 99)
     assert record.loads == 1 and launcher.n_regs > 0
+
+
+def _relayed_launcher():
+    """A function that launches a matmul, whose last round is half empty by default, and gives its workspace."""
+    arguments = [*(tensor(0, at << 32, "float16") for at in (1, 2, 3)), 4096, 4096, 4096, 4096, 1, 4096, 1]
+    kernel = bundles.matmul.warmup(*arguments, 128, 128, 64, num_stages=5, grid=(1,))
+    configure(param_count=kernel.asm["ptx"].split("{")[0].count(".param"))
+
+    def launch(stream=0, capture=0, grid=(15, 10, 1)):
+        configure(capture=capture)
+        kernel[grid](*arguments, 128, 128, 64, stream=stream)
+        workspace, iterations = record.params[: word.in_dll(library, "param_count").value][-2:]
+        assert iterations == (32 if workspace else 0)
+        return workspace
+
+    return launch
+
+
+def only_launches_that_follow_each_other_share_a_workspace():
+    launch = _relayed_launcher()
+    assert launch(grid=(20, 10, 1)) == word.in_dll(library, "allocations").value == 0
+    streams = [launch(stream) for stream in range(10, 15)]
+    graphs = [launch(stream, capture) for stream, capture in [(10, 1), (11, 1), (10, 2), (10, 3), (10, 4)]]
+    assert streams.pop() == graphs.pop() == 0, "each kind has run out"
+    assert len({0, *streams, *graphs}) == 9
+    assert (launch(10), launch(10, capture=2)) == (streams[0], graphs[2])
+    library.destroy_graph(word(2))
+    assert (launch(10, capture=5), launch(10, capture=6)) == (graphs[2], 0)
+
+
+def a_launch_needs_no_workspace():
+    launch = _relayed_launcher()
+    configure(refuse_memory=1)
+    assert (launch(), launch(), record.launches) == (0, 0, 2)
+    assert word.in_dll(library, "allocations").value == 1
+
+
+def a_bundle_has_no_workspace():
+    directory = Path(os.environ["KERNELC_CACHE_DIR"])
+    path = bundles.export_matmul(directory / "matmul.kcb", ["sm_90"], num_stages=5)[0]
+    assert _relayed_launcher()()
+    library.cuCtxPushCurrent_v2(word(1))
+    tensors = (tensor(0, at << 32, "float16") for at in (1, 2, 3))
+    bundles.Bundle(bundles.build_runtime(directory), path).launch(
+        *tensors, 1920, 1280, 4096, 4096, 1, 1280, 1, stream=0
+    )
+    assert (record.launches, record.params[: word.in_dll(library, "param_count").value][-2:]) == (2, [0, 0])
 
 
 def _digests():

@@ -192,3 +192,27 @@ def test_bits_are_cleared_in_both_halves_of_a_rounded_pair(device, dtype, how, m
     checked(device, bits_of_distances, (1,), poison(256, dtype=dtype), 100, how)
     code = bits_of_distances[(1,)](poison(256, dtype=dtype).to(device), 100, how).asm
     assert disassembled(code["cubin"]).count(f", {mask},") == code["ptx"].count("f16.f32") > 1
+
+
+@kernelc.jit
+def optional_start(a, b, out, accumulates, steps):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    if accumulates > 0:
+        acc = tl.load(out + at)
+    for step in range(steps):
+        acc = tl.dot(tl.load(a + step * 4096 + at), tl.load(b + step * 4096 + at), acc)
+    tl.store(out + at, acc)
+
+
+@pytest.mark.parametrize("accumulates, steps", [(0, 0), (0, 3), (2, 3)])
+def test_a_start_from_a_branch(device, accumulates, steps):
+    tensors = small(3, 64, 64), small(3, 64, 64), small(64, 64, dtype=torch.float32)
+    checked(device, optional_start, (1,), *tensors, accumulates, steps)
+
+
+@pytest.mark.backends("sm_90")
+def test_products_from_a_branch_still_run_in_the_background(backend):
+    compiled = optional_start.warmup(torch.float16, torch.float16, torch.float32, 2, 3, grid=(1,))
+    # Where it serialises them, each of the four has a wait of its own.
+    assert len(re.findall(r"HGMMA.*gsb0", disassembled(compiled.asm["cubin"]))) == 1

@@ -60,6 +60,11 @@ pub(crate) trait Machine: Sized {
     fn guard(&self, _op: &OpData, guard: Val) -> Val {
         guard
     }
+
+    /// Builds what runs after a counted loop's last iteration, and not if it has none.
+    fn loop_exit(&self, _op: &OpData) -> Option<impl FnOnce()> {
+        None::<fn()>
+    }
 }
 
 /// The refusal of an op that the machine has no code for.
@@ -146,9 +151,16 @@ impl<M: Machine> Translator<'_, M> {
         let next = self.block(op.regions[0], arguments)?;
         self.locate(op);
         let next_index = ll.op_imm(Opcode::LLVMAdd, index, 1);
-        let end = ll.branch(ll.icmp(Int::LLVMIntNE, next_index, count), body, after);
+        let exit = self.machine.loop_exit(op).map(|build| (ll.label(), build));
+        let leaves_for = exit.as_ref().map_or(after, |(label, _)| *label);
+        let mut end = ll.branch(ll.icmp(Int::LLVMIntNE, next_index, count), body, leaves_for);
         index.add_incoming(next_index, end);
         add_incoming(&carried, &next, end);
+        if let Some((label, build)) = exit {
+            ll.enter(label);
+            build();
+            end = ll.jump(after);
+        }
         ll.enter(after);
         if runs.is_all_ones() {
             return Ok(next);

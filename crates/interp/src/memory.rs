@@ -13,6 +13,8 @@ const MAPPABLE: Range<u64> = 4096..1 << 56;
 pub struct Global<'a> {
     function: &'a Function,
     tensors: &'a [Range<u64>],
+    /// What the launcher provides beside them.
+    workspace: Range<u64>,
     /// The range that held the last access.
     recent: Range<u64>,
 }
@@ -25,8 +27,20 @@ impl<'a> Global<'a> {
         Global {
             function,
             tensors: options.tensors.as_deref().unwrap_or(std::slice::from_ref(&MAPPABLE)),
+            workspace: 0..0,
             recent: 0..0,
         }
+    }
+
+    /// Lets the kernel access `workspace` too, and gives its address.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may use or free it until the last access through `self`.
+    pub unsafe fn admit(&mut self, workspace: &mut [u8]) -> u64 {
+        let Range { start, end } = workspace.as_mut_ptr_range();
+        self.workspace = start as u64..end as u64;
+        self.workspace.start
     }
 
     #[inline]
@@ -53,7 +67,7 @@ impl<'a> Global<'a> {
     #[inline]
     fn check(&mut self, address: u64, len: usize) -> Result<(), String> {
         if !holds(&self.recent, address, len) {
-            let found = self.tensors.iter().find(|tensor| holds(tensor, address, len));
+            let found = self.tensors.iter().chain([&self.workspace]).find(|tensor| holds(tensor, address, len));
             self.recent = found.ok_or_else(|| self.outside(address, len))?.clone();
         }
         Ok(())

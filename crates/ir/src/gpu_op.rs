@@ -16,6 +16,8 @@ attributes! {
         ThreadId,
         /// The i32 number of blocks of a persistent launch.
         BlockCount,
+        /// The launch's [`Handover`](crate::launch::Handover): a global pointer to its workspace, and its i32 iterations.
+        Handover,
         /// An i32 zero, of whose bits the assembler knows none.
         OpaqueZero,
         /// (i32 low, i32 high, i32 bits): the low word of the two, moved down by `bits` modulo 32. `shf.r.wrap`
@@ -168,7 +170,7 @@ impl MatrixTypes {
 impl GpuOp {
     pub fn effect(&self) -> Effect {
         match self {
-            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::TensorMap(_) => Effect::Pure,
+            GpuOp::ThreadId | GpuOp::BlockCount | GpuOp::Handover | GpuOp::TensorMap(_) => Effect::Pure,
             // It stays in its branch.
             GpuOp::FunnelShift => Effect::Read,
             // Shared with a later accumulator, it would keep all of that one's registers from the start.
@@ -191,6 +193,7 @@ impl GpuOp {
             Fence(_) => (vec![], vec![]),
             AddVector { words: count, .. } => ([vec![global], words(count), vec![Bool]].concat(), vec![]),
             ThreadId | BlockCount | OpaqueZero => (vec![], words(1)),
+            Handover => (vec![], vec![global, I32]),
             FunnelShift => (words(3), words(1)),
             Shuffle(_) => (words(2), words(1)),
             Elect => (vec![], vec![Bool]),

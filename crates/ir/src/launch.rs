@@ -17,13 +17,65 @@ pub struct LaunchNeeds {
     /// A persistent kernel's blocks run in clusters of two, so their number is even, and may be one above the programs'.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paired: bool,
+    /// A persistent kernel's idle blocks can start the last round's programs. A [`Handover`] follows the grid, as the
+    /// address of a workspace and a `u32` of iterations. With zero iterations, each program runs in one block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<Relay>,
+}
+
+/// A loop whose first iterations one block can run for another, leaving its variables in a workspace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relay {
+    /// The loop's count.
+    pub iterations: Formula,
+    /// Of one program's variables.
+    pub bytes: u32,
+    /// The iterations that take as long as writing them does. Reading takes no longer.
+    pub cost: u32,
+}
+
+/// How one launch uses its [`Relay`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handover {
+    /// What is run of each of the last round's programs before it changes blocks.
+    pub iterations: u32,
+    /// The workspace that this takes. No other launch may use it meanwhile.
+    pub bytes: u64,
+}
+
+impl Relay {
+    /// A workspace starts with a counter for each warp of each program. They are zero before and after a launch.
+    pub const COUNTER_BYTES: u32 = Relay::MOST_PROGRAMS * Relay::COUNTERS_EACH * 4;
+    pub const COUNTERS_EACH: u32 = 32;
+    const MOST_PROGRAMS: u32 = 256;
+    /// A launch must get shorter by one part in this many.
+    const LEAST_GAIN: u64 = 64;
+
+    /// The split with which all `blocks` end together, if that pays.
+    pub fn handover(&self, programs: u32, blocks: u32, arguments: &[u64], grid: [u32; 3]) -> Option<Handover> {
+        let (left, cost) = (programs.checked_rem(blocks)?, u64::from(self.cost));
+        let rounds = programs.div_ceil(blocks);
+        let iterations = u64::from(u32::try_from(self.iterations.evaluate(arguments, grid)).ok()?);
+        let starts_each = u64::from(left.div_ceil(blocks - left));
+        let early = (iterations + cost).checked_sub(starts_each * cost)? / (starts_each + 1);
+        let pays = early > cost && (early - cost) * Relay::LEAST_GAIN >= u64::from(rounds) * iterations;
+        let bytes = u64::from(Relay::COUNTER_BYTES) + u64::from(left) * u64::from(self.bytes);
+        (pays && rounds > 1 && (1..=Relay::MOST_PROGRAMS).contains(&left))
+            .then_some(Handover { iterations: early as u32, bytes })
+    }
 }
 
 impl LaunchNeeds {
     /// How many blocks a persistent launch has, on a device that holds `resident` at once.
     pub fn persistent_blocks(&self, grid: [u32; 3], resident: u32) -> u32 {
-        let (programs, together) = (grid.into_iter().fold(1, u32::saturating_mul), 1 + u32::from(self.paired));
-        programs.div_ceil(together).min((resident / together).max(1)) * together
+        let together = 1 + u32::from(self.paired);
+        self.persistent_programs(grid).min((resident / together).max(1) * together)
+    }
+
+    /// The grid's programs, and one more if it takes that to pair them.
+    pub fn persistent_programs(&self, grid: [u32; 3]) -> u32 {
+        let programs = grid.into_iter().fold(1, u32::saturating_mul);
+        programs.saturating_add(programs & u32::from(self.paired))
     }
 }
 
@@ -140,4 +192,27 @@ pub struct TensorMap {
     pub tile: Vec<u32>,
     /// 32, 64 or 128; or 0 for none.
     pub swizzle_bytes: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn early(programs: u32, iterations: u64) -> Option<u32> {
+        let relay = Relay { iterations: Formula::Const(iterations), bytes: 1 << 17, cost: 6 };
+        relay.handover(programs, 132, &[], [programs, 1, 1]).map(|handover| handover.iterations)
+    }
+
+    #[test]
+    fn a_handover_evens_out_the_last_round_where_that_pays() {
+        assert_eq!(early(192, 64), Some(32));
+        assert_eq!(early(480, 33), Some(9), "each idle block starts two programs");
+        assert_eq!(early(512, 64), None, "each would start eight");
+        assert_eq!(early(192, 12), None, "too short");
+        assert_eq!(early(132 * 40 + 1, 64), None, "too small a part of the launch");
+        for programs in [0, 1, 132, 264] {
+            assert_eq!(early(programs, 64), None, "no block idles beside a last round");
+        }
+        assert_eq!(early(192, u64::MAX), None);
+    }
 }

@@ -1,12 +1,13 @@
-//! Hides from the assembler whether a `wgmma` runs.
+//! The branches and loops around a `wgmma`. They hide from the assembler whether it runs.
 //!
 //! ptxas ties accumulators to the instruction before it looks for dead code. If it then finds the instruction
 //! unreachable, it also drops the copies that gave them their first values, though other paths read those.
 
-use kernelc_ir::{Block, Function, GpuOp, OpData, OpKind};
+use kernelc_ir::{Block, Function, GpuOp, Op, OpData, OpKind};
 use rustc_hash::FxHashMap;
 
 use super::Gpu;
+use super::inline_asm::Statement;
 use crate::llvm::{Opcode, Val};
 
 /// Shared memory is smaller than 256 KiB, so the bits of its size from this one on are clear.
@@ -48,5 +49,17 @@ impl Gpu<'_> {
         let text = format!("{{ .reg .b32 size; mov.u32 size, %dynamic_smem_size; bfe.s32 $0, size, {bit}, 1; }}");
         let zero = ll.asm(&text, "=r", &[ll.int(32)], &[], true)[0];
         ll.op(Opcode::LLVMXor, guard, ll.resize(zero, guard.ty().bits(), true))
+    }
+
+    /// Builds a wait, if the loop's iterations end with a `wgmma` running. One follows the loop anyway, but ptxas may copy
+    /// accumulators before it, where the path without iterations joins, and then runs no `wgmma` in the background.
+    pub(super) fn wait_on_leaving(&self, op: &OpData) -> Option<impl FnOnce() + use<'_>> {
+        let leaves_running = |&op: &Op| match self.function[op].kind {
+            OpKind::Gpu(GpuOp::WgmmaCommit) => Some(true),
+            OpKind::Gpu(GpuOp::WgmmaWait { pending }) => Some(pending > 0),
+            _ => None,
+        };
+        let is_running = self.function[op.regions[0]].ops.iter().rev().find_map(leaves_running)?;
+        is_running.then_some(|| _ = Statement::new(self).finish("wgmma.wait_group.sync.aligned 0;"))
     }
 }

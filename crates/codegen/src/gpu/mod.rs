@@ -126,7 +126,8 @@ impl<'a> Gpu<'a> {
         });
         let maps = function.needs.tensor_maps.iter().map(|_| ll.pointer(0));
         let grid = std::iter::repeat_n(ll.int(32), if function.needs.persistent { 3 } else { 0 });
-        let parameters: Vec<_> = ordinary.chain(maps).chain(grid).collect();
+        let handover = function.needs.relay.iter().flat_map(|_| [registers.scalar(Scalar::PTR), ll.int(32)]);
+        let parameters: Vec<_> = ordinary.chain(maps).chain(grid).chain(handover).collect();
         let kernel = ll.function(&entry_name(&function.name), ll.void().function(&parameters, false));
         kernel.set_calling_convention(LLVMCallConv::LLVMPTXKernelCallConv as u32);
         ll.attribute(kernel, Place::Function, "nounwind", 0);
@@ -193,6 +194,10 @@ impl<'a> Gpu<'a> {
         self.ll.intrinsic(&format!("llvm.nvvm.read.ptx.sreg.{name}.{axis}"), &[], &[])
     }
 
+    fn parameter_after_maps(&self, index: u32) -> Val {
+        self.kernel.parameter((self.function.params.len() + self.function.needs.tensor_maps.len()) as u32 + index)
+    }
+
     fn scratch(&mut self) -> Val {
         let ll = self.ll;
         let declare = || ll.external_global("__scratch", ll.int(8).array(0), SHARED_SPACE).aligned(1024);
@@ -233,14 +238,17 @@ impl Machine for Gpu<'_> {
         self.hide_guard(op, guard)
     }
 
+    fn loop_exit(&self, op: &OpData) -> Option<impl FnOnce()> {
+        self.wait_on_leaving(op)
+    }
+
     fn op(&mut self, op: &OpData, values: &Table) -> Result<Vec<Parts>, String> {
         let function = self.function;
         let result = match op.kind {
             OpKind::Const(bits) => Some(smallvec![self.registers.scalar(function.elem(op.results[0])).constant(bits)]),
             OpKind::ProgramId(axis) => Some(smallvec![self.grid_register("ctaid", axis)]),
             OpKind::NumPrograms(axis) if self.function.needs.persistent => {
-                let first = self.function.params.len() + self.function.needs.tensor_maps.len();
-                Some(smallvec![self.kernel.parameter(first as u32 + u32::from(axis))])
+                Some(smallvec![self.parameter_after_maps(axis.into())])
             }
             OpKind::NumPrograms(axis) => Some(smallvec![self.grid_register("nctaid", axis)]),
             OpKind::Scratch => Some(smallvec![self.scratch()]),

@@ -39,6 +39,7 @@ impl Gpu<'_> {
                 vec![ll.intrinsic(name, &[], &[ll.i32(u32::MAX), operands[0], operands[1], ll.i32(31)])]
             }
             BlockCount => vec![self.grid_register("nctaid", 0)],
+            Handover => vec![self.parameter_after_maps(3), self.parameter_after_maps(4)],
             OpaqueZero => {
                 let text = "{ .reg .b32 size; mov.u32 size, %dynamic_smem_size; set.eq.u32.u32 $0, size, 0xffffffff; }";
                 ll.asm(text, "=r", &[ll.int(32)], &[], false)

@@ -14,6 +14,7 @@ mod shared;
 mod sync;
 mod traffic;
 mod wgmma;
+mod workspace;
 
 use std::cell::Cell;
 use std::mem;
@@ -31,8 +32,12 @@ use mbarrier::Mbarriers;
 use shared::Shared;
 use sync::NamedBarrier;
 use wgmma::{MatrixQueue, WARPGROUP};
+use workspace::Workspace;
 
-pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, Diagnostic> {
+pub fn run(launch: Launch, mut global: Global, threads: u32) -> Result<Statistics, Diagnostic> {
+    let mut workspace = Workspace::of(launch);
+    // SAFETY: the workspace is next used when the launch has ended.
+    let handover = [unsafe { global.admit(workspace.bytes()) }, workspace.iterations.into()];
     let code = &launch.executable.code;
     let (block_warps, blocks) = (threads as usize / WARP, 1 + usize::from(launch.executable.function.needs.paired));
     let files: Vec<_> = (0..blocks * block_warps).map(|_| code.new_registers()).collect();
@@ -50,12 +55,14 @@ pub fn run(launch: Launch, global: Global, threads: u32) -> Result<Statistics, D
         barriers: Vec::new(),
         mbarriers: Mbarriers::default(),
         tensors: copies::prepare(launch)?,
+        handover,
         program: [0; 3],
         iterations: launch.options.max_iterations,
         polled: false,
         statistics: Statistics::default(),
     };
     turns::take(launch, launch.programs().step_by(blocks), |program, aside| simulator.turn(program, aside))?;
+    workspace.check_counters().map_err(|message| launch.executable.function.diagnostic(Loc::UNKNOWN, message))?;
     Ok(simulator.statistics)
 }
 
@@ -73,6 +80,8 @@ struct Simulator<'a> {
     barriers: Vec<NamedBarrier<'a>>,
     mbarriers: Mbarriers,
     tensors: Vec<Tensor<'a>>,
+    /// The results of that op.
+    handover: [u64; 2],
     program: [u32; 3],
     iterations: Option<u64>,
     /// Whether the block has polled global memory since the last look at whether it waits.

@@ -18,6 +18,9 @@ impl<'a> Simulator<'a> {
             |value: &dyn Fn(usize) -> u64| issue.result(0).iter().zip(0..).for_each(|(to, at)| to.set(value(at)));
         match op {
             BlockCount => give(&|_| self.launch.blocks()[0].into()),
+            Handover => {
+                issue.call.results.iter().zip(self.handover).for_each(|(to, bits)| to.slot.fill(issue.registers, bits))
+            }
             ThreadId => give(&|lane| (issue.warp % self.block_warps * WARP + lane) as u64),
             OpaqueZero => give(&|_| 0),
             FunnelShift => give(&|lane| {

@@ -48,6 +48,7 @@ fn attributes(function: &Function, op: GpuOp) -> Checked {
             ensure!(!(a_in_registers && transpose_a), "it cannot transpose registers");
         }
         MbarrierInit { count } => ensure!((1..1 << 20).contains(&count), "it cannot count {count} arrivals"),
+        Handover => ensure!(function.needs.relay.is_some(), "it needs a launch with a relay"),
         TensorMap(index) => {
             let count = function.needs.tensor_maps.len();
             ensure!((index as usize) < count, "there is no tensor map {index} among {count}");

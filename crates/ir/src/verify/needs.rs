@@ -14,6 +14,10 @@ pub(super) fn check(function: &Function) -> Checked {
         let mut formulas = [&map.base].into_iter().chain(&map.extents).chain(&map.strides);
         formulas.try_for_each(|each| formula(each, arguments))?;
     }
+    if let Some(relay) = &function.needs.relay {
+        ensure!(function.needs.persistent, "only a persistent launch has a relay");
+        formula(&relay.iterations, arguments)?;
+    }
     function.needs.guards.iter().try_for_each(|guard| formula(guard, arguments))
 }
 

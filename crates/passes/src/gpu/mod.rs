@@ -283,6 +283,7 @@ fn write_code(
             .fold(Formula::Const(1), |product, extent| Formula::binary(BinaryOp::Mul, Scalar::I64, product, extent));
         function.needs.guards.push(programs.always_within(Scalar::I64, 0, i64::from(i32::MAX) - 1));
         (function.needs.persistent, function.needs.paired) = (true, paired);
+        function.needs.relay = schedule.relayed().map(|relayed| relayed.needs(history.relayed_bytes));
     }
     for copy in schedule.tensor_copies() {
         function.needs.tensor_maps.push(copy.map.clone());

@@ -11,6 +11,8 @@ pub enum Transformation {
     Persistence,
     /// Pairs of persistent blocks share their loads.
     Multicast,
+    /// Blocks that the last round would leave idle run the first iterations of its programs.
+    Relay,
     /// Programs with more iterations start first.
     LongestFirst,
     /// A loop's second dot runs during the next iteration's elementwise work.
@@ -52,11 +54,12 @@ pub enum Transformation {
 }
 
 impl Transformation {
-    const NAMES: [(&'static str, Transformation); 22] = [
+    const NAMES: [(&'static str, Transformation); 23] = [
         ("tensor-maps", Transformation::TensorMaps),
         ("tensor-stores", Transformation::TensorStores),
         ("persistence", Transformation::Persistence),
         ("multicast", Transformation::Multicast),
+        ("relay", Transformation::Relay),
         ("longest-first", Transformation::LongestFirst),
         ("overlap", Transformation::Overlap),
         ("ping-pong", Transformation::PingPong),

@@ -73,6 +73,9 @@ impl Kernel {
             params.extend(grid.iter().map(address));
             blocks = [plan.needs.persistent_blocks(grid, self.resident_blocks), 1, 1];
         }
+        // SAFETY: the caller vouches for the stream.
+        let handover = unsafe { self.handover(plan, grid, blocks[0], arguments, stream) }.unwrap_or_default();
+        params.extend(plan.needs.relay.iter().flat_map(|_| handover.iter().map(address)));
         let (function, stream, params) =
             (self.function as sys::CUfunction, stream.0 as sys::CUstream, params.as_mut_ptr());
         let ([x, y, z], threads, shared) = (blocks, plan.threads, plan.scratch_bytes);
@@ -103,6 +106,26 @@ impl Kernel {
         // SAFETY: as above.
         unsafe { sys::cuLaunchKernelEx(&config, function, params, ptr::null_mut()) }.result()?;
         Ok(true)
+    }
+
+    /// The workspace and the iterations, if the launch is to hand programs on.
+    ///
+    /// # Safety
+    /// The stream must be valid on the device, whose context is current.
+    unsafe fn handover(
+        &self,
+        plan: &Plan,
+        grid: [u32; 3],
+        blocks: u32,
+        arguments: &[u64],
+        stream: Stream,
+    ) -> Option<[u64; 2]> {
+        // A dependent launch may overlap the one before it, which has the same workspace.
+        let relay = plan.needs.relay.as_ref().filter(|_| !plan.dependent_launch)?;
+        let handover = relay.handover(plan.needs.persistent_programs(grid), blocks, arguments, grid)?;
+        // SAFETY: the caller's promise.
+        let workspace = unsafe { self.device.workspaces.lend(self.device, stream, handover.bytes) }?;
+        Some([workspace, handover.iterations.into()])
     }
 }
 
@@ -155,11 +178,11 @@ unsafe fn load_module(image: &[u8]) -> Result<sys::CUmodule, Error> {
     })
 }
 
-/// Lets this thread load code while a graph is being captured, which the stricter modes may forbid.
-struct RelaxedCapture(Option<sys::CUstreamCaptureMode>);
+/// Lets this thread load code or allocate while a graph is being captured, which the stricter modes may forbid.
+pub(super) struct RelaxedCapture(Option<sys::CUstreamCaptureMode>);
 
 impl RelaxedCapture {
-    fn begin() -> RelaxedCapture {
+    pub fn begin() -> RelaxedCapture {
         let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the pointer is to a local.
         let status = unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) };

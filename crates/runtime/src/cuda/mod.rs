@@ -4,6 +4,7 @@
 
 mod kernel;
 mod tensor_map;
+mod workspaces;
 
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
@@ -62,6 +63,7 @@ pub struct Device {
     handle: sys::CUdevice,
     /// The address of the primary context, which costs memory on the device and so is retained at first use.
     context: OnceLock<usize>,
+    workspaces: workspaces::Workspaces,
 }
 
 /// The driver, or why there is none to use.
@@ -121,6 +123,7 @@ impl Device {
             memory_bus_bits: attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH).unwrap_or(0),
             handle,
             context: OnceLock::new(),
+            workspaces: Default::default(),
         })
     }
 

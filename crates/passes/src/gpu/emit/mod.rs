@@ -30,6 +30,8 @@ pub(super) struct History {
     pub arrivals: Vec<(Value, Value)>,
     /// The buffer from which TMA stores.
     pub outbox: Option<Value>,
+    /// What one block hands on to another of a program.
+    pub relayed_bytes: u32,
 }
 
 /// A tile that changed its layout, or went to shared memory if it has no new one.

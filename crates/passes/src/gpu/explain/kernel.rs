@@ -111,6 +111,10 @@ impl Reporter<'_> {
             GridOrder::LongestFirst { .. } => Some("the programs with the most iterations start first"),
         };
         notes.extend(order.map(|text| Note::new("grid", text)));
+        if schedule.relayed().is_some() {
+            let text = "where it pays, blocks that the last round leaves idle run the first iterations of its programs";
+            notes.push(Note::new("relay", text));
+        }
         for (name, which) in transformations().iter().filter(|(_, which)| self.rewrites.contains(which)) {
             notes.push(Note::new("rewritten", format!("{} (`{name}`)", effect_of(*which))));
         }

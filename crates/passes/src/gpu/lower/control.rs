@@ -38,6 +38,10 @@ impl Lowering<'_> {
         let (f, data, body) = (self.f, &self.f[op], self.f[op].regions[0]);
         let (rings, carried, mut prefetcher) = (self.rings_within(op), self.carried_dots(op), self.fill_pipeline(op));
         let mut operands = self.flatten(&data.operands, &f[body].params);
+        let (start, count) = self.share_of_loop(op);
+        if let Some(leg) = self.leg_of(op) {
+            operands = [count].into_iter().chain(self.take_over(op, leg, &operands[1..])).collect();
+        }
         let own_words = operands.len();
         operands.extend(prefetcher.iter().flat_map(|prefetcher| prefetcher.variables.clone()));
         operands.extend(self.turns(&rings));
@@ -53,7 +57,9 @@ impl Lowering<'_> {
         prefetcher.iter_mut().for_each(|prefetcher| prefetcher.variables = ahead.into());
         self.resume_dots(&carried, &f[body].params[1..], params[0]);
         let resumed: Values = self.in_flight.iter().filter_map(|group| group.tile).collect();
-        self.unflatten(&f[body].params, words, &resumed);
+        let mut words = Values::from_slice(words);
+        words[0] = start.map_or(words[0], |start| self.out.add(start, words[0]));
+        self.unflatten(&f[body].params, &words, &resumed);
         self.loop_body(body, &carried, prefetcher.as_mut(), params[0]);
         self.wait_through(|group| carried.iter().all(|&(dot, _)| dot != group.dot));
         let running = std::mem::take(&mut self.in_flight);
@@ -148,14 +154,14 @@ impl Lowering<'_> {
     }
 
     /// The register bits whose elements travel together in one word.
-    fn word_bits(&self, value: Value) -> Vec<u32> {
+    pub(super) fn word_bits(&self, value: Value) -> Vec<u32> {
         let Type { elem, shape } = self.f.ty(value);
         let per_word = if elem.bits() == 1 { 1 } else { (32 / elem.bits()).max(1) };
         packing_order(&self.home(value), shape).into_iter().take(per_word.ilog2() as usize).collect()
     }
 
     /// The words of `values`, each in the layout of its sink.
-    fn flatten(&mut self, values: &[Value], sinks: &[Value]) -> Values {
+    pub(super) fn flatten(&mut self, values: &[Value], sinks: &[Value]) -> Values {
         let mut words = Values::new();
         for (&value, &sink) in values.iter().zip(sinks) {
             let (layout, bits) = (self.home(sink), self.word_bits(sink));

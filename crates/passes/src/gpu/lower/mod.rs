@@ -19,6 +19,7 @@ mod programs;
 mod rearrange;
 mod recompute;
 mod reduce;
+mod relay;
 mod rings;
 mod staging;
 mod tensor_store;
@@ -30,6 +31,7 @@ use kernelc_ir::{Block, Function, Op, OpKind, Value, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::in_flight::InFlight;
+use self::relay::Leg;
 use self::rings::RingState;
 use super::assign::Layouts;
 use super::budget::RegisterBudget;
@@ -71,6 +73,8 @@ pub(super) fn emit(
         combining: Vec::new(),
         turn: None,
         is_real: None,
+        leg: None,
+        is_first_turn: None,
         program_ids: Values::new(),
     };
     for (index, &param) in f.param_values().iter().enumerate() {
@@ -145,12 +149,18 @@ struct Lowering<'f> {
     program_ids: Values,
     /// False where a block only keeps its partner company, in a copy of the last program that must access nothing.
     is_real: Option<Value>,
+    /// These two are set where a block runs programs in turn.
+    leg: Option<Leg>,
+    is_first_turn: Option<Value>,
 }
 
 impl Lowering<'_> {
     fn program(&mut self) {
-        self.block(self.f.body);
-        self.wait_through(|_| true);
+        let run = |this: &mut Self, ops: &[Op]| {
+            ops.iter().for_each(|&op| this.op_between_turns(op, &[]));
+            this.wait_through(|_| true);
+        };
+        self.through_relay(run, Lowering::hand_over);
     }
 
     fn block(&mut self, block: Block) {

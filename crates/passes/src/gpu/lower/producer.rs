@@ -1,6 +1,6 @@
 //! Splits the block into its two roles, and writes the producer's.
 
-use kernelc_ir::{Block, Builder, CompareOp, GpuOp, Op, OpKind, Value, Values};
+use kernelc_ir::{Builder, CompareOp, GpuOp, Op, OpKind, Value, Values};
 
 use super::Lowering;
 use super::rings::Slot;
@@ -13,12 +13,11 @@ impl Lowering<'_> {
     /// The consumers are the block's first threads, and the producer is the warp after them.
     pub(super) fn both_roles(&mut self, roles: &Roles, budget: &RegisterBudget) {
         let barriers = self.set_up_rings(roles);
-        if self.is_paired() {
-            self.out.gpu(GpuOp::PairSync, &[]);
-        } else {
-            let everyone = self.out.i32(1);
-            self.out.gpu(GpuOp::BarrierSync { threads: budget.threads }, &[everyone]);
-        }
+        let (paired, everyone) = (self.is_paired(), self.out.i32(1));
+        let meet = |b: &mut Builder| match paired {
+            true => _ = b.gpu(GpuOp::PairSync, &[]),
+            false => _ = b.gpu(GpuOp::BarrierSync { threads: budget.threads }, &[everyone]),
+        };
         let (warp, consumer_warps) = (self.out.uniform_warp(), 1 << (self.out.thread_bits - 5));
         let is_spare = self.out.compare_imm(CompareOp::LeU, warp, consumer_warps - 1);
         let (is_spare, start) = (self.out.not(is_spare), self.rings.clone());
@@ -26,6 +25,10 @@ impl Lowering<'_> {
         self.out.open_region(&[], false);
         self.set_registers(budget.exchange.map(|(producer, _)| producer), false);
         let is_producer = self.out.compare_imm(CompareOp::Eq, warp, consumer_warps);
+        if budget.exchange.is_some() {
+            let is_idle = self.out.not(is_producer);
+            self.out.when(is_idle, meet);
+        }
         self.out.open_region(&[], false);
         self.out.divergent = true;
         let elected = self.out.gpu(GpuOp::Elect, &[])[0];
@@ -33,7 +36,20 @@ impl Lowering<'_> {
             let map = self.out.gpu(GpuOp::TensorMap(index), &[])[0];
             self.out.gpu(GpuOp::TensorMapPrefetch, &[map, elected]);
         }
-        self.each_program(true, |this| this.produce(this.f.body, roles, elected));
+        // The producer finds its first addresses while the rings are being set up.
+        let first_copy = self.f[self.f.body].ops.iter().copied().find(|&op| {
+            roles.loads.iter().any(|load| self.f[op].results.contains(load)) || !self.rings_within(op).is_empty()
+        });
+        let produce = |this: &mut Self, ops: &[Op]| {
+            for &op in ops {
+                if Some(op) == first_copy {
+                    let is_first_turn = this.is_first_turn.unwrap_or_else(|| this.out.bool(true));
+                    this.out.when(is_first_turn, meet);
+                }
+                this.produce(&[op], roles, elected);
+            }
+        };
+        self.each_program(true, |this| this.through_relay(produce, |_, _, _| ()));
         if self.is_paired() {
             self.outlast_partner();
         }
@@ -43,6 +59,7 @@ impl Lowering<'_> {
 
         self.rings = start;
         self.out.open_region(&[], false);
+        meet(&mut self.out);
         self.set_registers(budget.exchange.map(|(_, consumer)| consumer), true);
         self.with_outbox(|this| this.each_program(false, Lowering::program));
         self.out.note(vec![Touch::shared(barriers, TouchKind::Read)]);
@@ -56,8 +73,8 @@ impl Lowering<'_> {
         }
     }
 
-    fn produce(&mut self, block: Block, roles: &Roles, elected: Value) {
-        for &op in &self.f[block].ops {
+    fn produce(&mut self, ops: &[Op], roles: &Roles, elected: Value) {
+        for &op in ops {
             let data = &self.f[op];
             self.out.set_loc(data.loc);
             match roles.loads.iter().position(|load| data.results.first() == Some(load)) {
@@ -81,7 +98,8 @@ impl Lowering<'_> {
             let values = this.set_turns(&rings, values);
             needed.iter().zip(values).for_each(|(channel, &value)| this.bind(channel.sinks[sink], value));
         };
-        let mut operands = Values::from_slice(&[self.scalar(data.operands[0])]);
+        let (start, count_or_condition) = self.share_of_loop(op);
+        let mut operands = Values::from_slice(&[count_or_condition]);
         let (before, is_loop) = (self.rings.clone(), data.kind != OpKind::If);
         if is_loop {
             operands.extend(flowing(self, 0));
@@ -92,10 +110,11 @@ impl Lowering<'_> {
             let param_types = self.out.types(if is_loop { &operands } else { &[] });
             let params = self.out.open_region(&param_types, is_loop);
             if is_loop {
-                self.bind(f[region].params[0], params[0]);
+                let index = start.map_or(params[0], |start| self.out.add(start, params[0]));
+                self.bind(f[region].params[0], index);
                 bind(self, 0, &params[1..]);
             }
-            self.produce(region, roles, elected);
+            self.produce(&f[region].ops, roles, elected);
             let yields = flowing(self, if is_loop { 1 } else { arm });
             types = self.out.types(&yields);
             regions.push(self.out.close_region(&yields));

@@ -1,13 +1,62 @@
 //! Which programs a block runs.
 
-use kernelc_ir::{BinaryOp, CompareOp, GpuOp, LoopHints, OpKind, Scalar, Value, Values};
+use kernelc_ir::{BinaryOp, Builder, CompareOp, GpuOp, LoopHints, OpKind, Scalar, Value, Values};
 
 use super::Lowering;
+use super::relay::Leg;
 use crate::gpu::budget::PROGRAM_WARPS;
 use crate::gpu::schedule::GridOrder;
 
 /// About how many programs are sorted together. Sorting more would spread them over more data than the cache holds.
 const SORTED_PROGRAMS: i32 = 512;
+
+/// A persistent block's way through the programs. Each round has one for every block, but the last leaves the lowest
+/// blocks idle. In a relay, those share out its first legs, and run them before their last whole program.
+///
+/// A turn's state is: how many programs follow this round, which in the last is minus its idle blocks; the next first
+/// leg; and whether it is the block's first turn.
+struct Rounds {
+    block: Value,
+    blocks: Value,
+    programs: Value,
+    is_relayed: Value,
+}
+
+struct Turn {
+    index: Value,
+    leg: Leg,
+    is_first: Value,
+    next: [Value; 3],
+}
+
+impl Rounds {
+    fn start(&self, b: &mut Builder) -> [Value; 3] {
+        [b.sub(self.programs, self.blocks), self.block, b.bool(true)]
+    }
+
+    fn goes_on(&self, b: &mut Builder, state: &[Value]) -> Value {
+        let (place, zero) = (b.add(self.block, state[0]), b.i32(0));
+        b.compare(CompareOp::LeS, zero, place)
+    }
+
+    fn turn(&self, b: &mut Builder, state: &[Value]) -> Turn {
+        let (&Rounds { block, blocks, programs, is_relayed }, left, slot) = (self, state[0], state[1]);
+        let (idle, is_last) = (b.sub(blocks, left), b.compare_imm(CompareOp::LtS, left, 0));
+        let (will_idle, has_more) = (b.compare(CompareOp::LtS, block, idle), b.compare(CompareOp::LtS, slot, left));
+        let helps = [will_idle, has_more].into_iter().fold(is_relayed, |all, each| b.and(all, each));
+
+        let (past_idle, end) = (b.add(block, left), b.sub(programs, left));
+        let (own, start) = (b.select(is_last, past_idle, block), b.sub(end, blocks));
+        let (place, start) = (b.select(helps, slot, own), b.select(helps, end, start));
+        let (fewer, further) = (b.sub(left, blocks), b.add(slot, idle));
+        Turn {
+            index: b.add(start, place),
+            leg: Leg { is_first: helps, is_second: b.and(is_relayed, is_last), slot: place },
+            is_first: state[2],
+            next: [b.select(helps, left, fewer), b.select(helps, further, slot), b.bool(false)],
+        }
+    }
+}
 
 impl Lowering<'_> {
     /// Runs `program` for each of this block's programs, with their ids set.
@@ -46,19 +95,26 @@ impl Lowering<'_> {
         ids.into_iter().collect()
     }
 
-    fn in_turn(&mut self, first: Value, grid: [Value; 3], producing: bool, program: impl FnOnce(&mut Self)) {
-        let rings: Vec<usize> = (0..self.rings.len()).collect();
-        let (blocks, plane) = (self.out.gpu(GpuOp::BlockCount, &[])[0], self.out.mul(grid[0], grid[1]));
-        let total = self.out.mul(plane, grid[2]);
-        let paired = self.is_paired();
-        let leader = self.out.binary_imm(BinaryOp::And, first, !i64::from(paired));
-        let mut operands = vec![self.out.trip_count(leader, total, blocks, false)];
-        operands.extend(self.turns(&rings));
-        let types = self.out.types(&operands);
+    /// The first load waits for all that this computes, so it avoids divisions, and counts no rounds.
+    fn in_turn(&mut self, block: Value, grid: [Value; 3], producing: bool, program: impl FnOnce(&mut Self)) {
+        let (rings, paired): (Vec<usize>, _) = ((0..self.rings.len()).collect(), self.is_paired());
+        let b = &mut self.out;
+        let (blocks, plane) = (b.gpu(GpuOp::BlockCount, &[])[0], b.mul(grid[0], grid[1]));
+        let (total, zero) = (b.mul(plane, grid[2]), b.i32(0));
+        let odd = b.binary_imm(BinaryOp::And, total, paired.into());
+        let early = self.schedule.relayed().map_or(zero, |_| b.gpu(GpuOp::Handover, &[])[1]);
+        let rounds =
+            Rounds { block, blocks, programs: b.add(total, odd), is_relayed: b.compare(CompareOp::Ne, early, zero) };
+        let operands: Values = rounds.start(b).into_iter().chain(self.turns(&rings)).collect();
+        let (types, b) = (self.out.types(&operands), &mut self.out);
 
-        let params = self.out.open_region(&types, true);
-        let skipped = self.out.mul(params[0], blocks);
-        let mut index = self.out.add(first, skipped);
+        let params = b.open_region(&types, true);
+        let goes_on = rounds.goes_on(b, &params);
+        let test = b.close_region(&[goes_on]);
+
+        let params = b.open_region(&types, true);
+        let Turn { mut index, leg, is_first, next } = rounds.turn(b, &params);
+        (self.leg, self.is_first_turn) = (Some(leg), Some(is_first));
         if paired {
             self.is_real = (!producing).then(|| self.out.compare(CompareOp::LtU, index, total));
             let (wanted, last) = (
@@ -68,12 +124,14 @@ impl Lowering<'_> {
             index = self.out.binary(BinaryOp::MinU, wanted, last);
         }
         self.set_turns(&rings, &params);
-        self.program_ids = self.ids_of(index, grid);
+        let (is_row, in_row) =
+            (self.out.compare(CompareOp::Eq, total, grid[0]), Values::from_slice(&[index, zero, zero]));
+        self.program_ids = self.out.if_else(is_row, |_| in_row, |b| ids_of(b, index, grid));
         program(self);
-        let turns: Values = self.turns(&rings).collect();
-        let body = self.out.close_region(&turns);
-        let turns = self.out.emit(OpKind::For(Default::default()), &operands, &types[1..], &[body]);
-        self.set_turns(&rings, &turns);
+        let yields: Values = next.into_iter().chain(self.turns(&rings)).collect();
+        let body = self.out.close_region(&yields);
+        let results = self.out.emit(OpKind::While, &operands, &types, &[test, body]);
+        self.set_turns(&rings, &results);
     }
 
     /// A program here is so short that dividing to find its ids would show, so they are added up as digits instead.
@@ -85,8 +143,8 @@ impl Lowering<'_> {
         let (first, step) = (b.add(before, block), b.binary_imm(BinaryOp::Mul, blocks, PROGRAM_WARPS.into()));
         let total = grid[1..].iter().fold(grid[0], |product, &extent| b.mul(product, extent));
         let mut operands = vec![b.trip_count(first, total, step, false)];
-        operands.extend(self.ids_of(first, grid));
-        let (steps, types) = (self.ids_of(step, grid), self.out.types(&operands));
+        operands.extend(ids_of(b, first, grid));
+        let (steps, types) = (ids_of(b, step, grid), b.types(&operands));
 
         self.program_ids = self.out.open_region(&types, true)[1..].into();
         program(self);
@@ -102,15 +160,15 @@ impl Lowering<'_> {
         let body = b.close_region(&next);
         b.emit(OpKind::For(LoopHints { unroll: Some(1), ..Default::default() }), &operands, &types[1..], &[body]);
     }
+}
 
-    /// The ids of the program with this number, counting along x first.
-    fn ids_of(&mut self, mut index: Value, grid: [Value; 3]) -> Values {
-        let mut ids = Values::new();
-        for &extent in &grid[..2] {
-            ids.push(self.out.binary(BinaryOp::RemU, index, extent));
-            index = self.out.binary(BinaryOp::DivU, index, extent);
-        }
-        ids.push(index);
-        ids
+/// The ids of the program with this number, counting along x first.
+fn ids_of(b: &mut Builder, mut index: Value, grid: [Value; 3]) -> Values {
+    let mut ids = Values::new();
+    for &extent in &grid[..2] {
+        ids.push(b.binary(BinaryOp::RemU, index, extent));
+        index = b.binary(BinaryOp::DivU, index, extent);
     }
+    ids.push(index);
+    ids
 }

@@ -12,6 +12,7 @@ mod limits;
 mod load_early;
 mod prefetch;
 mod refusal;
+mod relay;
 mod roles;
 mod tensor_copy;
 mod tensor_store;
@@ -30,6 +31,7 @@ pub(super) use self::limits::Limit;
 pub(super) use self::load_early::load_early;
 pub(super) use self::prefetch::Prefetch;
 pub(super) use self::refusal::{Refusal, Refusals};
+pub(super) use self::relay::RelayedLoop;
 pub(super) use self::roles::{Ring, Roles};
 pub(super) use self::tensor_copy::{Corner, TensorCopy, TileBox};
 pub(super) use self::tensor_store::TensorStore;
@@ -53,6 +55,8 @@ pub(super) struct Schedule {
     pub edged: FxHashMap<Op, Edged>,
     pub roles: Option<Roles>,
     pub order: GridOrder,
+    /// It counts only while the order is persistent.
+    relayed: Option<RelayedLoop>,
     /// Planned last, once the layouts are known.
     pub tensor_store: Option<TensorStore>,
     /// Warpgroups may take turns at the tensor cores.
@@ -114,10 +118,17 @@ impl Schedule {
             let sorted = || grid::longest_first(context).filter(|_| options.allows(Transformation::LongestFirst));
             let paired = options.allows(Transformation::Multicast) && grid::is_worth_pairing(context, &schedule);
             schedule.order = if persistent { GridOrder::Persistent { paired } } else { sorted().unwrap_or_default() };
+            if persistent && options.allows(Transformation::Relay) {
+                schedule.relayed = RelayedLoop::find(context, &schedule);
+            }
         } else if context.thread_bits == LANE_BITS as u32 && super::warps::wants_one(context.f, options) {
             schedule.order = GridOrder::InWarps;
         }
         schedule
+    }
+
+    pub fn relayed(&self) -> Option<&RelayedLoop> {
+        self.relayed.as_ref().filter(|_| matches!(self.order, GridOrder::Persistent { .. }))
     }
 
     /// The pattern in which `op` is lowered, if it is an access.
