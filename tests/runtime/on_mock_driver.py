@@ -215,13 +215,10 @@ def a_launch_needs_no_workspace():
 def a_bundle_has_no_workspace():
     directory = Path(os.environ["KERNELC_CACHE_DIR"])
     path = bundles.export_matmul(directory / "matmul.kcb", ["sm_90"], num_stages=5)[0]
-    assert _relayed_launcher()()
     library.cuCtxPushCurrent_v2(word(1))
-    tensors = (tensor(0, at << 32, "float16") for at in (1, 2, 3))
-    bundles.Bundle(bundles.build_runtime(directory), path).launch(
-        *tensors, 1920, 1280, 4096, 4096, 1, 1280, 1, stream=0
-    )
-    assert (record.launches, record.params[: word.in_dll(library, "param_count").value][-2:]) == (2, [0, 0])
+    arguments = [*(tensor(0, at << 32, "float16") for at in (1, 2, 3)), 1920, 1280, 4096, 4096, 1, 1280, 1]
+    assert "persistent" in bundles.Bundle(bundles.build_runtime(directory), path).launch(*arguments, stream=0)
+    assert (record.launches, word.in_dll(library, "allocations").value) == (1, 0)
 
 
 def _digests():

@@ -108,6 +108,25 @@ def test_no_relay_if_switched_off_or_blocks_share_a_multiprocessor(device, optio
     assert not count(run(device, 4, 3, **options), "handover")
 
 
+@kernelc.jit
+def crowded(a, b, out, steps, HELD: tl.constexpr):
+    acc, held = tl.zeros((64, 128), tl.float32), ()
+    for index in tl.static_range(HELD):
+        held += (tl.load(tile(out, HELD * tl.program_id(0) + index)),)
+    for step in range(steps):
+        acc = tl.dot(tl.load(tile(a, step, 64, 64)), tl.load(tile(b, step)), acc)
+    for index in tl.static_range(HELD):
+        acc = acc * 2 + held[index]
+    tl.store(tile(out, HELD * tl.program_id(0)), acc)
+
+
+@pytest.mark.parametrize("held, relayed", [(1, True), (3, False)])
+def test_a_relay_needs_registers_to_spare(device, held, relayed):
+    tensors = small(3, 64, 64), small(3, 64, 128), small(4 * held, 64, 128, dtype=torch.float32)
+    code = checked(device, crowded, (4,), *tensors, 3, held, disable="more-warps", **DEEP)
+    assert count(code, "block_count") and bool(count(code, "handover")) == relayed
+
+
 class Product:
     """Random operands, and the bits that they give with no relay."""
 

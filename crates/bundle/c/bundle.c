@@ -55,7 +55,7 @@ typedef struct {
     uint32_t extents[MAX_MAP_RANK], strides[MAX_MAP_RANK], tile[MAX_MAP_RANK];
 } TensorMap;
 
-enum { PERSISTENT = 1, PAIRED = 2, COOPERATIVE = 4, DEPENDENT_LAUNCH = 8, RELAY = 16 };
+enum { PERSISTENT = 1, PAIRED = 2, COOPERATIVE = 4, DEPENDENT_LAUNCH = 8 };
 
 typedef uint32_t (*CpuEntry)(const uint64_t *arguments, const uint32_t *grid, uint64_t first, uint64_t end,
                              void *scratch);

@@ -207,7 +207,7 @@ static kernelc_status launch_on_gpu(const Variant *variant, void *stream, uint32
     LaunchConfig config = {
         {grid[0], grid[1], grid[2]}, {variant->threads, 1, 1}, variant->scratch_bytes, stream, attributes, 0};
     /* The driver copies each parameter's own size from its address: the low bytes. */
-    void *parameters[MAX_ARGUMENTS + MAX_TENSOR_MAPS + 5], **next = parameters;
+    void *parameters[MAX_ARGUMENTS + MAX_TENSOR_MAPS + 3], **next = parameters;
     for (uint32_t index = 0; index < count; index++) *next++ = &arguments[index];
     for (uint32_t index = 0; index < variant->map_count; index++) *next++ = &maps[index];
     if (variant->flags & PERSISTENT) {
@@ -217,9 +217,6 @@ static kernelc_status launch_on_gpu(const Variant *variant, void *stream, uint32
         for (int axis = 0; axis < 3; axis++) *next++ = &grid[axis], config.grid[axis] = 1;
         config.grid[0] = (uint32_t)least(groups, most(module->resident_blocks / together, 1)) * together;
     }
-    /* A bundle allocates nothing on the GPU, so it has no workspace, and hands no iterations on between blocks. */
-    uint64_t nothing = 0;
-    if (variant->flags & RELAY) next[0] = next[1] = &nothing;
     if (variant->flags & COOPERATIVE)
         attributes[config.attribute_count++] = (LaunchAttribute){LAUNCH_COOPERATIVE, 0, {1}};
     if (variant->flags & DEPENDENT_LAUNCH)

@@ -134,7 +134,7 @@ static void read_variant(Reader *r, Variant *variant, const Step *step, Target *
     variant->ptx = read_bytes(r);
     variant->symbol = read_bytes(r).data;
     variant->threads = read_below(r, 1025, "a block has too many threads");
-    variant->flags = read_below(r, 2 * RELAY, "a launch has an unknown flag");
+    variant->flags = read_below(r, 2 * DEPENDENT_LAUNCH, "a launch has an unknown flag");
     READ_LIST(r, variant->maps, variant->map_count, MAX_TENSOR_MAPS);
     for (uint32_t index = 0; index < variant->map_count; index++)
         read_tensor_map(r, &variant->maps[index], &variant->program);

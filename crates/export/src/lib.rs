@@ -186,6 +186,9 @@ impl Variant {
         let Plan { entry, params, threads, scratch_bytes, needs, cooperative, dependent_launch, waits: _, assertions } =
             &self.plan;
         let LaunchNeeds { guards, tensor_maps, persistent, paired, relay } = needs;
+        if relay.is_some() {
+            return Err("a bundle has no workspace for a relay".into());
+        }
         if tensor_maps.len() > MAX_TENSOR_MAPS {
             return Err(format!("a kernel in a bundle has at most {MAX_TENSOR_MAPS} tensor maps"));
         }
@@ -212,8 +215,7 @@ impl Variant {
         out.bytes(&self.binary);
         out.bytes(&self.ptx);
         out.bytes(entry);
-        let flags = [persistent, paired, cooperative, dependent_launch, &relay.is_some()];
-        let flags = flags.into_iter().zip(0..);
+        let flags = [persistent, paired, cooperative, dependent_launch].into_iter().zip(0..);
         out.words([*threads, flags.map(|(&is_set, bit)| u32::from(is_set) << bit).sum()]);
         out.count(tensor_maps.len());
         out.0.extend(maps.0);

@@ -57,6 +57,7 @@ impl Relay {
         let rounds = programs.div_ceil(blocks);
         let iterations = u64::from(u32::try_from(self.iterations.evaluate(arguments, grid)).ok()?);
         let starts_each = u64::from(left.div_ceil(blocks - left));
+        // An idle block takes `starts_each × (early + cost)` more, and a busy one `iterations - early + cost`.
         let early = (iterations + cost).checked_sub(starts_each * cost)? / (starts_each + 1);
         let pays = early > cost && (early - cost) * Relay::LEAST_GAIN >= u64::from(rounds) * iterations;
         let bytes = u64::from(Relay::COUNTER_BYTES) + u64::from(left) * u64::from(self.bytes);

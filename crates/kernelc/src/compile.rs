@@ -81,9 +81,10 @@ impl Source {
         Source { function, params, target, options, optimized: OnceLock::new() }
     }
 
-    /// The same for another machine of its kind.
-    pub fn retargeted(&self, target: Target) -> Arc<Source> {
-        let source = Source::new(self.function.clone(), target, self.options.clone());
+    /// The same for a bundle on a machine of its kind. A bundle allocates nothing, so it has no workspace for a relay.
+    pub fn for_bundle(&self, target: Target) -> Arc<Source> {
+        let mut source = Source::new(self.function.clone(), target, self.options.clone());
+        source.options.disabled.push(gpu::Transformation::Relay);
         Arc::new(Source { optimized: self.optimized.clone(), ..source })
     }
 

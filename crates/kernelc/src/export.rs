@@ -95,7 +95,7 @@ impl<'a> Export<'a> {
                 let compile = |(kernel, step): (&&Kernel, &Step)| {
                     let pick = |all: &[u64]| step.arguments.iter().map(|&position| all[position]).collect::<Vec<_>>();
                     let floor = step.arguments.iter().map(|&position| divisors[position]).collect();
-                    let mut ladder = Ladder { source: kernel.source.retargeted(target), floor, rungs: Vec::new() };
+                    let mut ladder = Ladder { source: kernel.source.for_bundle(target), floor, rungs: Vec::new() };
                     examples.iter().try_for_each(|example| ladder.descend(&kernel.demands, &pick(example)))?;
                     Ok(ladder.variants(&name))
                 };

@@ -240,7 +240,7 @@ fn draft(mut g: Generator, last: Statement) -> Case {
     });
     let (warps, stages) = (warps.max(enough), g.rng.u32(1 + u32::from(tuned)..=5));
     // Rings that fill a multiprocessor's shared memory are what gets a relay.
-    let stages = if g.matmuls && g.chance(30) { g.pick(&[8, 12, 16]) } else { stages };
+    let stages = if tuned && g.chance(if g.flawless { 60 } else { 20 }) { g.pick(&[8, 16, 16]) } else { stages };
     let mut disabled = Vec::from_iter(g.chance(15).then(|| g.pick(transformations()).0.to_owned()));
     // Otherwise nearly every small kernel would run on one warp, and few would test values that many warps hold.
     disabled.extend(g.chance(70).then(|| "warp-programs".to_owned()));

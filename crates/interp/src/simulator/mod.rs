@@ -61,7 +61,10 @@ pub fn run(launch: Launch, mut global: Global, threads: u32) -> Result<Statistic
         polled: false,
         statistics: Statistics::default(),
     };
-    turns::take(launch, launch.programs().step_by(blocks), |program, aside| simulator.turn(program, aside))?;
+    // A relay's second legs are on the highest blocks, and would never have to wait if those ran last.
+    let (last, backwards) = (launch.blocks()[0].saturating_sub(blocks as u32), workspace.iterations > 0);
+    let programs = launch.programs().step_by(blocks).map(|[x, y, z]| [if backwards { last - x } else { x }, y, z]);
+    turns::take(launch, programs, |program, aside| simulator.turn(program, aside))?;
     workspace.check_counters().map_err(|message| launch.executable.function.diagnostic(Loc::UNKNOWN, message))?;
     Ok(simulator.statistics)
 }

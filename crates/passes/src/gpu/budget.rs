@@ -50,8 +50,7 @@ impl RegisterBudget {
         let fits_at_entry = dots.values().map(|plan| plan.operands[1].shape).all(|b| b[b.rank() - 1] <= NARROW_COLUMNS);
         // Registers move only between whole warpgroups. Each pair uses the register file as fully as it can.
         let exchange = match consumers / WARPGROUP {
-            1 if accumulators <= FEW_ACCUMULATORS && peak_registers(context) <= FEW_REGISTERS => None,
-            2 if accumulators <= FEW_ACCUMULATORS => None,
+            1 | 2 if accumulators <= FEW_ACCUMULATORS && peak_registers(context) <= FEW_REGISTERS => None,
             1 => (two_blocks_fit && fits_at_entry).then_some((24, 232)),
             2 if schedule.order == (GridOrder::Persistent { paired: true }) => Some((40, 232)),
             2 => Some((24, 240)),

@@ -65,11 +65,12 @@ impl Workspaces {
             })
         })?;
         let workspace = &mut all[place];
-        workspace.is_free.store(false, Ordering::Release);
+        // The graph outlives its capture, so it cannot set the flag before the next line clears it.
         if user.capture.is_some() {
             // SAFETY: the graph is the one being captured.
             unsafe { set_when_destroyed(graph, workspace.is_free) }.ok()?;
         }
+        workspace.is_free.store(false, Ordering::Release);
         workspace.user = user;
         workspace.address
     }

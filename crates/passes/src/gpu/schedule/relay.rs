@@ -4,7 +4,8 @@
 //! Legal where: the programs are independent and do even work; nothing has an effect before the loop ends, since two
 //! blocks run that part; the producer can start at any iteration, because it carries nothing and makes all the loop's
 //! copies; no tile waits in a ring from before the loop until after it; and the variables have 8 to 32 bits. It pays
-//! where a block has its multiprocessor to itself, as one that shares it speeds up when the other idles.
+//! where a block has its multiprocessor to itself, as one that shares it speeds up when the other idles, and where
+//! its tiles leave a few registers to spare.
 
 use kernelc_ir::launch::{Formula, Relay};
 use kernelc_ir::{Effect, Op, OpKind, Value};
@@ -12,6 +13,7 @@ use kernelc_ir::{Effect, Op, OpKind, Value};
 use super::{Context, Schedule};
 use crate::analysis::formulas::Formulas;
 use crate::gpu::budget::resident_blocks;
+use crate::gpu::pressure::{peak_registers, registers_for_tiles};
 
 // One multiprocessor of a busy Hopper card, in nanoseconds.
 const SIGNAL_TIME: u64 = 1300;
@@ -27,7 +29,8 @@ pub(in crate::gpu) struct RelayedLoop {
 }
 
 impl RelayedLoop {
-    pub fn find(Context { f, nesting, dots, target, .. }: Context, schedule: &Schedule) -> Option<RelayedLoop> {
+    pub fn find(context: Context, schedule: &Schedule) -> Option<RelayedLoop> {
+        let Context { f, nesting, dots, target, thread_bits, .. } = context;
         let (roles, ops) = (schedule.roles.as_ref()?, &f[f.body].ops);
         let bytes_in = |op: Op| -> u32 {
             let is_inside = |load: &&Value| nesting.is_inside(f, **load, op);
@@ -47,9 +50,9 @@ impl RelayedLoop {
             let is_early = repeated.iter().any(|&op| f[op].results.first() == Some(load));
             is_early && !repeated.contains(&schedule.staged[load].users[1])
         };
-        let is_alone = resident_blocks(roles.bytes(), target) == 1;
-        (is_quiet && starts_anywhere && are_words && !roles.loads.iter().any(spans_the_end) && is_alone)
-            .then_some(())?;
+        let has_room = peak_registers(context) <= registers_for_tiles(thread_bits);
+        let pays = has_room && resident_blocks(roles.bytes(), target) == 1;
+        (is_quiet && starts_anywhere && are_words && !roles.loads.iter().any(spans_the_end) && pays).then_some(())?;
 
         let products =
             |dot: &Op| f.ty(f[*dot].operands[0]).bytes() * u64::from(*f.shape(f[*dot].results[0]).last().unwrap_or(&1));
