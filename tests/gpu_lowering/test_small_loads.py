@@ -125,3 +125,21 @@ def loaded_twice(x, out, limit, HOW: tl.constexpr):
 def test_a_second_load_takes_the_first_one_s_values(device, how, loads):
     code = checked(device, loaded_twice, (1,), small(128), poison(128), 77, how, disable="warp-programs")
     assert code.count("vec_load(align:2") == loads
+
+
+@kernelc.jit
+def sum_of_powers(x, out, steps, ROUNDS: tl.constexpr):
+    at, total = tl.arange(0, 1024), 0
+    for step in range(steps):
+        value = tl.load(x + step * 1024 + at)
+        for _ in tl.static_range(ROUNDS):
+            value = value * value + step
+        total += tl.sum(value)
+    tl.store(out, total)
+
+
+@pytest.mark.parametrize("rounds, early", [(2, True), (20, False)])
+def test_large_loads_are_early_only_beside_little_arithmetic(device, rounds, early):
+    tensors = small(3, 1024, dtype=torch.int32), poison(1, dtype=torch.int32)
+    code = checked(device, sum_of_powers, (1,), *tensors, 3, rounds, disable="split-loops")
+    assert bool(loads_before_the_loop(code)) == early

@@ -164,27 +164,23 @@ pub(super) fn split_mantissa(x: Expr<'_>) -> (Expr<'_>, Expr<'_>) {
     let shift = i64::from(format.mantissa_bits);
     let subnormal = x.lt(2f64.powi(1 - format.bias));
     let bits = x.unless(subnormal, x * 2f64.powi(shift as i32)).bits();
-    let exponent = (bits - float::encode(elem, FRAC_1_SQRT_2) as i64) >> shift;
+    let field = (bits - float::encode(elem, FRAC_1_SQRT_2) as i64).binary(BinaryOp::And, -1i64 << shift);
     let correction = subnormal.select(x.like(-shift as f64), 0.0);
-    (exponent.resize(Scalar::I32, true).to(elem) + correction, (bits - (exponent << shift)).bitcast(elem) - 1.0)
+    let exponent = match elem {
+        Scalar::F32 => field.to(elem).mul_add(2f64.powi(-shift as i32), correction),
+        _ => (field >> shift).resize(Scalar::I32, true).to(elem) + correction,
+    };
+    (exponent, (bits - field).bitcast(elem) - 1.0)
 }
+
+/// (ln(1 + f) - f) / f² in float32.
+const LOG_SINGLE: &[f64] =
+    &[-0.49999988, 0.33333325, -0.2500161, 0.20002013, -0.1660843, 0.14180596, -0.132475, 0.12914729, -0.0762317];
 
 /// ln(1 + f) - f, for an `f` from [`split_mantissa`].
 fn log_excess(f: Expr<'_>) -> Expr<'_> {
     if f.elem() == Scalar::F32 {
-        // (ln(1 + f) - f) / f²
-        const SINGLE: &[f64] = &[
-            -0.49999988,
-            0.33333325,
-            -0.2500161,
-            0.20002013,
-            -0.1660843,
-            0.14180596,
-            -0.132475,
-            0.12914729,
-            -0.0762317,
-        ];
-        return f * f.polynomial(SINGLE) * f;
+        return f * f.polynomial(LOG_SINGLE) * f;
     }
     // (2 atanh s - 2s) / s³ in s², where s = f / (2 + f)
     #[rustfmt::skip]
@@ -212,7 +208,12 @@ fn log_plus<'a>(x: Expr<'a>, tail: Option<Expr<'a>>) -> Expr<'a> {
 }
 
 fn log(x: Expr<'_>) -> Expr<'_> {
-    log_plus(x, None)
+    if !has_approximations(x) {
+        return log_plus(x, None);
+    }
+    // With fused multiply-adds, ln 2 in one piece keeps every float32 within an ulp.
+    let (exponent, f) = split_mantissa(x);
+    with_log_specials(x, exponent.fma(LN_2, (f * f.polynomial(LOG_SINGLE)).fma(f, f)))
 }
 
 pub(super) fn log1p(x: Expr<'_>) -> Expr<'_> {

@@ -1,5 +1,5 @@
 //! Makes a loop's loads one iteration early, and carries them in registers: small ones such as scales, and in a kernel
-//! without dots larger ones too, while registers are plentiful.
+//! without dots larger ones too, while registers are plentiful and the loop waits for memory.
 //!
 //! Legal where: the load is directly in a counted loop's body and undisturbed there, and its operands come from the
 //! loop's index through pure ops. The loop writes nothing, since two arguments may be one tensor, unless it has dots,
@@ -20,6 +20,8 @@ const MOST_LOADS: usize = 8;
 /// For each thread, in a kernel without dots: of one load, and the registers of tiles beside which it is worth it.
 const LARGE_BYTES: u64 = 64;
 const FEW_REGISTERS: u32 = 48;
+/// With more arithmetic than this for each byte loaded, a loop is better served by more warps.
+const MOST_OPERATIONS: u64 = 6;
 
 struct Early {
     load: Op,
@@ -47,7 +49,10 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
         dots.is_empty() && peak_registers(context) <= FEW_REGISTERS.min(registers_for_tiles(thread_bits) / 2);
     // Narrow loads would take a register for each element.
     let is_wide = |load: Op| AccessPattern::of(f, analysis, &f[load]).is_some_and(|it| !it.is_narrow());
-    let most_bytes = |load: Op| if has_room && is_wide(load) { LARGE_BYTES } else { SMALL_BYTES } << thread_bits;
+    let most_bytes = |around: Op, load: Op| {
+        (if has_room && is_wide(load) && waits_for_memory(context, around) { LARGE_BYTES } else { SMALL_BYTES })
+            << thread_bits
+    };
     let staged = candidates::find(context, stages, stages, &mut Refusals::default());
     let deciding = ops.iter().flat_map(|&op| match f[op].kind {
         OpKind::Load(_) => &f[op].operands[..2],
@@ -61,7 +66,7 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
         let (body, fill, result) = (f[around].regions[0], f[load].operands[2], f[load].results[0]);
         let is_movable = !access.volatile
             && f.elem(f[load].operands[0]) == Scalar::PTR
-            && f.ty(result).bytes() <= most_bytes(load)
+            && f.ty(result).bytes() <= most_bytes(around, load)
             && !nesting.is_inside(f, fill, around)
             && !deciding.values.contains(result)
             && staged.iter().all(|candidate| candidate.load != load);
@@ -83,6 +88,20 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
     let mut pass = Mover { rewriter: Rewriter::new(f), plans: Some(&plans).filter(|plans| !plans.is_empty())? };
     pass.rewrite_body();
     Some(pass.rewriter.builder.finish())
+}
+
+fn waits_for_memory(Context { f, analysis, .. }: Context, around: Op) -> bool {
+    let (mut operations, mut bytes) = (0, 0);
+    for op in f.ops_within(f[around].regions[0]).into_iter().map(|op| &f[op]) {
+        match op.results.first() {
+            Some(&result) if matches!(op.kind, OpKind::Load(_)) => bytes += f.ty(result).bytes(),
+            Some(&result) if op.kind.is_elementwise() && !analysis.recomputable(result) => {
+                operations += f.shape(result).count()
+            }
+            _ => {}
+        }
+    }
+    operations <= MOST_OPERATIONS * bytes
 }
 
 struct Mover<'f> {
