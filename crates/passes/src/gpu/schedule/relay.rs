@@ -15,7 +15,7 @@ use crate::analysis::formulas::Formulas;
 use crate::gpu::budget::resident_blocks;
 use crate::gpu::pressure::{peak_registers, registers_for_tiles};
 
-// One multiprocessor of a busy Hopper card, in nanoseconds.
+// The nanoseconds that a signal takes on a busy Hopper card, and what one multiprocessor does in each.
 const SIGNAL_TIME: u64 = 1300;
 const STORED_BYTES_EACH: u64 = 48;
 const LOADED_BYTES_EACH: u64 = 90;
@@ -30,7 +30,7 @@ pub(in crate::gpu) struct RelayedLoop {
 
 impl RelayedLoop {
     pub fn find(context: Context, schedule: &Schedule) -> Option<RelayedLoop> {
-        let Context { f, nesting, dots, target, thread_bits, .. } = context;
+        let Context { f, nesting, target, thread_bits, .. } = context;
         let (roles, ops) = (schedule.roles.as_ref()?, &f[f.body].ops);
         let bytes_in = |op: Op| -> u32 {
             let is_inside = |load: &&Value| nesting.is_inside(f, **load, op);
@@ -53,14 +53,7 @@ impl RelayedLoop {
         let has_room = peak_registers(context) <= registers_for_tiles(thread_bits);
         let pays = has_room && resident_blocks(roles.bytes(), target) == 1;
         (is_quiet && starts_anywhere && are_words && !roles.loads.iter().any(spans_the_end) && pays).then_some(())?;
-
-        let products =
-            |dot: &Op| f.ty(f[*dot].operands[0]).bytes() * u64::from(*f.shape(f[*dot].results[0]).last().unwrap_or(&1));
-        let products: u64 =
-            f.ops_within(f[op].regions[0]).iter().filter(|op| dots.contains_key(op)).map(products).sum();
-        let iteration_time = (products / PRODUCTS_EACH).max(u64::from(bytes_in(op)).div_ceil(LOADED_BYTES_EACH));
-        let bytes: u64 = variables.iter().map(|&variable| f.ty(variable).bytes()).sum();
-        let cost = (SIGNAL_TIME + bytes / STORED_BYTES_EACH).div_ceil(iteration_time) as u32;
+        let cost = handover_cost(context, op, bytes_in(op));
         Some(RelayedLoop { op, iterations: Formulas::exact(f, nesting).value(f[op].operands[0])?, cost })
     }
 
@@ -68,4 +61,14 @@ impl RelayedLoop {
     pub fn needs(&self, bytes: u32) -> Relay {
         Relay { iterations: self.iterations.clone(), bytes, cost: self.cost }
     }
+}
+
+/// How many iterations of the loop, which each load `loaded` bytes, take as long as writing its variables out.
+fn handover_cost(Context { f, dots, .. }: Context, around: Op, loaded: u32) -> u32 {
+    let columns = |dot: Op| u64::from(*f.shape(f[dot].results[0]).last().expect("a product has columns"));
+    let inner = f.ops_within(f[around].regions[0]).into_iter().filter(|op| dots.contains_key(op));
+    let products: u64 = inner.map(|dot| f.ty(f[dot].operands[0]).bytes() * columns(dot)).sum();
+    let iteration_time = (products / PRODUCTS_EACH).max(u64::from(loaded).div_ceil(LOADED_BYTES_EACH));
+    let stored: u64 = f[around].results.iter().map(|&variable| f.ty(variable).bytes()).sum();
+    (SIGNAL_TIME + stored / STORED_BYTES_EACH).div_ceil(iteration_time) as u32
 }
