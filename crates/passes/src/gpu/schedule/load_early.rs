@@ -49,9 +49,10 @@ pub(in crate::gpu) fn load_early(context: Context, stages: u32) -> Option<Functi
         dots.is_empty() && peak_registers(context) <= FEW_REGISTERS.min(registers_for_tiles(thread_bits) / 2);
     // Narrow loads would take a register for each element.
     let is_wide = |load: Op| AccessPattern::of(f, analysis, &f[load]).is_some_and(|it| !it.is_narrow());
+    let takes_large: Vec<Op> =
+        loops.iter().copied().filter(|&around| has_room && waits_for_memory(context, around)).collect();
     let most_bytes = |around: Op, load: Op| {
-        (if has_room && is_wide(load) && waits_for_memory(context, around) { LARGE_BYTES } else { SMALL_BYTES })
-            << thread_bits
+        (if takes_large.contains(&around) && is_wide(load) { LARGE_BYTES } else { SMALL_BYTES }) << thread_bits
     };
     let staged = candidates::find(context, stages, stages, &mut Refusals::default());
     let deciding = ops.iter().flat_map(|&op| match f[op].kind {
